@@ -9,11 +9,21 @@ import psutil
 from benchmarks import chart
 from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
-from benchmarks.scenarios import bandwidth, buckets, copying, footprint, latency, many_blobs, many_rows, uploads
+from benchmarks.scenarios import (
+    bandwidth,
+    buckets,
+    copying,
+    footprint,
+    latency,
+    many_blobs,
+    many_rows,
+    moving_in,
+    uploads,
+)
 
 SCENARIOS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (copying, uploads, latency, many_blobs, many_rows, footprint, buckets, bandwidth)
+    for module in (copying, uploads, latency, many_blobs, many_rows, moving_in, footprint, buckets, bandwidth)
 }
 _RESULTS = Path(__file__).with_name("results.json")
 _CHART = Path(__file__).parents[1] / "docs/performance.svg"

@@ -91,11 +91,11 @@ def primary(bench: Bench, workload: Workload | None = None, **settings: str) -> 
 
 @contextmanager
 def waiting_secondary(
-    bench: Bench, of: Site, bandwidth_limit: int | None = None, **settings: str
+    bench: Bench, of: Site, bandwidth_limit: int | None = None, paused: bool = False, **settings: str
 ) -> Iterator[tuple[Site, Callable[[], None]]]:
     """A new secondary, and the function that lets it make its first contact. Until then the primary is frozen."""
     registered = of.client.add_site(f"site-{secrets.token_hex(4)}")
-    of.client.control_site(registered.name, bandwidth_limit=bandwidth_limit)
+    of.client.control_site(registered.name, bandwidth_limit=bandwidth_limit, paused=paused)
     settings |= {"GEOBLOB_PRIMARY_URL": of.client.url, "GEOBLOB_SITE_TOKEN": registered.token}
 
     def thaw() -> None:
@@ -130,7 +130,7 @@ def cut_off_secondary(bench: Bench) -> Iterator[Site]:
 
 
 def backfill_seconds(bench: Bench, of: Site, workload: Workload, **settings: str) -> float:
-    with waiting_secondary(bench, of, None, **settings) as (site, first_contact):
+    with waiting_secondary(bench, of, None, False, **settings) as (site, first_contact):
         bench.settle(of.store if of.store.exists() else workload.folder)  # a bucket's files are out of reach
         taken = uvloop.run(seconds_until_verified(site, workload.count, first_contact))
         assert site.verified() == workload.count

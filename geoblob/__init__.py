@@ -1,6 +1,7 @@
 """geoblob keeps verified copies of blobs at other sites. `Client` talks to one."""
 
 from geoblob.client import Client
+from geoblob.client.push import PushReport
 from geoblob.client.transfer import Failure, Progress, TransferReport
 from shared import VERSION as __version__
 from shared.wire.access import NewToken, Scope, Token
@@ -24,6 +25,7 @@ __all__ = [
     "NewToken",
     "PrimaryStatus",
     "Progress",
+    "PushReport",
     "Queued",
     "RegisteredSite",
     "RegistryEntry",

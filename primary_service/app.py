@@ -4,6 +4,7 @@ from functools import partial
 
 from fastapi import FastAPI
 
+from primary_service.blobs.expiry import expire
 from primary_service.blobs.grouping import Grouper
 from primary_service.db import feed
 from primary_service.replication import waiting
@@ -26,6 +27,7 @@ def create_app(settings: Settings) -> FastAPI:
         every = settings.idle_pause
         return [
             repeat(site.sequence, site.problems, every=every, bell=site.to_sequence, gap=0.01, busy_gap=0.08),
+            repeat(partial(expire, site), site.problems, every=every),
             notices.relay(site.db, {feed.GREW: site.feed_grew, waiting.CONFIRMED: site.confirmed}),
         ]
 

@@ -33,14 +33,14 @@ class Primary(Site):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if settings.pair and not settings.site_token:
-            raise GeoblobError("invalid_setting", "--pair needs --site-token, the token that the secondary will use.")
         self.to_sequence = Bell()
         self.feed_grew = Bell()
         self.confirmed = Bell()
         self.stopping = asyncio.Event()
 
     async def establish_identity(self) -> AnyRow:
+        if self.settings.pair and not self.settings.site_token:
+            raise GeoblobError("invalid_setting", "--pair needs --site-token, the token that the secondary will use.")
         identity = await admin.establish_identity(self.db)
         self.term = Term.model_validate(identity, from_attributes=True)
         await tokens.put_admin(self.db, self.admin_token_hash)

@@ -41,9 +41,6 @@ class Secondary(Site):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if not settings.site_token:
-            raise GeoblobError("invalid_setting", "A secondary needs --site-token; `geoblob sites add` prints one.")
-        self._token = settings.site_token.get_secret_value()
         self.to_sync = Bell()
         self.to_repair = Bell()
         self.to_scout = Bell()
@@ -57,6 +54,9 @@ class Secondary(Site):
         """Whether the last poll or heartbeat was answered, by this site's own primary."""
 
     async def establish_identity(self) -> AnyRow:
+        if not self.settings.site_token:
+            raise GeoblobError("invalid_setting", "A secondary needs --site-token; `geoblob sites add` prints one.")
+        self._token = self.settings.site_token.get_secret_value()
         known = await identity.establish(self.db, self.settings.primary_url)
         self.controls = Controls(**known.controls)
         self.upstream = Upstream(known.primary_url, self._token, self.settings)

@@ -103,6 +103,10 @@ class Settings(BaseSettings):
             raise GeoblobError("invalid_setting", f"{source} is not valid: {reason}.") from None
 
     @property
+    def store_place(self) -> Path | str:
+        return self.storage or self.dir / "blobs"
+
+    @property
     def idle_pause(self) -> float:
         """How often an idle loop looks for what no bell announces: dead leases, and other processes' work."""
         return min(self.poll_interval, self.lease / 4)

@@ -1,11 +1,14 @@
 """One process's hold on a site: its database and store, and the few hooks in which the roles differ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from enum import StrEnum
-from typing import ClassVar
+from functools import cached_property
+from typing import ClassVar, Self
 from uuid import UUID
+
+from sqlalchemy import select
 
 from shared.db.catalog import Catalog, StoredBlob
 from shared.db.engine import AnyRow, Connection, Database
@@ -57,9 +60,7 @@ class Site(ABC):
     store: Store
 
     def __init__(self, settings: Settings) -> None:
-        assert settings.admin_token, "the host makes an admin token first"
         self.settings = settings
-        self.admin_token_hash = hash_token(settings.admin_token.get_secret_value())
         self.db = Database(settings)
         self.catalog = Catalog(self.db, self.schema)
         self.problems = Problems()
@@ -69,11 +70,27 @@ class Site(ABC):
         self.progress = Bell()
         """Rings when the status has changed."""
 
+    @cached_property
+    def admin_token_hash(self) -> str:
+        assert self.settings.admin_token, "the host makes an admin token first"
+        return hash_token(self.settings.admin_token.get_secret_value())
+
     async def open(self) -> None:
         """Closing `resources` undoes it."""
         self.resources.push_async_callback(self.db.aclose)
         await (self.history.require_head if self.settings.no_migrate else self.history.migrate)(self.db)
-        identity = await self.establish_identity()
+        self._open_store(await self.establish_identity())
+
+    @asynccontextmanager
+    async def attached(self) -> AsyncIterator[Self]:
+        """For a command that works on a site which has run before, and that changes none of its settings."""
+        async with self.resources:
+            self.resources.push_async_callback(self.db.aclose)
+            await self.history.require_head(self.db)
+            self._open_store((await self.db.fetch(select(self.schema.identity)))[0])
+            yield self
+
+    def _open_store(self, identity: AnyRow) -> None:
         self.id, self.name = identity.site_id, identity.name
         self.store = store_for(self.settings, identity.site_id)
         self.resources.push_async_callback(self.store.close)

@@ -92,13 +92,15 @@ async def drain_in_thread(chunks: AsyncIterable[bytes], consume: Callable[[list[
         await consuming
 
 
-def bounded(items: Iterable[Item], size_of: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
-    """Groups that end as soon as they reach `limit` bytes."""
+def bounded(
+    items: Iterable[Item], size_of: Callable[[Item], int], limit: int, most: int | None = None
+) -> Iterator[list[Item]]:
+    """Groups that end as soon as they reach `limit` bytes, or `most` items."""
     group: list[Item] = []
     size = 0
     for item in items:
         group.append(item)
-        if (size := size + size_of(item)) >= limit:
+        if (size := size + size_of(item)) >= limit or len(group) == most:
             yield group
             group, size = [], 0
     if group:

@@ -1,6 +1,7 @@
-"""Durations and sizes, as people type and read them."""
+"""Durations and sizes as people type and read them, and times as files have them."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _BYTES = {"": 1, "b": 1} | {
@@ -8,6 +9,8 @@ _BYTES = {"": 1, "b": 1} | {
     for power, letter in enumerate("kmgtp", start=1)
     for suffix, base in (("b", 1000), ("ib", 1024), ("", 1024))
 }
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _QUANTITY = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([a-z]*)")
 
 
@@ -38,5 +41,18 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.0f}s"
 
 
+def exact_duration(seconds: int) -> str:
+    return next(f"{seconds // _SECONDS[unit]}{unit}" for unit in "dhms" if not seconds % _SECONDS[unit])
+
+
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def from_microseconds(count: int) -> datetime:
+    """Exact, which a float of seconds is not."""
+    return _EPOCH + count * _MICROSECOND
+
+
+def to_microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND

@@ -1,12 +1,72 @@
-"""The client that commands use."""
+"""Commands that talk to a site, and the client that they use."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer.core import TyperCommand, TyperGroup
 
 from geoblob.cli.output import warn
 from geoblob.client import Client
+from geoblob.client.local import local_secondary_url
 from shared.wire.urls import is_in_the_clear
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-def connect(url: str | None, token: str | None) -> Client:
-    connected = Client(url, token)
-    if is_in_the_clear(connected.url):
-        warn(f"The token goes to {connected.url} unencrypted. Use https.", "Warning: ")
-    return connected
+
+def connect(*, secondary: bool = False) -> Client:
+    """With `secondary`, that site of this machine's pair is the default."""
+    client = Client(os.environ.get("GEOBLOB_URL") or (local_secondary_url() if secondary else None))
+    if is_in_the_clear(client.url):
+        warn(f"The token goes to {client.url} unencrypted. Use https.", "Warning: ")
+    return client
+
+
+def _option_for(variable: str, metavar: str, help: str) -> Any:
+    """It sets the variable that `Client` reads, so it may stand before a subcommand as well as after it."""
+
+    def export(value: str | None) -> None:
+        if value:
+            os.environ[variable] = value
+
+    return typer.Option(
+        envvar=variable, metavar=metavar, help=help, callback=export, expose_value=False, rich_help_panel="Which site"
+    )
+
+
+@cache
+def _site_options() -> list[Any]:
+    template = typer.Typer(add_completion=False)
+
+    @template.command()
+    def which_site(
+        url: Annotated[str | None, _option_for("GEOBLOB_URL", "URL", "Default: the site on this machine.")] = None,
+        token: Annotated[str | None, _option_for("GEOBLOB_TOKEN", "TOKEN", "Default: its admin token.")] = None,
+        ca_file: Annotated[str | None, _option_for("GEOBLOB_CA_FILE", "FILE", "A private authority to trust.")] = None,
+    ) -> None: ...
+
+    return typer.main.get_command(template).params
+
+
+class _Command(TyperCommand):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.params += _site_options()
+
+
+class _Group(TyperGroup):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.params += _site_options()
+
+
+class SiteCommands(typer.Typer):
+    """Its commands take --url, --token and --ca-file."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(cls=_Group, **options)
+
+    def command(self, name: str | None = None, **options: Any) -> Callable[[Function], Function]:
+        return super().command(name, cls=_Command, **options)

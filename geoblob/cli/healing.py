@@ -4,18 +4,17 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli.connection import connect
+from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.health import print_status
-from geoblob.cli.options import CaFile, Json, Names, Recursive, Token, Url, blobs_named
+from geoblob.cli.options import Json, Names, Recursive, blobs_named
 from geoblob.cli.output import print_json, say
 from geoblob.cli.progress import recheck_bar
-from geoblob.client.local import local_secondary_url
 from shared.units import count_of
 from shared.wire.blobs import MAX_PAGE
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Queued
 
-app = typer.Typer(rich_help_panel="Health")
+app = SiteCommands(rich_help_panel="Health")
 
 OnlyFailed = Annotated[bool, typer.Option("--failed", "--only-failed", help="Only the blobs that have failed.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every blob.")]
@@ -24,13 +23,10 @@ Everything = Annotated[bool, typer.Option("--all", help="Every blob.")]
 @app.command()
 def failures(
     limit: Annotated[int, typer.Option(min=0, max=MAX_PAGE, help="How many blobs to name for each cause.")] = 10,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Show what is wrong, grouped by cause, and what to do. Exits with 1 if anything is."""
-    with connect(url, token) as client:
+    with connect() as client:
         found, site = client.failures(limit), client.status()
     if json:
         print_json(found)
@@ -59,16 +55,15 @@ def reverify(
     failed: OnlyFailed = False,
     all: Everything = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the result. Exits with 1 if unhealthy.")] = False,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Have a site read its copies again now: one, those under a prefix, the failed, or all."""
     type, key, prefix = blobs_named(_one_scope(name, all), recursive)
-    with connect(url, token) as client:
+    with connect() as client:
         queued = client.reverify(type, key=key, prefix=prefix, only_failed=failed)
-        _report(queued, "verified again", key and not failed and name, json and not wait, quiet=json and wait)
+        _require_found(queued, name if key and not failed else None)
+        if not (json and wait):
+            _report(queued, "verified again", json)
         if wait:
             with recheck_bar() as show:
                 status = client.wait_until_rechecked(on_status=show)
@@ -82,24 +77,22 @@ def resync(
     recursive: Recursive = False,
     failed: OnlyFailed = False,
     all: Everything = False,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Have a secondary download blobs again: one, those under a prefix, the failed, or all."""
     if not (name or failed or all):
         raise GeoblobError("invalid_setting", "Give a name, --failed, or --all to download every blob again.")
     type, key, prefix = blobs_named(_one_scope(name, all), recursive)
-    with connect(url or local_secondary_url(), token) as client:
+    with connect(secondary=True) as client:
         queued = client.resync(type, key=key, prefix=prefix, only_failed=failed)
-    _report(queued, "downloaded again", key and not failed and name, json)
+    _require_found(queued, name if key and not failed else None)
+    _report(queued, "downloaded again", json)
 
 
 @app.command()
-def accept_store(url: Url = None, token: Token = None, ca_file: CaFile = None) -> None:
+def accept_store() -> None:
     """Take the empty folder that a site reports as `store_missing` as its new store, and have it refilled."""
-    with connect(url, token) as client:
+    with connect() as client:
         status = client.status()
         if "store_missing" not in {problem.code for problem in status.problems}:
             raise GeoblobError("not_found", f"The site {status.name} is not missing its store. Give --url for another.")
@@ -113,10 +106,13 @@ def _one_scope(name: str | None, everything: bool) -> str | None:
     return name
 
 
-def _report(queued: Queued, what: str, must_exist: object, json: bool, *, quiet: bool = False) -> None:
-    if must_exist and not queued.count:
-        raise GeoblobError("not_found", f"There is no blob {must_exist}. For all that is under it, add --recursive.")
+def _require_found(queued: Queued, name: str | None) -> None:
+    if name and not queued.count:
+        raise GeoblobError("not_found", f"There is no blob {name}. For all that is under it, add --recursive.")
+
+
+def _report(queued: Queued, what: str, json: bool) -> None:
     if json:
         print_json(queued)
-    elif not quiet:
+    else:
         say(f"{count_of(queued.count, 'blob')}{'' if queued.done else ' and more'} will be {what}.")

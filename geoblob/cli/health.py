@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from geoblob.cli.connection import connect
-from geoblob.cli.options import CaFile, Json, Token, Url, seconds
+from geoblob.cli.connection import SiteCommands, connect
+from geoblob.cli.options import Json, Timeout, patience, seconds
 from geoblob.cli.output import format_time, out, print_json, print_table, say
 from geoblob.cli.progress import verification_bars
 from geoblob.client import Client
@@ -14,26 +14,21 @@ from shared.units import count_of, format_duration, format_size
 from shared.wire.errors import GeoblobError, printable
 from shared.wire.status import PrimaryStatus, SecondaryStatus, sites_in
 
-app = typer.Typer(rich_help_panel="Health")
+app = SiteCommands(rich_help_panel="Health")
 
 
 @app.command()
 def status(
     wait: Annotated[bool, typer.Option("--wait", help="First wait until all that is written is verified.")] = False,
-    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Give up waiting after this long.")] = None,
+    timeout: Timeout = None,
     max_lag: Annotated[str | None, typer.Option(metavar="DURATION", help="Exit with 1 if a site lags more.")] = None,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Show counts per type for this site and its secondaries. Exits with 1 if one of them is unhealthy."""
-    if timeout and not wait:
-        raise GeoblobError("invalid_setting", "--timeout goes with --wait.")
-    limit = seconds(timeout, "--timeout")
+    limit = patience(timeout, wait)
     lag_limit = seconds(max_lag, "--max-lag")
     show = print_json if json else print_status
-    with connect(url, token) as client:
+    with connect() as client:
         try:
             current = wait_with_bars(client, limit) if wait else client.status()
         except GeoblobError as error:

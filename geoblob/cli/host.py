@@ -3,33 +3,28 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.text import Text
 
+from geoblob.cli.location import (
+    CaFile,
+    DatabaseUrl,
+    Dir,
+    InstanceCredentials,
+    RoleOption,
+    SiteToken,
+    Storage,
+    settings_in,
+    text_option,
+)
 from geoblob.cli.options import Json
 from geoblob.cli.output import print_json_list, print_table, say
 from geoblob.host.children import interrupt_on_termination
 from shared.tokens import secret_in
-from shared.wire.status import Role
 
 app = typer.Typer(rich_help_panel="Running a site")
-
-
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
-
-
-RoleOption = Annotated[Role | None, typer.Option(help="Default: the role that the database records.")]
-Dir = Annotated[str | None, _text("FOLDER", "The site's folder. Default: ~/.local/share/geoblob.")]
-DatabaseUrl = Annotated[str | None, _text("URL", "A PostgreSQL to use. Default: run one in DIR/postgres.")]
-CaFile = Annotated[str | None, _text("FILE", "On a secondary: a private authority that signed its primary.")]
-SiteToken = Annotated[str | None, _text("TOKEN", "On a secondary: its token. Default: DIR/site-token.")]
-InstanceCredentials = Annotated[
-    bool | None, typer.Option("--s3-instance-credentials", help="Without AWS keys, use this machine's own role.")
-]
-Storage = Annotated[str | None, _text("FOLDER|s3://BUCKET/PREFIX", "Where the blobs go. Default: DIR/blobs.")]
 
 
 @app.command(epilog="Every option is also a variable: --database-url is GEOBLOB_DATABASE_URL.")
@@ -37,47 +32,48 @@ def serve(
     context: typer.Context,
     role: RoleOption = None,
     dir: Dir = None,
-    host: Annotated[str | None, _text("ADDRESS", "Where to listen. Default: 127.0.0.1.")] = None,
+    host: Annotated[str | None, text_option("ADDRESS", "Where to listen. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="Default: 8470 for a primary, 8471 for a secondary.")] = None,
     database_url: DatabaseUrl = None,
     storage: Storage = None,
     s3_instance_credentials: InstanceCredentials = None,
-    admin_token: Annotated[str | None, _text("TOKEN", "Default: a random one, kept in DIR/admin-token.")] = None,
-    primary_url: Annotated[str | None, _text("URL", "On a secondary: its primary. It is remembered.")] = None,
+    admin_token: Annotated[str | None, text_option("TOKEN", "Default: a random one, kept in DIR/admin-token.")] = None,
+    primary_url: Annotated[str | None, text_option("URL", "On a secondary: its primary. It is remembered.")] = None,
     site_token: SiteToken = None,
-    pair: Annotated[str | None, _text("NAME", "On a primary: register this secondary, with --site-token.")] = None,
-    lease: Annotated[str | None, _text("DURATION", "How long a dead worker's claim lasts. Default: 30s.")] = None,
-    trash_retention: Annotated[str | None, _text("DURATION", "How long deleted blobs stay. Default: 7d.")] = None,
-    reverify_every: Annotated[str | None, _text("DURATION", "How often each blob is read. Default: 30d.")] = None,
-    public_url: Annotated[str | None, _text("URL", "The address by which others reach this site.")] = None,
-    tls_cert: Annotated[str | None, _text("FILE", "Serve https with this certificate chain, in PEM.")] = None,
-    tls_key: Annotated[str | None, _text("FILE", "Its private key.")] = None,
+    pair: Annotated[
+        str | None, text_option("NAME", "On a primary: register this secondary, with --site-token.")
+    ] = None,
+    lease: Annotated[str | None, text_option("DURATION", "How long a dead worker's claim lasts. Default: 30s.")] = None,
+    trash_retention: Annotated[str | None, text_option("DURATION", "How long deleted blobs stay. Default: 7d.")] = None,
+    reverify_every: Annotated[str | None, text_option("DURATION", "How often each blob is read. Default: 30d.")] = None,
+    public_url: Annotated[str | None, text_option("URL", "The address by which others reach this site.")] = None,
+    tls_cert: Annotated[str | None, text_option("FILE", "Serve https with this certificate chain, in PEM.")] = None,
+    tls_key: Annotated[str | None, text_option("FILE", "Its private key.")] = None,
     ca_file: CaFile = None,
-    log_format: Annotated[str | None, _text("text|json", "Default: text.")] = None,
+    log_format: Annotated[str | None, text_option("text|json", "Default: text.")] = None,
     no_migrate: Annotated[bool | None, typer.Option("--no-migrate", help="Refuse an old schema.")] = None,
 ) -> None:
     """Run one process of a site, until Ctrl-C."""
     interrupt_on_termination()
     with suppress(KeyboardInterrupt):
         from geoblob.host.serve import serve
-        from shared.settings import Settings
 
-        serve(Settings.load(**context.params))
+        serve(settings_in(context))
 
 
 @app.command()
 def migrate(
+    context: typer.Context,
     role: RoleOption = None,
-    to: Annotated[str, _text("REVISION", "A revision, `head`, or `base` to drop every table.")] = "head",
+    to: Annotated[str, text_option("REVISION", "A revision, `head`, or `base` to drop every table.")] = "head",
     dir: Dir = None,
     database_url: DatabaseUrl = None,
     storage: Storage = None,
 ) -> None:
     """Upgrade or downgrade a site's database."""
     from geoblob.host.database import migrate
-    from shared.settings import Settings
 
-    settings = Settings.load(role=role, dir=dir, database_url=database_url, storage=storage)
+    settings = settings_in(context)
     if to == "base" and sys.stdin.isatty():
         typer.confirm("This drops the site's tables, with the name and checksum of every blob. Go on?", abort=True)
     interrupt_on_termination()
@@ -100,10 +96,9 @@ def check(
 ) -> None:
     """Diagnose a site, running or not: its database, store, primary and clock. Exits with 1 if something is wrong."""
     from geoblob.host.check import check
-    from shared.settings import Settings
 
     interrupt_on_termination()
-    findings = check(Settings.load(**{name: value for name, value in context.params.items() if name != "json"}))
+    findings = check(settings_in(context))
     if json:
         print_json_list(findings)
     else:

@@ -1,6 +1,5 @@
 """Options and arguments that several commands take."""
 
-import os
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, NamedTuple
@@ -8,43 +7,14 @@ from typing import Annotated, NamedTuple
 import typer
 
 from shared.units import parse_duration
+from shared.wire import access
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_type_name
 
-_SITE = "Which site"
-
-Url = Annotated[
-    str | None,
-    typer.Option(
-        envvar="GEOBLOB_URL", help="The site's address. Default: the site on this machine.", rich_help_panel=_SITE
-    ),
-]
-Token = Annotated[
-    str | None,
-    typer.Option(
-        envvar="GEOBLOB_TOKEN", help="Default: the admin token of the site on this machine.", rich_help_panel=_SITE
-    ),
-]
-
-
-def _trust(path: str | None) -> None:
-    """Every `Client` that the command makes finds it there."""
-    if path:
-        os.environ["GEOBLOB_CA_FILE"] = path
-
-
-CaFile = Annotated[
-    str | None,
-    typer.Option(
-        envvar="GEOBLOB_CA_FILE",
-        metavar="FILE",
-        help="A private authority to trust.",
-        callback=_trust,
-        rich_help_panel=_SITE,
-    ),
-]
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Overlap = Annotated[str, typer.Option(metavar="DURATION", help="How long the old token still works.")]
+DEFAULT_OVERLAP = f"{access.DEFAULT_OVERLAP // 86_400}d"
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Give up waiting after this long.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Place = Annotated[str, typer.Argument(metavar="TYPE[/PREFIX]", help="For example `upload` or `job_artifact/build-17`.")]
 
@@ -70,17 +40,6 @@ def blobs_named(name: str | None, recursive: bool) -> Named:
     if not rest or rest.endswith("/"):
         raise GeoblobError("invalid_setting", f"{name} is not TYPE/KEY. For all that is under it, add --recursive.")
     return Named(type, key=rest)
-
-
-def site_given(context: typer.Context, url: str | None, token: str | None) -> tuple[str | None, str | None]:
-    """--url and --token may stand before a subcommand too. Dropping them would aim it at the wrong site."""
-    outer = context.parent.params if context.parent else {}
-
-    def chosen(name: str, own: str | None) -> str | None:
-        source = context.get_parameter_source(name)
-        return own if source and source.name == "COMMANDLINE" else outer.get(name) or own
-
-    return chosen("url", url), chosen("token", token)
 
 
 def moment(text: str | None, flag: str, *, ahead: bool = False) -> datetime | None:
@@ -112,3 +71,9 @@ def seconds(text: str | None, flag: str) -> float | None:
         return None if text is None else parse_duration(text)
     except ValueError as error:
         raise GeoblobError("invalid_setting", f"{flag} is not valid: {error}.") from None
+
+
+def patience(timeout: str | None, wait: int) -> float | None:
+    if timeout is not None and not wait:
+        raise GeoblobError("invalid_setting", "--timeout goes with --wait.")
+    return seconds(timeout, "--timeout")

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from geoblob.client.transfer import Progress
 from shared.units import count_of
-from shared.wire.errors import printable
+from shared.wire.errors import GeoblobError, printable
 from shared.wire.status import PrimaryStatus, SecondaryStatus, sites_in
 
 
@@ -35,6 +35,9 @@ def transfer_bar(verb: str) -> Iterator[Progress]:
 
             def moved(self, size: int) -> None:
                 display.advance(task, size)
+
+            def retrying(self, error: GeoblobError) -> None:
+                display.update(task, description=f"{verb}, after trying again ({printable(error.code)})")
 
             def waiting(self, secondaries: int) -> None:
                 who = "a secondary" if secondaries == 1 else f"{secondaries} secondaries"

@@ -5,17 +5,16 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli.connection import connect
-from geoblob.cli.options import CaFile, Json, Name, Overlap, Token, Url, seconds, site_given
+from geoblob.cli.connection import SiteCommands, connect
+from geoblob.cli.options import DEFAULT_OVERLAP, Json, Name, Overlap, seconds
 from geoblob.cli.output import format_time, print_json, print_json_list, print_table, say
-from geoblob.client import Client
 from geoblob.client.api import ControlChanges
 from shared.units import format_size, parse_size
 from shared.wire.admin import RegisteredSite
 from shared.wire.errors import GeoblobError
 from shared.wire.urls import is_loopback
 
-sites = typer.Typer(name="sites", help="List and manage the secondaries.")
+sites = SiteCommands(name="sites", help="List and manage the secondaries.")
 app = typer.Typer()
 app.add_typer(sites, rich_help_panel="Administration")
 
@@ -24,13 +23,11 @@ _SELECTOR = "TYPE[/PREFIX]"
 
 @sites.callback(invoke_without_command=True)
 @sites.command("list")
-def list_sites(
-    context: typer.Context, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def list_sites(context: typer.Context, json: Json = False) -> None:
     """List the secondaries."""
     if context.invoked_subcommand:
         return
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         found = client.sites()
     if json:
         print_json_list(found)
@@ -44,16 +41,12 @@ def list_sites(
 
 @sites.command("add")
 def add_site(
-    context: typer.Context,
     name: Name,
     paused: Annotated[bool, typer.Option("--paused", help="Copy nothing until `sites resume`.")] = False,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Register a secondary, and print the command that starts it."""
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         site = client.add_site(name, paused=paused)
     if json:
         print_json(site)
@@ -68,33 +61,28 @@ def add_site(
 
 @sites.command("rm")
 def remove_site(
-    context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None
+    name: Name,
 ) -> None:
     """Revoke a secondary's token. Its copies stay where they are."""
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         client.remove_site(name)
     say(f"Removed {name}.")
 
 
 @sites.command()
-def pause(
-    context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def pause(name: Name, json: Json = False) -> None:
     """Stop a secondary's downloads, also those that are running. It still follows the feed and serves reads."""
-    _control(connect(*site_given(context, url, token)), name, {"paused": True}, json)
+    _control(name, {"paused": True}, json)
 
 
 @sites.command()
-def resume(
-    context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def resume(name: Name, json: Json = False) -> None:
     """Let a paused secondary go on."""
-    _control(connect(*site_given(context, url, token)), name, {"paused": False}, json)
+    _control(name, {"paused": False}, json)
 
 
 @sites.command("set")
 def set_controls(
-    context: typer.Context,
     name: Name,
     include: Annotated[list[str] | None, typer.Option(metavar=_SELECTOR, help="Copy only these. '' means all.")] = None,
     exclude: Annotated[
@@ -103,9 +91,6 @@ def set_controls(
     bandwidth_limit: Annotated[
         str | None, typer.Option(metavar="SIZE", help="A second, such as 10MiB; or none.")
     ] = None,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Choose what a secondary copies, and how fast. Each option replaces its last value, and the lists may repeat."""
@@ -118,29 +103,27 @@ def set_controls(
         changes["bandwidth_limit"] = _rate(bandwidth_limit)
     if not changes:
         raise GeoblobError("invalid_setting", "Give --include, --exclude or --bandwidth-limit.")
-    _control(connect(*site_given(context, url, token)), name, changes, json)
+    _control(name, changes, json)
 
 
 @sites.command()
-def prune(context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None) -> None:
+def prune(
+    name: Name,
+) -> None:
     """Have a secondary move the copies that are excluded now to its trash."""
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         client.prune_site(name)
     say(f"{name} will move its excluded copies to its trash.")
 
 
 @sites.command()
 def rotate(
-    context: typer.Context,
     name: Name,
-    overlap: Overlap = "1d",
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
+    overlap: Overlap = DEFAULT_OVERLAP,
     json: Json = False,
 ) -> None:
     """Give a secondary a new token."""
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         site = client.rotate_site_token(name, seconds(overlap, "--overlap") or 0)
     if json:
         print_json(site)
@@ -159,8 +142,8 @@ def _rate(text: str) -> int | None:
         raise GeoblobError("invalid_setting", f"--bandwidth-limit is not valid: {error}.") from None
 
 
-def _control(client: Client, name: str, changes: ControlChanges, json: bool) -> None:
-    with client:
+def _control(name: str, changes: ControlChanges, json: bool) -> None:
+    with connect() as client:
         site = client.control_site(name, **changes)
     if json:
         print_json(site)

@@ -4,24 +4,17 @@ import shlex
 
 import typer
 
-from geoblob.cli.connection import connect
+from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.healing import Everything
-from geoblob.cli.options import CaFile, Json, Names, Places, Recursive, Token, Url, blobs_named, site_given, split_place
+from geoblob.cli.options import Json, Names, Places, Recursive, blobs_named, split_place
 from geoblob.cli.output import format_time, print_blobs, print_json, say
-from geoblob.client import Client
-from geoblob.client.local import local_secondary_url
 from shared.units import count_of
 from shared.wire.blobs import Affected
 from shared.wire.errors import GeoblobError
 
-stranded = typer.Typer(name="stranded", help="List, return or discard the copies that a restored primary forgot.")
+stranded = SiteCommands(name="stranded", help="List, return or discard the copies that a restored primary forgot.")
 app = typer.Typer()
 app.add_typer(stranded, rich_help_panel="Health")
-
-
-def _secondary(context: typer.Context, url: str | None, token: str | None) -> Client:
-    url, token = site_given(context, url, token)
-    return connect(url or local_secondary_url(), token)
 
 
 def _require_some(name: str | None, count: int) -> None:
@@ -30,41 +23,31 @@ def _require_some(name: str | None, count: int) -> None:
 
 
 @stranded.callback(invoke_without_command=True)
-def _list_by_default(
-    context: typer.Context, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def _list_by_default(context: typer.Context, json: Json = False) -> None:
     if not context.invoked_subcommand:
-        list_stranded(context, None, url, token, json=json)
+        list_stranded(json=json)
 
 
 @stranded.command("list")
 def list_stranded(
-    context: typer.Context,
     place: Places = None,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """List them: size, time of upload, id and name."""
     type, prefix = split_place(place) if place else (None, "")
-    with _secondary(context, url, token) as client:
+    with connect(secondary=True) as client:
         print_blobs(client.stranded(type, prefix), lambda blob: f"{format_time(blob.created_at)}  {blob.id}", json)
 
 
 @stranded.command("return")
 def return_stranded(
-    context: typer.Context,
     name: Names = None,
     recursive: Recursive = False,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Upload them to the primary. One whose key has been taken since goes to the trash."""
     type, key, prefix = blobs_named(name, recursive)
-    with _secondary(context, url, token) as client:
+    with connect(secondary=True) as client:
         result = client.return_stranded(type, key=key, prefix=prefix)
     _require_some(name, result.live_count + result.trashed_count + result.failed_count)
     if json:
@@ -82,20 +65,16 @@ def return_stranded(
 
 @stranded.command()
 def discard(
-    context: typer.Context,
     name: Names = None,
     recursive: Recursive = False,
     all: Everything = False,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Move them to the secondary's trash, from where its retention removes them."""
     if bool(name) == all:
         raise GeoblobError("invalid_setting", "Give a name, or --all to discard every stranded blob.")
     type, key, prefix = blobs_named(name, recursive)
-    with _secondary(context, url, token) as client:
+    with connect(secondary=True) as client:
         count = client.discard_stranded(type, key=key, prefix=prefix)
     _require_some(name, count)
     if json:

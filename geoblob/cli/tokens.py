@@ -4,25 +4,23 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli.connection import connect
-from geoblob.cli.options import CaFile, Json, Name, Overlap, Token, Url, moment, seconds, site_given
+from geoblob.cli.connection import SiteCommands, connect
+from geoblob.cli.options import DEFAULT_OVERLAP, Json, Name, Overlap, moment, seconds
 from geoblob.cli.output import format_time, print_json, print_json_list, print_table, say, warn
 from shared.wire.access import NewToken, Scope
 
-tokens = typer.Typer(name="tokens", help="List and manage the tokens, which work at every site.")
+tokens = SiteCommands(name="tokens", help="List and manage the tokens, which work at every site.")
 app = typer.Typer()
 app.add_typer(tokens, rich_help_panel="Administration")
 
 
 @tokens.callback(invoke_without_command=True)
 @tokens.command("list")
-def list_tokens(
-    context: typer.Context, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def list_tokens(context: typer.Context, json: Json = False) -> None:
     """List the tokens."""
     if context.invoked_subcommand:
         return
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         found = client.tokens()
     if json:
         print_json_list(found)
@@ -36,7 +34,6 @@ def list_tokens(
 
 @tokens.command()
 def add(
-    context: typer.Context,
     name: Name,
     scope: Annotated[Scope, typer.Option(help="Each includes those before it.")],
     type: Annotated[list[str] | None, typer.Option(help="Only this type. It may be repeated.")] = None,
@@ -44,36 +41,31 @@ def add(
     expires: Annotated[
         str | None, typer.Option(metavar="TIME", help="A time, or a duration from now such as 90d.")
     ] = None,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Make a token, and print it."""
     expires_at = moment(expires, "--expires", ahead=True)
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         _show(client.add_token(name, scope, types=type or None, prefix=prefix, expires_at=expires_at), json)
 
 
 @tokens.command()
 def rotate(
-    context: typer.Context,
     name: Name,
-    overlap: Overlap = "1d",
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
+    overlap: Overlap = DEFAULT_OVERLAP,
     json: Json = False,
 ) -> None:
     """Replace a token, and print the new one."""
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         _show(client.rotate_token(name, seconds(overlap, "--overlap") or 0), json)
 
 
 @tokens.command("rm")
-def revoke(context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None) -> None:
+def revoke(
+    name: Name,
+) -> None:
     """Revoke a token. A secondary stops taking it at its next contact."""
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         client.revoke_token(name)
     say(f"Revoked {name}.")
 

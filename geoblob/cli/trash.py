@@ -7,14 +7,14 @@ from uuid import UUID
 import typer
 
 from geoblob.cli.blobs import places_in
-from geoblob.cli.connection import connect
-from geoblob.cli.options import CaFile, Json, Places, Recursive, Token, Url, blobs_named, moment, split_place
+from geoblob.cli.connection import SiteCommands, connect
+from geoblob.cli.options import Json, Places, Recursive, blobs_named, moment, split_place
 from geoblob.cli.output import format_time, print_blobs, print_json, say, warn
 from shared.units import count_of
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import TrashedBlob
 
-app = typer.Typer(rich_help_panel="Blobs")
+app = SiteCommands(rich_help_panel="Blobs")
 
 Since = Annotated[
     str | None,
@@ -27,16 +27,13 @@ def trash(
     place: Places = None,
     since: Since = None,
     read: Annotated[UUID | None, typer.Option(metavar="ID", help="Write this blob's bytes to standard output.")] = None,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """List the deleted and replaced blobs that a site still has: size, time of deletion, id and name."""
     deleted_since = moment(since, "--since")
     if read and (not place or sys.stdout.isatty()):
         raise GeoblobError("invalid_setting", "--read needs the blob's TYPE, and its output sent to a file.")
-    with connect(url, token) as client:
+    with connect() as client:
         if read and place:
             sys.stdout.buffer.writelines(client.stream_from_trash(split_place(place)[0], read))
             return
@@ -56,15 +53,12 @@ def restore(
     since: Since = None,
     id: Annotated[UUID | None, typer.Option(help="This version, from `geoblob trash`. TYPE alone will do.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Move a key's live blob to the trash.")] = False,
-    url: Url = None,
-    token: Token = None,
-    ca_file: CaFile = None,
     json: Json = False,
 ) -> None:
     """Bring back from the trash the blob that was deleted last, for one key or all under a prefix."""
     type, _ = split_place(name)
     _, key, prefix = blobs_named(name, recursive or id is not None)
-    with connect(url, token) as client:
+    with connect() as client:
         result = client.restore(
             type, key=key, prefix=prefix, id=id, deleted_since=moment(since, "--since"), replace=replace
         )

@@ -1,77 +1,86 @@
 """types."""
 
+from typing import Annotated, Any
+
 import typer
 
-from geoblob.cli.connection import connect
-from geoblob.cli.options import CaFile, Json, Name, Token, Url, site_given
+from geoblob.cli.connection import SiteCommands, connect
+from geoblob.cli.options import Json, Name, seconds
 from geoblob.cli.output import print_json, print_json_list, print_table, say
-from geoblob.client import Client
+from shared.units import exact_duration
 from shared.wire.admin import BlobType
 from shared.wire.errors import GeoblobError
 
-types = typer.Typer(name="types", help="List and manage the types of blob.")
+types = SiteCommands(name="types", help="List and manage the types of blob.")
 app = typer.Typer()
 app.add_typer(types, rich_help_panel="Administration")
 
 
 @types.callback(invoke_without_command=True)
 @types.command("list")
-def list_types(
-    context: typer.Context, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def list_types(context: typer.Context, json: Json = False) -> None:
     """List the types."""
     if context.invoked_subcommand:
         return
-    with connect(*site_given(context, url, token)) as client:
+    with connect() as client:
         found = client.types()
     if json:
         print_json_list(found)
     else:
-        print_table(("type", "replication"), [(type.name, _switch(type)) for type in found])
+        print_table(("type", "replication", "expires"), [(type.name, _switch(type), _expiry(type)) for type in found])
 
 
 @types.command("add")
-def add_type(
-    context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def add_type(name: Name, json: Json = False) -> None:
     """Add a type. One that exists stays as it is."""
-    with connect(*site_given(context, url, token)) as client:
-        _print_type(_type_named(client, name) or client.put_type(name), json)
+    with connect() as client:
+        _print_type(next((type for type in client.types() if type.name == name), None) or client.put_type(name), json)
 
 
 @types.command()
-def enable(
-    context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def enable(name: Name, json: Json = False) -> None:
     """Switch a type's replication on."""
-    _set_switch(connect(*site_given(context, url, token)), name, True, json)
+    _print_type(_change(name, replication_enabled=True), json)
 
 
 @types.command()
-def disable(
-    context: typer.Context, name: Name, url: Url = None, token: Token = None, ca_file: CaFile = None, json: Json = False
-) -> None:
+def disable(name: Name, json: Json = False) -> None:
     """Switch a type's replication off. Secondaries keep the copies that they have."""
-    _set_switch(connect(*site_given(context, url, token)), name, False, json)
+    _print_type(_change(name, replication_enabled=False), json)
 
 
-def _type_named(client: Client, name: str) -> BlobType | None:
-    return next((type for type in client.types() if type.name == name), None)
+@types.command()
+def expire(
+    name: Name,
+    after: Annotated[str, typer.Argument(metavar="AGE", help="A duration with its unit, such as 30d; or never.")],
+    json: Json = False,
+) -> None:
+    """Move a type's blobs to the trash at this age, counted from when each was last written or restored."""
+    age = None if after.strip().lower() in ("never", "none", "off") else seconds(after, "AGE")
+    if age is not None and (age < 1 or after.strip()[-1].isdigit()):  # a bare 30 is more likely days than seconds
+        raise GeoblobError("invalid_setting", "AGE needs its unit, as in 30d, and is at least 1s; or give `never`.")
+    _print_type(_change(name, expire_after=age and round(age)), json)
 
 
-def _set_switch(client: Client, name: str, enabled: bool, json: bool) -> None:
-    with client:
-        if not _type_named(client, name):
-            raise GeoblobError("unknown_type", f"There is no type {name!r}; see `geoblob types`.")
-        _print_type(client.put_type(name, replication_enabled=enabled), json)
+def _change(name: str, **changes: Any) -> BlobType:
+    with connect() as client:
+        for type in client.types():
+            if type.name == name:
+                return client.put_type(**type.model_dump() | changes)
+    raise GeoblobError("unknown_type", f"There is no type {name!r}; see `geoblob types`.")
 
 
 def _print_type(type: BlobType, json: bool) -> None:
     if json:
         print_json(type)
     else:
-        say(f"Replication of {type.name} is {_switch(type)}.")
+        expiry = f" Its blobs expire {_expiry(type)}." if type.expire_after else ""
+        say(f"Replication of {type.name} is {_switch(type)}.{expiry}")
 
 
 def _switch(type: BlobType) -> str:
     return "on" if type.replication_enabled else "off"
+
+
+def _expiry(type: BlobType) -> str:
+    return f"after {exact_duration(type.expire_after)}" if type.expire_after else "never"

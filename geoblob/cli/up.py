@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli.blobs import print_report
+from geoblob.cli.copying import print_report
 from geoblob.cli.health import print_status, wait_with_bars
 from geoblob.cli.output import say, warn
 from geoblob.cli.progress import transfer_bar

@@ -1,10 +1,13 @@
 """Using a site over HTTP."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from typing import BinaryIO
 
-from geoblob.client import pull, push, waiting
+from geoblob.client import waiting
 from geoblob.client.api import Api
+from geoblob.client.pull import Pull
+from geoblob.client.push import Push, PushReport
 from geoblob.client.transfer import Progress, TransferReport
 from shared.wire.status import PrimaryStatus, SecondaryStatus
 
@@ -21,15 +24,35 @@ class Client(Api):
         type: str,
         prefix: str = "",
         *,
+        exclude: Sequence[str] = (),
+        checksum: bool = False,
+        delete: bool = False,
+        max_delete: int | None = None,
+        dry_run: bool = False,
         progress: Progress | None = None,
         wait: int = 0,
         timeout: float | None = None,
-    ) -> TransferReport:
+    ) -> PushReport:
         """Upload a file or a folder's contents. Files whose size and time are unchanged are skipped.
 
         With `wait`, return only once that many secondaries have verified them all, the unchanged ones too.
         """
-        return push.push(self, os.fspath(path), type, prefix, progress or Progress(), wait, timeout)
+        patterns = [exclude] if isinstance(exclude, str) else exclude
+        push = Push(self, type, progress or Progress(), wait, timeout)
+        return push.path(os.path.expanduser(path), prefix, patterns, checksum, delete, max_delete, dry_run)
+
+    def push_stream(
+        self,
+        source: BinaryIO,
+        type: str,
+        key: str,
+        *,
+        progress: Progress | None = None,
+        wait: int = 0,
+        timeout: float | None = None,
+    ) -> PushReport:
+        """Upload all that `source` gives, as one blob."""
+        return Push(self, type, progress or Progress(), wait, timeout).stream(source, key)
 
     def pull(
         self,
@@ -41,7 +64,13 @@ class Client(Api):
         progress: Progress | None = None,
     ) -> TransferReport:
         """Download the blobs under a prefix into a folder, or one blob into a file, checking each by SHA-256."""
-        return pull.pull(self, type, prefix, os.fspath(path), local, progress or Progress())
+        return Pull(self, type, local, progress or Progress()).into_path(prefix, os.path.expanduser(path))
+
+    def pull_stream(
+        self, type: str, key: str, output: BinaryIO, *, local: bool = False, progress: Progress | None = None
+    ) -> TransferReport:
+        """Write one blob to `output`. What was written is right only if this returns."""
+        return Pull(self, type, local, progress or Progress()).into_stream(key, output)
 
     def wait_until_verified(
         self,

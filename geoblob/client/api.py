@@ -16,6 +16,7 @@ from shared.streams import CHUNK
 from shared.wire.access import DEFAULT_OVERLAP, NewToken, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import (
+    MAX_PAGE,
     METADATA_HEADER_PREFIX,
     MODIFIED_AT_HEADER,
     Affected,
@@ -24,6 +25,7 @@ from shared.wire.blobs import (
     Checksum,
     Page,
     RegistryEntry,
+    Stock,
     SyncState,
     VerificationState,
 )
@@ -107,6 +109,16 @@ class Api(Session):
         """The blob in chunks. They are right only if the iteration ends without an error."""
         return self._download(_blob_path("blobs", type, key), local=local)
 
+    def stream_rest(self, blob: Blob, start: int, *, local: bool = False) -> Iterator[bytes]:
+        """The bytes from `start` on, unchecked. It raises `precondition_failed` if the key has other bytes by now."""
+        headers = {"If-Match": f'"{blob.sha256}"'} | ({"Range": f"bytes={start}-"} if start else {})
+        path = _blob_path("blobs", blob.type, blob.key)
+        with self._request("GET", path, params={"local": local}, headers=headers) as response:
+            unwanted = 0 if response.status_code == 206 else start  # a proxy may ignore Range
+            for chunk in response.iter_bytes():
+                yield chunk[unwanted:]
+                unwanted = max(unwanted - len(chunk), 0)
+
     def stream_from_trash(self, type: str, id: UUID) -> Iterator[bytes]:
         return self._download(f"trash/{check_type_name(type)}/{id}")
 
@@ -126,6 +138,10 @@ class Api(Session):
     def blobs(self, type: str, prefix: str = "") -> Iterator[Blob]:
         """Live blobs, in byte order of key."""
         return self._listing(Page[Blob], f"blobs/{check_type_name(type)}", prefix)
+
+    def inventory(self, type: str, prefix: str = "") -> Iterator[Stock]:
+        """Like `blobs`, but brief and many times faster."""
+        return self._listing(Page[Stock], f"inventory/{check_type_name(type)}", prefix, limit=MAX_PAGE)
 
     def checksum(self, type: str, key: str) -> Checksum:
         return self._call(Checksum, "GET", _blob_path("checksums", type, key))
@@ -163,9 +179,9 @@ class Api(Session):
     def types(self) -> list[BlobType]:
         return self._call(Page[BlobType], "GET", "types").items
 
-    def put_type(self, name: str, *, replication_enabled: bool = True) -> BlobType:
-        """Add a type, or set its replication switch."""
-        body = {"replication_enabled": replication_enabled}
+    def put_type(self, name: str, *, replication_enabled: bool = True, expire_after: int | None = None) -> BlobType:
+        """Add a type, or replace all of its settings. `expire_after` is in seconds."""
+        body = {"replication_enabled": replication_enabled, "expire_after": expire_after}
         return self._call(BlobType, "PUT", f"types/{check_type_name(name)}", json=body)
 
     def sites(self) -> list[RegisteredSite]:

@@ -1,135 +1,160 @@
-"""Uploading a file or a folder: small files in tar archives, large ones alone."""
+"""Making a prefix mirror a file or a folder: finding what differs, uploading it, and deleting what is gone."""
 
-import hashlib
-import tarfile
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
+from typing import BinaryIO
+
+from pydantic import Field
 
 from geoblob.client.api import Api
-from geoblob.client.files import FileTrouble, LocalFile, files_at
+from geoblob.client.excludes import excluded_by
 from geoblob.client.transfer import Progress, Transfer, TransferReport
+from geoblob.client.upload import Uploader
+from shared.files import FileTrouble, LocalFile, files_at
 from shared.streams import CHUNK
-from shared.wire.blobs import Checksum, guess_content_type
-from shared.wire.errors import GeoblobError, printable
+from shared.units import count_of
+from shared.wire.blobs import Stock, guess_content_type
+from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_prefix
-from shared.wire.replication import BATCH_BYTES, BATCH_COUNT, SMALL_BLOB
+from shared.wire.replication import SMALL_BLOB
 from shared.wire.status import PrimaryStatus
-from shared.wire.tar_headers import encode_headers
-
-Stored = Callable[[Iterable[str]], None]
-"""Is told the keys that the primary has as they are in the source."""
 
 _THREADS = 2
 
 
-def push(
-    api: Api, path: str, type: str, prefix: str, progress: Progress, wait: int, timeout: float | None
-) -> TransferReport:
-    transfer = Transfer(progress)
-    prefix = check_prefix(prefix)
-    if wait and isinstance(status := api.status(), PrimaryStatus):
-        _refuse_hopeless_wait(status, type, wait)
-    keys: list[str] = []
-    stored: Stored = keys.extend if wait else lambda _: None
-    files = _changed(files_at(path, prefix, transfer.failed), api.checksums(type, prefix), transfer, stored)
-    report = transfer.run(_Uploader(api, type, transfer, stored).jobs(files), _THREADS)
-    if wait:
-        progress.waiting(wait)
-    api.wait_for_copies(type, keys, wait, timeout)
-    return report
+class PushReport(TransferReport):
+    deleted: int = 0
+    delete_refused: str | None = Field(default=None, description="Why nothing was deleted, although it was asked for.")
+    would_upload: list[str] = Field(default=[], description="In a dry run, the keys that `copied` counts.")
+    would_delete: list[str] = Field(default=[], description="And those that `deleted` counts.")
 
 
-def _refuse_hopeless_wait(status: PrimaryStatus, type: str, wait: int) -> None:
-    if (registered := len(status.secondaries)) < wait:
-        raise GeoblobError("invalid_setting", f"Cannot wait for {wait} secondaries: the primary has {registered}.")
-    if type in status.types and not status.types[type].replication_enabled:
-        raise GeoblobError("invalid_setting", f"Cannot wait for copies: the replication of {type} is off.")
+@dataclass
+class Push:
+    api: Api
+    type: str
+    progress: Progress
+    wait: int
+    timeout: float | None
 
+    def __post_init__(self) -> None:
+        self._transfer = Transfer(self.progress)
+        self._report = self._transfer.report = PushReport()
+        self.api = self.api._retrying(self._transfer.retry)
+        self._awaited: list[str] = []
+        self._gone: list[str] = []
 
-def _changed(
-    files: Iterable[LocalFile], blobs: Iterator[Checksum], transfer: Transfer, stored: Stored
-) -> Iterator[LocalFile]:
-    """Both come in order of key, so one pass compares them. A damaged blob is sent again, which heals it."""
-    blob = next(blobs, None)
-    for file in files:
-        while blob and blob.key < file.key:
-            blob = next(blobs, None)
-        same = blob and (blob.key, blob.size, blob.modified_at) == (file.key, file.size, file.modified_at)
-        if blob and same and not blob.verification_failure:
-            transfer.report.unchanged += 1
-            stored([file.key])
-        else:
-            transfer.found(file.size)
+    def path(
+        self,
+        path: str,
+        prefix: str,
+        exclude: Sequence[str],
+        checksum: bool,
+        delete: bool,
+        max_delete: int | None,
+        dry_run: bool,
+    ) -> PushReport:
+        prefix = check_prefix(prefix)
+        excluded = excluded_by(exclude, prefix)
+        files = files_at(path, prefix, self._transfer.failed, excluded)
+        if delete:
+            files = _fit_to_mirror(path, files)
+        self._refuse_hopeless_wait()
+        changed = self._changed(files, self.api.inventory(self.type, prefix), checksum, delete)
+        if dry_run:
+            for file in changed:
+                self._report.would_upload.append(file.key)
+                self._transfer.copied(1, file.size)
+        self._transfer.run(Uploader(self.api, self.type, self._transfer, self._stored).jobs(changed), _THREADS)
+        if gone := [key for key in self._gone if key != prefix and not (excluded and excluded(key))]:
+            self._delete(gone, max_delete, dry_run)
+        return self._report if dry_run else self._once_verified()
+
+    def stream(self, source: BinaryIO, key: str) -> PushReport:
+        """Only a short stream can be sent again after an error."""
+        self._refuse_hopeless_wait()
+        chunks, start, size = iter(partial(source.read, CHUNK), b""), [], 0
+        while size <= SMALL_BLOB and (chunk := next(chunks, None)):
+            start.append(chunk)
+            size += len(chunk)
+        content = b"".join(start) if size <= SMALL_BLOB else self._watched(chain(start, chunks))
+        blob = self.api.put(self.type, key, content, content_type=guess_content_type(key))
+        self._transfer.copied(1, blob.size)
+        self._stored([key])
+        return self._once_verified()
+
+    def _changed(
+        self, files: Iterable[LocalFile], blobs: Iterator[Stock], checksum: bool, note_gone: bool
+    ) -> Iterator[LocalFile]:
+        """Both come in order of key, so one pass compares them. A damaged blob is sent again, which heals it."""
+        blob = next(blobs, None)
+        for file in files:
+            while blob and blob[0] < file.key:
+                if note_gone:
+                    self._gone.append(blob[0])
+                blob = next(blobs, None)
+            if blob and blob[0] == file.key:
+                (_, size, modified_at, sha256, sound), blob = blob, next(blobs, None)
+                may_be_same = sound and size == file.size
+                if may_be_same and (_has_checksum(file, sha256) if checksum else modified_at == file.mtime_ns // 1000):
+                    self._report.unchanged += 1
+                    self._stored((file.key,))
+                    continue
+            self._transfer.found(file.size)
             yield file
+        if note_gone and blob:
+            self._gone += (key for key, *_ in chain([blob], blobs))
 
+    def _delete(self, keys: list[str], most: int | None, dry_run: bool) -> None:
+        report, blobs = self._report, count_of(len(keys), "blob")
+        if report.failures:
+            report.delete_refused = f"{blobs} would go, but not every file was copied. Mend or --exclude those."
+        elif most is not None and len(keys) > most:
+            report.delete_refused = f"{blobs} would go, which is more than --max-delete {most}."
+        elif dry_run:
+            report.deleted, report.would_delete = len(keys), keys
+        else:
+            report.deleted = self.api.delete_keys(self.type, keys)
 
-class _Uploader:
-    def __init__(self, api: Api, type: str, transfer: Transfer, stored: Stored) -> None:
-        self._api, self._type, self._transfer, self._stored = api, type, transfer, stored
+    def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._transfer.moved(len(chunk))
+            yield chunk
 
-    def jobs(self, files: Iterable[LocalFile]) -> Iterator[Callable[[], None]]:
-        batch: list[LocalFile] = []
-        size = 0
-        for file in files:
-            if file.size > SMALL_BLOB:
-                yield partial(self._send_alone, file)
-                continue
-            batch.append(file)
-            size += file.size
-            if len(batch) == BATCH_COUNT or size >= BATCH_BYTES:
-                yield partial(self._send_together, batch)
-                batch, size = [], 0
-        if batch:
-            yield partial(self._send_together, batch)
+    def _stored(self, keys: Iterable[str]) -> None:
+        if self.wait:
+            self._awaited.extend(keys)
 
-    def _send_alone(self, file: LocalFile) -> None:
-        def chunks() -> Iterator[bytes]:
-            for chunk in file.chunks():  # a FileTrouble cuts the upload off, so nothing is stored
-                self._transfer.moved(len(chunk))
-                yield chunk
-
-        try:
-            content_type = guess_content_type(file.key)
-            self._api.put(self._type, file.key, chunks(), content_type=content_type, modified_at=file.modified_at)
-            self._transfer.copied(1, file.size)
-            self._stored([file.key])
-        except FileTrouble as trouble:
-            self._transfer.failed(file.path, str(trouble))
-        except GeoblobError as error:
-            if error.code not in ("too_large", "digest_mismatch", "forbidden"):
-                raise
-            self._transfer.failed(file.path, error.detail)
-
-    def _send_together(self, files: list[LocalFile]) -> None:
-        unreadable: dict[str, str] = {}
-        try:
-            result = self._api.put_archive(self._type, self._archive(files, unreadable))
-        except GeoblobError as error:
-            if error.code != "too_large":
-                raise
-            for file in files:  # the site has tight limits; this finds the files that are over them
-                self._send_alone(file)
+    def _refuse_hopeless_wait(self) -> None:
+        if not self.wait or not isinstance(status := self.api.status(), PrimaryStatus):
             return
-        self._transfer.copied(result.stored, result.bytes)
-        skipped = {left.name for left in result.skipped}
-        self._stored([file.key for file in files if file.path not in unreadable and printable(file.key) not in skipped])
-        for name, reason in (*unreadable.items(), *((left.name, left.reason) for left in result.skipped)):
-            self._transfer.failed(name, reason)
+        if (registered := len(status.secondaries)) < self.wait:
+            detail = f"Cannot wait for {self.wait} secondaries: the primary has {registered}."
+            raise GeoblobError("invalid_setting", detail)
+        if self.type in status.types and not status.types[self.type].replication_enabled:
+            raise GeoblobError("invalid_setting", f"Cannot wait for copies: the replication of {self.type} is off.")
 
-    def _archive(self, files: Iterable[LocalFile], unreadable: dict[str, str]) -> Iterator[bytes]:
-        pending: list[bytes] = []
-        size = 0
-        for file in files:
-            try:
-                content = b"".join(file.chunks())
-            except FileTrouble as trouble:
-                unreadable[file.path] = str(trouble)
-                continue
-            headers = encode_headers(file.key, file.size, file.mtime_ns // 1000, hashlib.sha256(content).hexdigest())
-            pending += (headers, content, bytes(-file.size % tarfile.BLOCKSIZE))
-            if (size := size + file.size) >= CHUNK:
-                self._transfer.moved(size)
-                yield b"".join(pending)
-                pending, size = [], 0
-        self._transfer.moved(size)
-        yield b"".join(pending) + bytes(2 * tarfile.BLOCKSIZE)
+    def _once_verified(self) -> PushReport:
+        if self.wait:
+            self.progress.waiting(self.wait)
+            self.api.wait_for_copies(self.type, self._awaited, self.wait, self.timeout)
+        return self._report
+
+
+def _fit_to_mirror(path: str, files: Iterator[LocalFile]) -> Iterator[LocalFile]:
+    if not os.path.isdir(path):
+        raise GeoblobError("invalid_setting", f"--delete needs a folder, and {path} is none.")
+    if not (first := next(files, None)):
+        detail = f"Found no file to push in {path}, so --delete is refused. Is its disk mounted, and can it be read?"
+        raise GeoblobError("empty_source", detail)
+    return chain([first], files)
+
+
+def _has_checksum(file: LocalFile, sha256: str) -> bool:
+    try:
+        return file.sha256() == sha256
+    except FileTrouble:  # the upload reports it
+        return False

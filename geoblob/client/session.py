@@ -1,9 +1,12 @@
 """The connection to a site, and the one place where its failures become GeoblobError."""
 
+import copy
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -20,7 +23,9 @@ from shared.wire.urls import is_loopback
 
 Reply = TypeVar("Reply")
 
-_PAGE_SIZE = 2000
+Retry = Callable[[Callable[[], bytes]], bytes]
+
+_adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter[Any])
 
 
 class Session:
@@ -34,6 +39,7 @@ class Session:
     ) -> None:
         self.url, token = locate(url, token)
         self._silence_timeout = silence_timeout
+        self._retry: Retry = lambda attempt: attempt()
         ca_file = ca_file or os.environ.get("GEOBLOB_CA_FILE")
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
@@ -52,14 +58,27 @@ class Session:
     def close(self) -> None:
         self._http.close()
 
-    def _listing(self, page_of: type[Page[Reply]], route: str, prefix: str, **filters: str | None) -> Iterator[Reply]:
-        query = {"prefix": check_prefix(prefix), "limit": _PAGE_SIZE, **filters}
-        while True:
-            page = self._call(page_of, "GET", route, params={name: value for name, value in query.items() if value})
-            yield from page.items
-            if not page.next_cursor:
-                return
-            query["cursor"] = page.next_cursor
+    def _retrying(self, retry: Retry) -> Self:
+        """The same connection, on which each request that can be sent again goes through `retry`."""
+        twin = copy.copy(self)
+        twin._retry = retry
+        return twin
+
+    def _listing(self, page_of: type[Page[Reply]], route: str, prefix: str, **filters: object) -> Iterator[Reply]:
+        """Each page is fetched while the one before it is being used."""
+        query = {"prefix": check_prefix(prefix), "limit": 2000, **filters}
+
+        def fetch(cursor: str | None) -> Page[Reply]:
+            given = {name: value for name, value in (query | {"cursor": cursor}).items() if value}
+            return self._call(page_of, "GET", route, params=given)
+
+        page = fetch(None)
+        with ThreadPoolExecutor(1) as thread:
+            while page.next_cursor:
+                following = thread.submit(fetch, page.next_cursor)
+                yield from page.items
+                page = following.result()
+        yield from page.items
 
     def _download(self, path: str, **query: bool) -> Iterator[bytes]:
         digest = hashlib.sha256()
@@ -71,13 +90,17 @@ class Session:
     def _call(self, reply: type[Reply], method: str, path: str, **options: Any) -> Reply:
         body = self._send(method, path, **options)
         try:
-            return TypeAdapter(reply).validate_json(body)
+            answer: Reply = _adapter_for(reply).validate_json(body)
         except ValueError:
             raise GeoblobError("unexpected_response", f"What answers at {self.url} is not geoblob.") from None
+        return answer
 
     def _send(self, method: str, path: str, **options: Any) -> bytes:
-        with self._request(method, path, **options) as response:
-            return response.read()
+        def attempt() -> bytes:
+            with self._request(method, path, **options) as response:
+                return response.read()
+
+        return attempt() if isinstance(options.get("content"), Iterator) else self._retry(attempt)
 
     @contextmanager
     def _request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:

@@ -1,16 +1,13 @@
-"""What `push` and `pull` have in common: their report, their progress, and running a few requests at once."""
+"""What all copying of files has in common: its report, its progress, and running a few jobs at once."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from datetime import UTC, datetime, timedelta
 from threading import Event, Lock
 
 from pydantic import BaseModel
 
-from shared.wire.errors import printable
-
-EPOCH = datetime.fromtimestamp(0, UTC)
-MICROSECOND = timedelta(microseconds=1)
+from geoblob.client.retries import Retries
+from shared.wire.errors import GeoblobError, printable
 
 
 class Failure(BaseModel):
@@ -34,6 +31,9 @@ class Progress:
     def moved(self, size: int) -> None:
         """This many more bytes have travelled."""
 
+    def retrying(self, error: GeoblobError) -> None:
+        """A request has failed, and will be sent again."""
+
     def waiting(self, secondaries: int) -> None:
         """All is uploaded, and this many secondaries are to verify it."""
 
@@ -48,6 +48,7 @@ class Transfer:
         self._progress = progress
         self._lock = Lock()
         self._abandoned = Event()
+        self.retry = Retries(self._pause)
 
     def found(self, size: int) -> None:
         self._progress.found(size)
@@ -61,6 +62,10 @@ class Transfer:
         with self._lock:
             self.report.copied += count
             self.report.bytes += size
+
+    def unchanged(self, count: int) -> None:
+        with self._lock:
+            self.report.unchanged += count
 
     def failed(self, name: str, reason: str | OSError) -> None:
         text = reason if isinstance(reason, str) else f"{reason.strerror or reason}."
@@ -77,10 +82,16 @@ class Transfer:
                         running = _after_one_more(running)
                 while running:
                     running = _after_one_more(running)
-            finally:
+            except BaseException:
                 self._abandoned.set()
+                raise
         self.report.failures.sort(key=lambda failure: failure.name)
         return self.report
+
+    def _pause(self, error: GeoblobError, seconds: float) -> None:
+        self._progress.retrying(error)
+        if self._abandoned.wait(seconds):
+            raise Abandoned
 
 
 def _after_one_more(running: set[Future[None]]) -> set[Future[None]]:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from sqlalchemy import func, select
 
 from geoblob.client.local import SiteFolder
-from geoblob.host.database import SITES, in_own_folder, names_a_pair, role_to_run, with_database
+from geoblob.host.database import SITES, names_a_pair, of_existing_site, role_to_run, with_database
 from primary_service.blobs.ids import new_target
 from secondary_service.upstream import Upstream
 from shared.db.engine import AnyRow, Database
@@ -23,7 +23,7 @@ from shared.units import count_of, format_duration, format_size
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 from shared.wire.urls import is_in_the_clear
-from shared.work.unknown_files import without_row
+from shared.work.unknown_files import unknown_among
 
 _LEAST_FREE = 2**30
 _MOST_SKEW = 30
@@ -39,9 +39,7 @@ class Finding(BaseModel):
 def check(settings: Settings) -> list[Finding]:
     if names_a_pair(settings) and not settings.role:
         return [finding for role in Role for finding in check(settings.model_copy(update={"role": role}))]
-    settings = in_own_folder(settings)
-    if not settings.database_url and not (settings.dir / "postgres").exists():
-        raise GeoblobError("invalid_setting", f"There is no site in {settings.dir}. Give --dir or --database-url.")
+    settings = of_existing_site(settings)
     checkup = _Checkup(settings.role or "")
     with checkup.of("database"), with_database(settings, share=True) as located:
         asyncio.run(checkup.run(located, role_to_run(located)))
@@ -84,7 +82,7 @@ class _Checkup:
         self._check_admin_token()
 
     async def _check_store(self, db: Database, identity: AnyRow) -> None:
-        place = self._settings.storage or self._settings.dir / "blobs"
+        place = self._settings.store_place
         store = store_for(self._settings, identity.site_id)
         try:
             async with store.drafts() as drafts:
@@ -103,7 +101,7 @@ class _Checkup:
     async def _count_unknown_files(self, db: Database, store: Store) -> int:
         count = 0
         async for names in store.names():
-            count += len(await without_row(db, self._schema, names, self._schema.blobs.c.purged_at.is_(None)))
+            count += len(await unknown_among(db, self._schema, names))
         return count
 
     async def _check_primary(self, identity: AnyRow) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import SecretStr
@@ -22,7 +23,8 @@ SITES: dict[Role, type[Site]] = {Role.PRIMARY: Primary, Role.SECONDARY: Secondar
 
 def names_a_pair(settings: Settings) -> bool:
     is_one_site = settings.database_url or (settings.dir / "postgres").exists()
-    return not is_one_site and all((settings.dir / role / "postgres").exists() for role in Role)
+    folders = [settings.dir / role for role in Role]
+    return not is_one_site and all(map(Path.is_dir, folders)) and any((each / "postgres").exists() for each in folders)
 
 
 def in_own_folder(settings: Settings) -> Settings:
@@ -32,6 +34,22 @@ def in_own_folder(settings: Settings) -> Settings:
     if not settings.role:
         raise GeoblobError("invalid_setting", f"{settings.dir} holds a pair. Choose one of its sites with --role.")
     return settings.model_copy(update={"dir": settings.dir / settings.role})
+
+
+def of_existing_site(settings: Settings) -> Settings:
+    settings = in_own_folder(settings)
+    if not settings.database_url and not (settings.dir / "postgres").exists():
+        raise GeoblobError("invalid_setting", f"There is no site in {settings.dir}. Give --dir or --database-url.")
+    return settings
+
+
+@contextmanager
+def existing_site(settings: Settings) -> Iterator[Site]:
+    """The site, running or not, for a command to attach to."""
+    with with_database(of_existing_site(settings), share=True) as located:
+        if not asyncio.run(recorded_role(located)):
+            raise GeoblobError("not_found", "The site has never run. Start it with `geoblob serve`.")
+        yield SITES[role_to_run(located)](located)
 
 
 @contextmanager

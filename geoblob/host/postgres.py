@@ -20,6 +20,10 @@ from shared.wire.errors import GeoblobError
 
 _FAST_SHUTDOWN = signal.SIGINT
 _PATIENCE = 15.0
+_CHANGE_OF_VERSION = (
+    "Run `geoblob backup create` with the geoblob that made it, move that folder aside, "
+    "and run `geoblob backup restore` with this one."
+)
 _SETTINGS = {
     "unix_socket_directories": "",
     "log_min_messages": "warning",
@@ -45,7 +49,9 @@ def embedded_postgres(folder: Path, *, share: bool = False) -> Iterator[str]:
         elif share:
             yield server.url()
         else:
-            raise GeoblobError("folder_in_use", f"Another geoblob is running in {folder}. Stop it, or give --dir.")
+            raise GeoblobError(
+                "folder_in_use", f"Another geoblob is running in {folder}. Stop it first, or give --dir."
+            )
 
 
 class _Server:
@@ -75,7 +81,7 @@ class _Server:
             self._initialise()
         if (version := (self._data / "PG_VERSION").read_text().strip()) != MAJOR_VERSION:
             detail = f"{self._data} is from PostgreSQL {version}, but this geoblob embeds {MAJOR_VERSION}."
-            raise GeoblobError("database_unavailable", f"{detail} Run that version yourself, and give --database-url.")
+            raise GeoblobError("database_unavailable", f"{detail} {_CHANGE_OF_VERSION}")
         self._start()
         keeper = threading.Thread(target=self._keep_running, name="postgres", daemon=True)
         keeper.start()

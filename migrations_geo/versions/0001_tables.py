@@ -8,7 +8,8 @@ down_revision = None
 TABLES = {
     "registry_types": """
         name text COLLATE "C" PRIMARY KEY,
-        replication_enabled boolean NOT NULL DEFAULT true
+        replication_enabled boolean NOT NULL DEFAULT true,
+        expire_after bigint
     """,
     "registry_tokens": """
         name text COLLATE "C" PRIMARY KEY,

@@ -8,7 +8,8 @@ down_revision = None
 TABLES = {
     "blob_types": """
         name text COLLATE "C" PRIMARY KEY,
-        replication_enabled boolean NOT NULL DEFAULT true
+        replication_enabled boolean NOT NULL DEFAULT true,
+        expire_after bigint
     """,
     "tokens": """
         name text COLLATE "C" PRIMARY KEY,
@@ -120,6 +121,7 @@ INDEXES = [
     "CREATE INDEX blobs_purge ON blobs (trashed_at) WHERE trashed_at IS NOT NULL AND purged_at IS NULL",
     "CREATE UNIQUE INDEX blobs_feed ON blobs (position) WHERE position IS NOT NULL",
     "CREATE INDEX blobs_unnumbered ON blobs (changed_at) WHERE position IS NULL",
+    "CREATE INDEX blobs_expiry ON blobs (type, changed_at) WHERE deleted_at IS NULL AND position IS NOT NULL",
     "CREATE INDEX blob_states_verification_state ON blob_states (verification_state)",
 ]
 

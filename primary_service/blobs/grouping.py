@@ -51,9 +51,11 @@ class Grouper:
                 except Exception as error:
                     results = [error] * len(group)
                 for waiting, result in zip(group, results, strict=True):
-                    if isinstance(result, Written) and not waiting.answer.done():
+                    if waiting.answer.cancelled():
+                        continue
+                    if isinstance(result, Written):
                         waiting.answer.set_result(result)
-                    elif isinstance(result, Exception) and not waiting.answer.done():
+                    else:
                         waiting.answer.set_exception(result)
         finally:
             del self._queues[type, by]

@@ -80,8 +80,7 @@ async def commit(
                 # The same bytes keep their id. They still replace the file, which heals damage that nobody has seen.
                 blob: Blob = holder.model_copy(update=description._asdict())
                 rewritten[holder.id] = draft
-                if blob != holder:
-                    redescribed.append(blob)
+                redescribed.append(blob)
             else:
                 content = {"id": draft.name, "size": draft.size, "sha256": draft.sha256, **description._asdict()}
                 blob = Blob(type=type, key=key, created_at=now, created_by=by, **content)
@@ -96,7 +95,8 @@ async def commit(
         await blobs.redescribe(connection, redescribed, now)
         drafts.keep(kept)  # from here on a failure may hide a commit, so it must remove nothing
     site.after_write()
-    failures = await _heal(site, drafts, rewritten) if rewritten else {}
+    if not (failures := await _heal(site, drafts, rewritten) if rewritten else {}):
+        return written
     return [failures.get(result.blob.id, result) if isinstance(result, Written) else result for result in written]
 
 

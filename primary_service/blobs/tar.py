@@ -8,12 +8,13 @@ import tarfile
 import zlib
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
 from shared.streams import CHUNK, ByteReader
 from shared.tasks import in_thread
+from shared.units import from_microseconds
 from shared.wire.blobs import PAX_SHA256
 from shared.wire.replication import SMALL_BLOB
 from shared.wire.tar_headers import Header, decode_header
@@ -25,7 +26,6 @@ _OUTSIDE_A_MEMBER = "it ends before its end marker, or is not a tar archive"
 _MAX_EXTENSION = 2**20
 _MAX_EXTENSIONS_IN_A_ROW = 8
 _MAX_PADDING = 16 * 2**20
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _LONG_NAMES = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
 _EXTENSIONS = {tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE, *_LONG_NAMES}
 _WITHOUT_CONTENT = {
@@ -136,7 +136,7 @@ def _size(value: str | int) -> int:
 def _time(seconds: str | float) -> datetime | None:
     with suppress(ValueError, ArithmeticError):
         if abs(exact := Decimal(seconds)) < 2**35:
-            return _EPOCH + timedelta(microseconds=int(exact * 1_000_000))
+            return from_microseconds(int(exact * 1_000_000))
     return None
 
 

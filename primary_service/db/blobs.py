@@ -60,7 +60,7 @@ async def add(connection: Connection, new: Sequence[Blob], deleted_at: datetime 
 
 
 async def redescribe(connection: Connection, changed: Sequence[Blob], now: datetime) -> None:
-    """Record what may change while the bytes stay."""
+    """Record what may change while the bytes stay. Even with nothing new it is a write, which puts off expiry."""
     if changed:
         new = Rows(blobs, "id", *_DESCRIPTION)
         values = {name: new.c[name] for name in _DESCRIPTION} | _a_change(now)

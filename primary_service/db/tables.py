@@ -26,6 +26,8 @@ blobs = Table(
     schema.partial_index("blobs_feed", "position", where="position IS NOT NULL", unique=True),
     # The sequencer's work.
     schema.partial_index("blobs_unnumbered", "changed_at", where="position IS NULL"),
+    # Expiry. Waiting for the position spares each upload one of two entries.
+    schema.partial_index("blobs_expiry", "type", "changed_at", where="deleted_at IS NULL AND position IS NOT NULL"),
 )
 
 states = Table(

@@ -13,7 +13,7 @@ from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.requests import api_router, body_of, file_body
 from shared.web.streaming import Stream
 from shared.wire import frames
-from shared.wire.blobs import MAX_PAGE, Blob
+from shared.wire.blobs import MAX_PAGE
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Returned
 from shared.wire.replication import (
@@ -91,7 +91,7 @@ async def confirm(request: Request, site: ThisPrimary, body: BlobIds) -> None:
 @router.post("/replication/known", responses=answers(*BODY_ERRORS, "unsupported_protocol"))
 async def which_are_known(site: ThisPrimary, body: BlobIds) -> BlobIds:
     """Those of the ids that the primary has a row for, live or not."""
-    return BlobIds(ids=[blob.id for blob in await site.catalog.by_ids(Blob, body.ids)])
+    return BlobIds(ids=await site.catalog.which_of(body.ids))
 
 
 def _offers_in(request: Request, site: ThisPrimary) -> AsyncIterator[bytes]:

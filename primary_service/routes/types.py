@@ -26,7 +26,7 @@ async def put_type(
     name: Annotated[str, Path(pattern=TYPE_NAME, openapi_examples={"new": {"value": "container_layer"}})],
     settings: TypeSettings | None = None,
 ) -> BlobType:
-    """Add a type, or set its replication switch. Secondaries follow at once."""
+    """Add a type, or replace its settings. Secondaries follow at once."""
     type = BlobType(name=name, **(settings or TypeSettings()).model_dump())
     response.status_code = 201 if await admin.put_type(site.db, type) else 200
     site.feed_grew.ring()

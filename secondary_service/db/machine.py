@@ -48,6 +48,7 @@ sync.allow(
     State.SYNCED,
     **{**sync.effects("succeed"), **verification.effects("start"), **verification.effects("succeed")},
 )
+sync.allow("adopt", dict.fromkeys(State, OUTCOME.c.checksum == _row.checksum), State.SYNCED, **sync.effects("succeed"))
 sync.allow(
     "fail",
     {State.STARTED: _has_reason, State.SYNCED: _has_reason},

@@ -61,8 +61,8 @@ async def apply(connection: Connection, page: FeedPage, site: AnyRow) -> None:
 
 
 async def _switched(connection: Connection, page: FeedPage) -> list[BlobType]:
-    known = {row.name: row.replication_enabled for row in await connection.execute(_TYPES)}
-    return [type for type in page.types if known.get(type.name) != type.replication_enabled]
+    known = {row.name: BlobType(**row._mapping) for row in await connection.execute(_TYPES)}
+    return [type for type in page.types if known.get(type.name) != type]
 
 
 def _filters_differ(page: FeedPage, site: AnyRow) -> bool:

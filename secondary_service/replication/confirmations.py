@@ -2,7 +2,6 @@
 
 from secondary_service.site import Secondary
 from secondary_service.status import lacks_its_store
-from shared.wire.blobs import Blob
 from shared.wire.replication import BATCH_COUNT
 
 
@@ -11,8 +10,8 @@ async def confirm(site: Secondary) -> bool:
     if not awaited or not site.reachable or lacks_its_store(site.problems.current()):
         return False
     kept_and_verified = (site.schema.expected, site.schema.states.c.verified_at.is_not(None))
-    verified = await site.catalog.by_ids(Blob, list(awaited), *kept_and_verified)
-    if ids := [blob.id for blob in verified[:BATCH_COUNT]]:
+    verified = await site.catalog.which_of(list(awaited), *kept_and_verified)
+    if ids := verified[:BATCH_COUNT]:
         await site.upstream.confirm(ids)
         awaited.difference_update(ids)
     return len(verified) > BATCH_COUNT

@@ -1,7 +1,7 @@
 """Finding and listing a site's blobs."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
 from functools import cache
 from typing import TypeVar
@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Executable, Table, and_, bindparam, or_, s
 
 from shared.db.columns import among
 from shared.db.cursors import decode_cursor, encode_cursor
-from shared.db.engine import Database, as_dicts
+from shared.db.engine import AnyRow, Database, as_dicts
 from shared.db.schema import Schema
 from shared.wire.admin import BlobType
 from shared.wire.blobs import Blob, Page
@@ -86,14 +86,24 @@ class Catalog:
         rows = await self._db.fetch(self.schema.select(view).where(among(self.schema.blobs.c.id, ids), *only))
         return [view(**row) for row in as_dicts(rows)]
 
-    async def ids_of(self, type: str, keys: Sequence[str]) -> list[UUID]:
+    async def which_of(self, ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[UUID]:
+        query = self.schema.select_columns("id").where(among(self.schema.blobs.c.id, ids), *only)
+        return [id for (id,) in await self._db.fetch(query)]
+
+    async def by_keys(self, type: str, keys: Sequence[str], *columns: str) -> dict[str, AnyRow]:
+        """These columns of each key's live blob."""
         await self.check_type(type)
         row = self.schema.blobs.c
-        live = select(row.key, row.id).where(row.type == type, among(row.key, keys), row.deleted_at.is_(None))
-        found = {blob.key: blob.id for blob in await self._db.fetch(live)}
+        live = (row.type == type, among(row.key, keys), row.deleted_at.is_(None))
+        return {
+            blob.key: blob for blob in await self._db.fetch(self.schema.select_columns("key", *columns).where(*live))
+        }
+
+    async def ids_of(self, type: str, keys: Sequence[str]) -> list[UUID]:
+        found = await self.by_keys(type, keys, "id")
         if missing := [key for key in keys if key not in found]:
             raise GeoblobError("not_found", f"There is no blob {type}/{missing[0]}.")
-        return list(found.values())
+        return [blob.id for blob in found.values()]
 
     async def find(self, view: type[View], type: str, key: str) -> View:
         """The key's live blob, or the error that explains why there is none."""
@@ -128,7 +138,7 @@ class Catalog:
 
     async def pages(
         self, view: type[View], type: str, prefix: str, *only: ColumnElement[bool]
-    ) -> AsyncIterator[list[View]]:
+    ) -> AsyncGenerator[list[View]]:
         """The whole listing, holding no connection between pages."""
         cursor = None
         while True:

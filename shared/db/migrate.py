@@ -7,11 +7,16 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection as SyncConnection
-from sqlalchemy import exc, func, select
+from sqlalchemy import MetaData, exc, func, select, text
 
-from shared.db.engine import Database
+from shared.db.engine import Connection, Database
 from shared.db.locks import Lock
 from shared.wire.errors import GeoblobError
+
+_TRIGGER_FUNCTIONS = text("""
+    SELECT DISTINCT tgfoid::regproc::text FROM pg_trigger
+    WHERE tgname LIKE 'count\\_%' AND tgrelid IN (SELECT to_regclass(unnest(CAST(:tables AS text[]))))
+""")
 
 
 class History:
@@ -58,6 +63,14 @@ class History:
                 raise GeoblobError("migration_failed", f"Cannot migrate {db.address}: {reason}.") from error
             finally:
                 await guard.execute(select(func.pg_advisory_unlock(*lock)))
+
+    async def drop(self, connection: Connection, tables: MetaData) -> None:
+        """Remove all that the revisions have built, within the caller's transaction, as their downgrades cannot."""
+        names = [*tables.tables, self._options["version_table"]]
+        functions = list(await connection.scalars(_TRIGGER_FUNCTIONS, {"tables": names}))
+        await connection.exec_driver_sql(f"DROP TABLE IF EXISTS {', '.join(names)} CASCADE")
+        for function in functions:
+            await connection.exec_driver_sql(f"DROP FUNCTION {function}")
 
     def _current(self, connection: SyncConnection) -> str | None:
         current = MigrationContext.configure(connection, opts=self._options).get_current_revision()

@@ -160,6 +160,7 @@ def types_table(name: str, metadata: MetaData) -> Table:
         metadata,
         Column("name", Name, primary_key=True),
         Column("replication_enabled", Boolean, nullable=False, server_default="true"),
+        Column("expire_after", BigInteger),  # seconds
     )
 
 

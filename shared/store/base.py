@@ -78,6 +78,12 @@ class Drafts(Protocol):
         `fetch` is given the number of bytes that an earlier attempt left, and provides the rest.
         """
 
+    async def link(self, files: Sequence[Draft]) -> list[Draft | OSError]:
+        """Make drafts that share the bytes of local files, which the caller has hashed and named by their `handle`.
+
+        For a file that is not on the store's own file system, the error is EXDEV.
+        """
+
     async def spool(self, chunks: AsyncIterable[bytes]) -> Callable[[], AsyncGenerator[bytes]]:
         """Hold bytes that will be no blob, and return the function that reads them."""
 

@@ -60,7 +60,7 @@ class Disk:
             durable.sync_path(self.root)
 
     def check(self) -> None:
-        require_own(self.read_marker(), self._owner, self.root, "Mount the right disk there. If this is a new disk")
+        require_own(self.read_marker(), self._owner, self.root, "Check --storage and its mount. If this is a new disk")
 
     def remove(self, names: Iterable[str]) -> dict[str, FileError]:
         failures = {}

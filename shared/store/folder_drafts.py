@@ -35,6 +35,7 @@ class FolderDrafts:
         self._open = ExitStack()
         self._unplaced: set[str] = set()
         self._unsynced: set[str] = set()
+        self._has_links = False
 
     def begin(self) -> None:
         self._disk.check()
@@ -96,6 +97,19 @@ class FolderDrafts:
             self._unplaced.add(path)
         return Draft(target.name, size, digest.hexdigest(), path)
 
+    async def link(self, files: Sequence[Draft]) -> list[Draft | OSError]:
+        def link(file: Draft) -> Draft | OSError:
+            self._unplaced.add(path := self._new_path())
+            try:
+                os.link(os.path.realpath(file.handle) if os.path.islink(file.handle) else file.handle, path)
+            except OSError as error:
+                return error
+            self._unsynced.add(path)
+            return file._replace(handle=path)
+
+        self._has_links = True
+        return await in_thread(lambda: [link(file) for file in files])
+
     async def spool(self, chunks: AsyncIterable[bytes]) -> Callable[[], AsyncGenerator[bytes]]:
         path = (await self.write(Target(""), chunks)).handle
         self._unsynced.remove(path)
@@ -143,7 +157,9 @@ class FolderDrafts:
                     os.makedirs(folder, exist_ok=True)
                     folders.add(folder)
                 os.replace(draft.handle, path)
-                self._unplaced.discard(draft.handle)
+                # Renaming one link of a file onto another leaves both.
+                if not (self._has_links and os.path.lexists(draft.handle)):
+                    self._unplaced.discard(draft.handle)
             except OSError as error:
                 failures[name] = self._disk.file_error(error)
         if folders:
@@ -152,9 +168,11 @@ class FolderDrafts:
             durable.sync_files([*folders, *parents, str(self._disk.root)], self._witness)
         return failures
 
+    def _new_path(self) -> str:
+        return f"{self._folder}/{next(_numbers)}"
+
     def _create(self) -> tuple[str, int]:
-        path = f"{self._folder}/{next(_numbers)}"
-        self._unplaced.add(path)
+        self._unplaced.add(path := self._new_path())
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         self._unsynced.add(path)
         return path, descriptor

@@ -15,8 +15,8 @@ def check_settings(settings: Settings) -> None:
 
 
 def store_for(settings: Settings, owner: UUID) -> Store:
-    if isinstance(settings.storage, str):
+    if isinstance(place := settings.store_place, str):
         from shared.store.s3 import S3Store  # a site without a bucket is spared obstore's memory
 
         return S3Store(settings, owner)
-    return FolderStore(settings.storage or settings.dir / "blobs", owner)
+    return FolderStore(place, owner)

@@ -1,6 +1,7 @@
 """Writing into a bucket. An object appears whole and durable, so bytes go straight to their name."""
 
 import asyncio
+import errno
 import hashlib
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Iterable, Mapping, Sequence
@@ -72,6 +73,9 @@ class S3Drafts:
     async def resume(self, target: Target, fetch: Callable[[int], AsyncIterable[bytes]]) -> Draft:
         """obstore cannot take up another attempt's parts."""
         return await self.write(target, fetch(0))
+
+    async def link(self, files: Sequence[Draft]) -> list[Draft | OSError]:
+        return [OSError(errno.EXDEV, "a bucket has no hard links") for _ in files]
 
     async def spool(self, chunks: AsyncIterable[bytes]) -> Callable[[], AsyncGenerator[bytes]]:
         try:

@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 from fastapi import Query, Response
 
+from shared.db.inventory import inventory_page
 from shared.web.problems import answers
 from shared.web.requests import Key, Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.admin import BlobType
-from shared.wire.blobs import Blob, Checksum, Instant, Page, VerificationState
+from shared.wire.blobs import Blob, Checksum, Instant, Page, Stock, VerificationState, manifest_line
 
 blobs = api_router("Blobs")
 checksums = api_router("Checksums")
@@ -27,6 +28,15 @@ _MANIFEST_EXAMPLE = "5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f
 async def list_blobs(site: ThisSite, type: TypeName, paging: Paging) -> Page[Blob]:
     """Live blobs, in byte order of key."""
     return await site.catalog.page(Blob, type, paging.prefix, paging.cursor, paging.limit)
+
+
+@blobs.get("/inventory/{type}", response_model=Page[Stock], responses=LISTING_ANSWERS)
+@needs(Scope.READ)
+async def list_inventory(site: ThisSite, type: TypeName, paging: Paging) -> Response:
+    """Live blobs in brief, for comparing with a folder: `[key, size, modified_at in microseconds, sha256, sound]`."""
+    await site.catalog.check_type(type)
+    page = await inventory_page(site.db, site.schema, type, paging.prefix, paging.cursor, paging.limit)
+    return Response(page, media_type="application/json")
 
 
 @checksums.get("/checksums/{type}/{key:path}", responses=LOOKUP_ANSWERS)
@@ -74,10 +84,4 @@ async def list_types(site: ThisSite) -> Page[BlobType]:
 
 async def _manifest(pages: AsyncIterator[list[Blob]]) -> AsyncGenerator[bytes]:
     async for page in pages:
-        yield "".join(map(_manifest_line, page)).encode()
-
-
-def _manifest_line(blob: Blob) -> str:
-    if "\\" in blob.key:  # sha256sum marks a line whose name is escaped
-        return "\\" + f"{blob.sha256}  {blob.key}\n".replace("\\", "\\\\")
-    return f"{blob.sha256}  {'./-' if blob.key == '-' else blob.key}\n"  # a bare dash would mean standard input
+        yield "".join(manifest_line(blob.sha256, blob.key) for blob in page).encode()

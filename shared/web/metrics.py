@@ -37,6 +37,7 @@ _NAMES = {
     "downloaded_bytes": "downloaded_bytes_total",
     "download_rate": "download_bytes_per_second",
     "bandwidth_limit": "bandwidth_limit_bytes_per_second",
+    "expire_after": "expire_after_seconds",
     "seconds_left": "remaining_seconds",
 }
 _SUFFIXES = {"_count": "_blobs", "_at": "_timestamp_seconds", "_percentage": "_ratio"}

@@ -10,12 +10,18 @@ from shared.wire.keys import SITE_NAME, check_prefix, check_type_name
 
 class TypeSettings(RequestBody):
     replication_enabled: bool = Field(default=True, description="While false, secondaries copy no more of this type.")
-    expire_after: None = Field(default=None, exclude=True, description="Blobs do not expire.")
+    expire_after: int | None = Field(
+        default=None,
+        gt=0,
+        le=1000 * 365 * 86_400,
+        description="Blobs move to the trash this many seconds after they were last written or restored.",
+    )
 
 
 class BlobType(BaseModel):
     name: str = Field(examples=["job_artifact"])
     replication_enabled: bool
+    expire_after: int | None = None
 
 
 def _check_selector(selector: str) -> str:

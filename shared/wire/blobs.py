@@ -29,6 +29,13 @@ def guess_content_type(key: str) -> str:
     return _CONTENT_TYPES.get(key[key.rfind(".") :].lower(), DEFAULT_CONTENT_TYPE)
 
 
+def manifest_line(sha256: str, name: str) -> str:
+    """As `sha256sum` writes it."""
+    if "\\" in name:  # it marks a line whose name is escaped
+        return "\\" + f"{sha256}  {name}\n".replace("\\", "\\\\")
+    return f"{sha256}  {'./-' if name == '-' else name}\n"  # a bare dash would mean standard input
+
+
 def _within_calendar(time: datetime) -> datetime:
     if not 1 < time.year < 9999:  # the first and last year can overflow on the way to UTC
         raise ValueError("the year is out of range")
@@ -95,6 +102,10 @@ class RegistryEntry(Checksum):
 class Page(BaseModel, Generic[Item]):
     items: list[Item]
     next_cursor: str | None = Field(default=None, description="Pass it as `cursor` for the next page.")
+
+
+Stock = tuple[str, int, int | None, str, bool]
+"""A live blob in brief: its key, size, modification time in microseconds, SHA-256, and whether its copy is sound."""
 
 
 class Skipped(BaseModel):

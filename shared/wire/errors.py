@@ -65,6 +65,8 @@ class GeoblobError(Exception):
         self.detail = detail
         self.status = status or STATUS_OF_CODE.get(code, 503)
         self.extra = extra
+        self.answered = status is not None
+        """False if the status is only what a site would answer with."""
 
     def as_problem(self) -> Problem:
         title = HTTPStatus(self.status).phrase

@@ -34,6 +34,7 @@ class TypeCounts(BaseModel):
 
 class PrimaryCounts(TypeCounts):
     replication_enabled: bool = True
+    expire_after: int | None = None
     checksum_pending_count: int = 0
     checksummed_count: int = 0
     checksum_failed_count: int = 0

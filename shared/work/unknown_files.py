@@ -31,6 +31,10 @@ async def without_row(db: Database, schema: Schema, names: Sequence[str], *only:
     return [name for name in names if name not in known]
 
 
+async def unknown_among(db: Database, schema: Schema, names: Sequence[str]) -> list[str]:
+    return await without_row(db, schema, names, schema.blobs.c.purged_at.is_(None))
+
+
 class UnknownFiles:
     def __init__(self, db: Database, schema: Schema, reverify_every: float) -> None:
         self._db, self._schema = db, schema
@@ -65,7 +69,8 @@ class UnknownFiles:
     async def _confirm(self, store: Store | None) -> None:
         """Drop the suspects that have got a row and, given the store, those that are gone."""
         suspects = self._suspects
-        cleared = set(suspects).difference(await self._unknown(await store.present(suspects) if store else suspects))
+        present = await store.present(suspects) if store else suspects
+        cleared = set(suspects).difference(await unknown_among(self._db, self._schema, present))
         self._suspects = [name for name in self._suspects if name not in cleared]  # another check may have ended
         if not self._suspects and self._untracked:
             self.look_again()
@@ -80,11 +85,8 @@ class UnknownFiles:
         count = 0
         async for names in store.names():
             started = time.monotonic()
-            unknown = await self._unknown(names)
+            unknown = await unknown_among(self._db, self._schema, names)
             suspects += unknown[: _MOST_TRACKED - len(suspects)]
             count += len(unknown)
             await asyncio.sleep(4 * (time.monotonic() - started))  # it has all day
         self._suspects, self._untracked = suspects, count - len(suspects)
-
-    async def _unknown(self, names: Sequence[str]) -> list[str]:
-        return await without_row(self._db, self._schema, names, self._schema.blobs.c.purged_at.is_(None))

@@ -26,7 +26,7 @@ def test_push_and_pull_give_the_same_tree(pair, primary, secondary, type, tmp_pa
 
     (source / "a.txt").write_bytes(b"b")
     again = json.loads(primary.run("push", source, f"{type}/in", "--json").stdout)
-    assert again == {"copied": 1, "bytes": 1, "unchanged": 4, "failures": []}
+    assert again.items() >= {"copied": 1, "bytes": 1, "unchanged": 4, "failures": []}.items()
 
 
 def test_one_file_up_and_down(primary, type, tmp_path):
@@ -81,7 +81,7 @@ def test_types(primary):
     flags_first = geoblob("types", "--url", primary.url, "--token", primary.token, "disable", "wiki")
     assert flags_first.stdout == "Replication of wiki is off.\n"
     assert primary.run("types", "add", "wiki").stdout == "Replication of wiki is off.\n"
-    assert ["wiki", "off"] in [line.split() for line in primary.run("types").stdout.splitlines()]
+    assert ["wiki", "off", "never"] in [line.split() for line in primary.run("types").stdout.splitlines()]
     assert_one_line_error(primary.run("types", "enable", "wikki"), "no type")
 
 

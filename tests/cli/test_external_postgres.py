@@ -59,7 +59,7 @@ def port(folder):
     command = [postgres, "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", "", "--ssl=on"]
     with serving(command, options, url := f"postgresql://root@127.0.0.1:{port}/postgres"):
         sql(url, f"CREATE ROLE site LOGIN PASSWORD '{PASSWORD}'")
-        for name in ("first", "second", "pooled_first", "pooled_second"):
+        for name in ("first", "second", "restored", "pooled_first", "pooled_second"):
             sql(url, f"CREATE DATABASE {name} OWNER site")
         yield port
 
@@ -81,6 +81,16 @@ def test_urls_as_people_paste_them(sites, port):
     raw = f"postgres://site:{PASSWORD}@127.0.0.1:{port}/first?sslmode=require"
     encoded = f"postgresql+asyncpg://site:{quote(PASSWORD)}@127.0.0.1:{port}/second?ssl=true&connect_timeout=5\n"
     replicate(sites, raw, encoded)
+
+
+def test_a_backup_of_the_newest_version_loads_into_the_oldest(sites, port, tmp_path):
+    site = sites.new("primary").start()
+    site.client.put("upload", "key", b"content")
+    site.stop()
+    site.run_here("backup", "create", tmp_path / "backup")
+    site.settings["database_url"] = f"postgres://site:{PASSWORD}@127.0.0.1:{port}/restored"
+    assert site.run_here("backup", "restore", tmp_path / "backup").returncode == 0
+    assert site.start().contents() == {"key": b"content"}
 
 
 def test_what_cannot_work_names_its_cause(port):

@@ -93,9 +93,12 @@ def test_files_that_cannot_serve_are_refused_by_name(pki, tmp_path):
     assert not (tmp_path / "site").exists()
 
 
-def test_a_token_that_would_cross_a_network_in_the_clear_gets_a_warning(capsys):
+def test_a_token_that_would_cross_a_network_in_the_clear_gets_a_warning(capsys, monkeypatch):
+    monkeypatch.setenv("GEOBLOB_TOKEN", "token")
     for url in ("http://127.0.0.1:1", "http://localhost:1", "http://[::1]:1", "https://first.example"):
-        connect(url, "token").close()  # which sends nothing
+        monkeypatch.setenv("GEOBLOB_URL", url)
+        connect().close()  # which sends nothing
     assert capsys.readouterr().err == ""
-    connect("http://127.first.example", "token").close()
+    monkeypatch.setenv("GEOBLOB_URL", "http://127.first.example")
+    connect().close()
     assert "unencrypted" in capsys.readouterr().err

@@ -26,12 +26,14 @@ def test_each_file_becomes_a_blob(primary, type, mode, format):
     assert contents(primary, type) == {f"in/{name}": content for name, content in files.items()}
 
 
-def test_an_archive_from_the_tar_program(primary, type, tmp_path):
+@pytest.mark.parametrize("command", ["tar -cz", "tar -c --format=posix", "bsdtar -cz", "bsdtar -c --format=pax"])
+def test_an_archive_from_a_tar_program(primary, type, tmp_path, command):
     files = {"a.txt": b"a", LONG: b"long"}
     write_tree(tmp_path, files)
     os.link(tmp_path / LONG, tmp_path / "linked")
     os.utime(tmp_path / "a.txt", (0, 1_700_000_000))
-    archive = subprocess.run([program("tar"), "-czf", "-", "."], cwd=tmp_path, capture_output=True, check=True).stdout
+    tar, *flags = command.split()
+    archive = subprocess.check_output([program(tar), *flags, "-f", "-", "."], cwd=tmp_path)
     assert primary.client.put_archive(type, archive).skipped == []
     assert contents(primary, type) == files | {"linked": b"long"}
     text = primary.client.checksum(type, "a.txt")

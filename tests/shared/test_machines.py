@@ -28,6 +28,7 @@ SYNC = {
     "start": {"pending": "started", "failed": "started"},
     "succeed": {"started": "synced"},
     "succeed_verified": {"started": "synced"},
+    "adopt": dict.fromkeys(SYNC_STATES, "synced"),
     "fail": {"started": "failed", "synced": "failed"},
     "expire": {"started": "failed"},
     "release": {"started": "pending"},

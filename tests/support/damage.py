@@ -2,7 +2,10 @@
 
 import errno
 import os
+import pkgutil
+import signal
 from pathlib import Path
+from unittest.mock import patch
 
 from shared.store.folder_drafts import FolderDrafts
 
@@ -36,3 +39,17 @@ def back_up(site, postgres):
     backup = postgres.new_database(copy_of=site.settings["database_url"])
     site.start()
     return backup
+
+
+def die_at(name, after=False):
+    """A sabotage: the process is killed when it calls the function with this dotted name, or when that returns."""
+    function = pkgutil.resolve_name(name)
+
+    def die(*arguments, **options):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    async def run_and_die(*arguments, **options):
+        await function(*arguments, **options)
+        die()
+
+    patch(name, run_and_die if after else die).start()

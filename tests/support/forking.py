@@ -8,10 +8,14 @@ import sys
 from geoblob.cli.main import main
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["geoblob.host.serve", __name__])
+_context.set_forkserver_preload(
+    [*(f"geoblob.host.{name}" for name in ("serve", "adopt", "backup", "export")), __name__]
+)
 
 
-def _run(arguments, env, log, sabotage, error_log):
+def _run(arguments, env, log, sabotage, error_log, input):
+    if input:
+        sys.stdin = open(input)  # noqa: SIM115 - for the life of the process
     os.environ.clear()
     os.environ.update(env)
     for descriptor, path in ((1, log), (2, error_log or log)):
@@ -25,9 +29,9 @@ def _run(arguments, env, log, sabotage, error_log):
 class Forked:
     """Behaves like `subprocess.Popen`."""
 
-    def __init__(self, arguments, env, log, sabotage=None, error_log=None):
+    def __init__(self, arguments, env, log, sabotage=None, error_log=None, input=None):
         self._process = _context.Process(
-            target=_run, args=(arguments, dict(env), log, sabotage, error_log), daemon=True
+            target=_run, args=(arguments, dict(env), log, sabotage, error_log, input), daemon=True
         )
         self._process.start()
         self.pid = self._process.pid

@@ -40,12 +40,14 @@ def program(*names):
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
 
 
-def geoblob(*arguments, env=None):
+def geoblob(*arguments, env=None, input=None, sabotage=None):
+    """`input` is a file. `sabotage` is a picklable function, which runs in the command's process before it starts."""
     with tempfile.TemporaryDirectory() as folder:
         out, err = Path(folder, "out"), Path(folder, "err")
-        process = Forked(list(map(str, arguments)), os.environ | (env or {}), out, error_log=err)
+        process = Forked(list(map(str, arguments)), os.environ | (env or {}), out, sabotage, err, input)
         try:
-            return subprocess.CompletedProcess(arguments, process.wait(120), out.read_text(), err.read_text())
+            status = process.wait(120)
+            return subprocess.CompletedProcess(arguments, status, os.fsdecode(out.read_bytes()), err.read_text())
         finally:
             process.kill()
 

@@ -39,15 +39,18 @@ class Site:
         headers = {"Authorization": f"Bearer {token}"}
         return httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, timeout=30, trust_env=False, verify=False)
 
-    def launch(self, **settings):
-        self.settings |= settings
+    @property
+    def environment(self):
         given = {"role": self.role, "dir": self.dir, "port": self.port, **self.settings}
-        env = os.environ | {f"GEOBLOB_{name.upper()}": str(value) for name, value in given.items() if value}
-        self.process = Forked(["serve"], env | self.variables, self.log, self.sabotage)
+        return {f"GEOBLOB_{name.upper()}": str(value) for name, value in given.items() if value} | self.variables
+
+    def launch(self, *flags, **settings):
+        self.settings |= settings
+        self.process = Forked(["serve", *flags], os.environ | self.environment, self.log, self.sabotage)
         return self
 
-    def start(self, **settings):
-        return self.launch(**settings).await_serving()
+    def start(self, *flags, **settings):
+        return self.launch(*flags, **settings).await_serving()
 
     def await_serving(self):
         def serving():
@@ -75,9 +78,13 @@ class Site:
         self.client.close()
         self.http.close()
 
-    def run(self, *arguments):
+    def run(self, *arguments, **options):
         """A command, aimed at this site."""
-        return geoblob(*arguments, env={"GEOBLOB_URL": self.url, "GEOBLOB_TOKEN": self.token})
+        return geoblob(*arguments, env={"GEOBLOB_URL": self.url, "GEOBLOB_TOKEN": self.token}, **options)
+
+    def run_here(self, *arguments, **options):
+        """A command that works on this site's database and store."""
+        return geoblob(*arguments, env=self.environment, **options)
 
     def sql(self, statement, *arguments):
         return sql(self.settings["database_url"], statement, *arguments)
@@ -100,6 +107,10 @@ class Site:
 
     def blob_files(self):
         return [path for path in self.store.glob("????/???/*") if path.is_file()]
+
+    def contents(self, type="upload"):
+        """Of this site's own copies, by key."""
+        return {blob.key: self.client.get(type, blob.key, local=True) for blob in self.client.blobs(type)}
 
     def temporary_files(self):
         return [path for path in (self.store / "tmp").rglob("*") if path.is_file()]

@@ -1,0 +1,118 @@
+"""push and pull."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from geoblob.cli.connection import SiteCommands, connect
+from geoblob.cli.options import Json, Place, Timeout, patience, split_place
+from geoblob.cli.output import print_json, say, warn
+from geoblob.cli.progress import transfer_bar
+from geoblob.client.push import PushReport
+from geoblob.client.transfer import TransferReport
+from shared.units import count_of, format_size
+from shared.wire.errors import GeoblobError
+from shared.wire.keys import check_key
+
+app = SiteCommands(rich_help_panel="Blobs")
+
+
+@app.command()
+def push(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, or `-` for standard input.")],
+    place: Place,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Leave out what matches, as rsync does. It may repeat.")
+    ] = None,
+    checksum: Annotated[bool, typer.Option("--checksum", "-c", help="Compare by SHA-256, not by time.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Move the blobs that have no file to the trash.")] = False,
+    max_delete: Annotated[int | None, typer.Option(metavar="N", min=0, help="Delete none if more would go.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="List what would be done.")] = False,
+    wait: Annotated[int, typer.Option(metavar="N", min=0, help="Return once N secondaries have verified all.")] = 0,
+    timeout: Timeout = None,
+    json: Json = False,
+) -> None:
+    """Upload a file, or a folder's contents. Files whose size and time are unchanged are skipped."""
+    (type, prefix), limit = split_place(place), patience(timeout, wait)
+    if max_delete is not None and not delete:
+        raise GeoblobError("invalid_setting", "--max-delete goes with --delete.")
+    if path == "-" and (exclude or checksum or delete or dry_run):
+        raise GeoblobError("invalid_setting", "--exclude, --checksum, --delete and --dry-run need files, not `-`.")
+    with connect() as client, transfer_bar("Pushing") as progress:
+        if path == "-":
+            key = _one_key(place)
+            report = client.push_stream(sys.stdin.buffer, type, key, progress=progress, wait=wait, timeout=limit)
+        else:
+            report = client.push(
+                path,
+                type,
+                prefix,
+                exclude=exclude or (),
+                checksum=checksum,
+                delete=delete,
+                max_delete=max_delete,
+                dry_run=dry_run,
+                progress=progress,
+                wait=wait,
+                timeout=limit,
+            )
+    if json:
+        print_json(report)
+    else:
+        _print_push(report, type, dry_run)
+    raise typer.Exit(1 if report.failures or report.delete_refused else 0)
+
+
+@app.command()
+def pull(
+    place: Place,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A folder; for one blob also a file, or `-`.")],
+    local: Annotated[bool, typer.Option("--local", help="Use only the site's own copies.")] = False,
+    json: Json = False,
+) -> None:
+    """Download blobs, checking each by SHA-256. With --local and no --url, from this machine's secondary."""
+    type, prefix = split_place(place)
+    if path == "-" and json:
+        raise GeoblobError("invalid_setting", "With `-`, standard output is the blob's; leave out --json.")
+    with connect(secondary=local) as client:
+        if path == "-":
+            client.pull_stream(type, _one_key(place), sys.stdout.buffer, local=local)
+            return
+        with transfer_bar("Pulling") as progress:
+            report = client.pull(type, prefix, path, local=local, progress=progress)
+    finish(report, "Pulled", json)
+
+
+def _one_key(place: str) -> str:
+    if not (key := split_place(place)[1]) or key.endswith("/"):
+        raise GeoblobError("invalid_setting", f"`-` stands for one blob, so give its whole name: {place} has no key.")
+    return check_key(key)
+
+
+def _print_push(report: PushReport, type: str, dry_run: bool) -> None:
+    for action, keys in (("upload", report.would_upload), ("delete", report.would_delete)):
+        for key in keys:
+            say(f"{action}  {type}/{key}")
+    deleted = [f"{report.deleted:,} {'to delete' if dry_run else 'moved to the trash'}"] if report.deleted else []
+    print_report(report, "Would push" if dry_run else "Pushed", *deleted)
+    if report.delete_refused:
+        warn(report.delete_refused, "Nothing deleted: ")
+
+
+def print_report(report: TransferReport, verb: str, *more: str) -> None:
+    for failure in report.failures:
+        warn(f"{failure.name}: {failure.reason}", "Not copied: ")
+    parts = [f"{verb} {count_of(report.copied, 'file')} ({format_size(report.bytes)})"]
+    parts += [f"{report.unchanged:,} unchanged"] if report.unchanged else []
+    parts += more
+    parts += [f"{len(report.failures):,} not copied"] if report.failures else []
+    say(", ".join(parts) + ".")
+
+
+def finish(report: TransferReport, verb: str, json: bool, *more: str) -> None:
+    if json:
+        print_json(report)
+    else:
+        print_report(report, verb, *more)
+    raise typer.Exit(1 if report.failures else 0)

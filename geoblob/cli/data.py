@@ -1,0 +1,118 @@
+"""adopt, export and backup. They import the services late, so that other commands start quickly."""
+
+from typing import Annotated
+
+import typer
+
+from geoblob.cli.copying import finish
+from geoblob.cli.location import DatabaseUrl, Dir, InstanceCredentials, RoleOption, Storage, settings_in
+from geoblob.cli.options import Json, Place, Places, split_place
+from geoblob.cli.output import format_time, print_json, say
+from geoblob.cli.progress import transfer_bar
+from geoblob.host.children import interrupt_on_termination
+from shared.environment import expanded
+from shared.units import count_of
+from shared.wire.errors import GeoblobError
+from shared.wire.status import Role
+
+app = typer.Typer(rich_help_panel="Running a site")
+backup = typer.Typer(name="backup", help="Save or restore a site's database.", no_args_is_help=True)
+app.add_typer(backup, rich_help_panel="Running a site")
+
+Folder = Annotated[str, typer.Argument(metavar="FOLDER")]
+File = Annotated[str, typer.Argument(metavar="FILE")]
+
+
+@app.command()
+def adopt(
+    context: typer.Context,
+    folder: Folder,
+    place: Place,
+    link: Annotated[bool, typer.Option("--link", help="Hard-link the files. Never edit one in place then.")] = False,
+    move: Annotated[bool, typer.Option("--move", help="Remove each file once the site has it.")] = False,
+    role: RoleOption = None,
+    dir: Dir = None,
+    database_url: DatabaseUrl = None,
+    storage: Storage = None,
+    s3_instance_credentials: InstanceCredentials = None,
+    json: Json = False,
+) -> None:
+    """Take in files that are on this machine: as new blobs on a primary, in place of downloads on a secondary."""
+    from geoblob.host.adopt import adopt
+    from shared.store.intake import Way
+
+    if link and move:
+        raise GeoblobError("invalid_setting", "Give --link or --move, not both.")
+    way = Way.LINK if link else Way.MOVE if move else Way.COPY
+    interrupt_on_termination()
+    with transfer_bar("Adopting") as progress:
+        report = adopt(settings_in(context), expanded(folder), *split_place(place), way, progress)
+    finish(report, "Adopted", json, *([f"{report.unmatched:,} matched no blob here"] if report.unmatched else []))
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    folder: Folder,
+    place: Places = None,
+    role: RoleOption = None,
+    dir: Dir = None,
+    database_url: DatabaseUrl = None,
+    storage: Storage = None,
+    s3_instance_credentials: InstanceCredentials = None,
+    json: Json = False,
+) -> None:
+    """Write the live blobs out as FOLDER/TYPE/KEY, with a manifest for `sha256sum -c`. No service need run."""
+    from geoblob.host.export import export
+
+    interrupt_on_termination()
+    with transfer_bar("Exporting") as progress:
+        report = export(settings_in(context), expanded(folder), split_place(place) if place else None, progress)
+    finish(report, "Exported", json)
+
+
+@backup.command()
+def create(
+    context: typer.Context,
+    file: File,
+    role: RoleOption = None,
+    dir: Dir = None,
+    database_url: DatabaseUrl = None,
+    storage: Storage = None,
+    s3_instance_credentials: InstanceCredentials = None,
+    json: Json = False,
+) -> None:
+    """Save the database, as of one moment, while the site runs or not. The blobs' bytes are not in it."""
+    from geoblob.host.backup import create
+
+    interrupt_on_termination()
+    saved = create(settings_in(context), expanded(file))
+    if json:
+        print_json(saved)
+    else:
+        say(f"Saved the database of {saved.name}, which knows {count_of(saved.blob_count, 'blob')}, in {file}.")
+
+
+@backup.command()
+def restore(
+    context: typer.Context,
+    file: File,
+    force: Annotated[bool, typer.Option("--force", help="Replace a database that holds a site.")] = False,
+    role: RoleOption = None,
+    dir: Dir = None,
+    database_url: DatabaseUrl = None,
+    storage: Storage = None,
+    s3_instance_credentials: InstanceCredentials = None,
+    json: Json = False,
+) -> None:
+    """Load a backup into the database of a site that is stopped. The store stays as it is."""
+    from geoblob.host.backup import restore
+
+    interrupt_on_termination()
+    saved = restore(settings_in(context), expanded(file), force=force)
+    if json:
+        print_json(saved)
+        return
+    say(f"Restored {saved.name} as of {format_time(saved.created_at)}, with {count_of(saved.blob_count, 'blob')}.")
+    if saved.role == Role.PRIMARY:
+        say("Start the site. To get later blobs back, then run `geoblob stranded return` at each secondary.")

@@ -1,0 +1,44 @@
+"""Trying again after the errors that pass by themselves."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from shared.wire.errors import GeoblobError
+
+Result = TypeVar("Result")
+
+PATIENCE = 60.0
+_BEFORE_FIRST_ANSWER = 1.5  # a wrong address or a stopped site should be reported promptly
+_LONGEST_PAUSE = 4.0
+_OF_THE_WAY = {"unreachable", "connection_lost", "upload_incomplete"}
+_PASSING_STATUSES = {408, 429, 502, 503, 504}
+
+
+def is_transient(error: GeoblobError) -> bool:
+    if error.code in ("blob_unavailable", "replication_timeout"):
+        return False
+    return error.code in _OF_THE_WAY or (error.answered and error.status in _PASSING_STATUSES)
+
+
+class Retries:
+    def __init__(self, pause: Callable[[GeoblobError, float], None]) -> None:
+        self._pause = pause
+        self._site_was_there = False
+
+    def __call__(self, attempt: Callable[[], Result]) -> Result:
+        delay, failing_since = 0.1, None
+        while True:
+            try:
+                result = attempt()
+            except GeoblobError as error:
+                self._site_was_there |= error.answered
+                failing_since = failing_since or time.monotonic()
+                patience = PATIENCE if self._site_was_there else _BEFORE_FIRST_ANSWER
+                if not is_transient(error) or time.monotonic() + delay > failing_since + patience:
+                    raise
+                self._pause(error, delay)
+                delay = min(2 * delay, _LONGEST_PAUSE)
+            else:
+                self._site_was_there = True
+                return result

@@ -1,0 +1,179 @@
+"""A site's database as one zip file: a manifest, and each table as CSV.
+
+Unlike pg_dump's output, it loads into any PostgreSQL that geoblob runs on, older or newer, and needs no program.
+"""
+
+import asyncio
+import os
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Awaitable
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import asyncpg
+from pydantic import AwareDatetime, BaseModel
+from sqlalchemy import func, select, text
+
+from geoblob.host.database import SITES, existing_site, in_own_folder, recorded_role, with_database
+from shared import VERSION
+from shared.db import counts
+from shared.db.engine import DRIVER_ERRORS, Connection, Database
+from shared.settings import Settings
+from shared.site import Site
+from shared.store.durable import sync_path
+from shared.wire.errors import GeoblobError
+from shared.wire.status import Role
+
+FORMAT = 1
+
+_MANIFEST = "manifest.json"
+_CSV: dict[str, Any] = {"format": "csv", "header": True}
+_OTHER_SESSIONS = text("""
+    SELECT count(*) FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name = 'geoblob' AND pid <> pg_backend_pid()
+""")
+
+
+class Backup(BaseModel):
+    format: int
+    version: str
+    role: Role
+    name: str
+    revision: str
+    created_at: AwareDatetime
+    blob_count: int
+    tables: dict[str, list[str]]
+    """Their columns, in an order in which they can be loaded."""
+
+
+def create(settings: Settings, file: Path) -> Backup:
+    """The file appears whole or not at all, and only its owner can read it."""
+    if file.is_dir() or not file.parent.is_dir():
+        raise GeoblobError("invalid_setting", f"{file} must name a file, in a folder that exists.")
+    with existing_site(settings) as site, tempfile.TemporaryDirectory(dir=file.parent, prefix=".geoblob-") as scratch:
+        (draft := Path(scratch, "backup")).touch(0o600)
+        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            backup = asyncio.run(_dump(site, archive))
+        sync_path(draft)
+        os.replace(draft, file)
+        sync_path(file.parent)
+    return backup
+
+
+async def _dump(site: Site, archive: zipfile.ZipFile) -> Backup:
+    schema = site.schema
+    # The triggers make the counts anew, and generated ids are made anew too.
+    tables = {
+        table.name: [column.name for column in table.c if not column.identity]
+        for table in schema.blobs.metadata.sorted_tables
+        if table is not schema.counts
+    }
+    async with aclosing(site.db) as db:
+        await site.history.require_head(db)
+        async with db.snapshot() as connection:
+            await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+            await connection.exec_driver_sql("SET LOCAL DateStyle = ISO")
+            name, now = (await connection.execute(select(schema.identity.c.name, func.now()))).one()
+            blob_count = sum(group.blobs for group in await counts.totals(connection, schema))
+            driver = await _driver_of(connection)
+            for table, columns in tables.items():
+                with archive.open(f"{table}.csv", "w", force_zip64=True) as member:
+                    await _copy(
+                        db, driver.copy_from_table(table, columns=columns, output=cast(BinaryIO, member), **_CSV)
+                    )
+    revision = site.history.revisions[-1]
+    backup = Backup(
+        format=FORMAT,
+        version=VERSION,
+        role=site.role,
+        name=name,
+        revision=revision,
+        created_at=now,
+        blob_count=blob_count,
+        tables=tables,
+    )
+    archive.writestr(_MANIFEST, backup.model_dump_json(indent=2))
+    return backup
+
+
+def restore(settings: Settings, file: Path, *, force: bool) -> Backup:
+    backup = _examine(file)
+    settings = in_own_folder(settings.model_copy(update={"role": settings.role or backup.role}))
+    with with_database(settings) as located, zipfile.ZipFile(file) as archive:
+        if (role := asyncio.run(recorded_role(located))) and not force:
+            detail = f"The database already holds a {role}. To replace all that it knows with the backup, add --force."
+            raise GeoblobError("site_exists", detail)
+        asyncio.run(_load(Database(located), archive, backup))
+    return backup
+
+
+def _examine(file: Path) -> Backup:
+    """Reads all of it, so that a bad file is refused before anything changes."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            manifest = archive.read(_MANIFEST)
+            if _Versioned.model_validate_json(manifest).format > FORMAT:
+                raise _too_new(file)
+            backup = Backup.model_validate_json(manifest)
+            if archive.testzip() or not {f"{table}.csv" for table in backup.tables} <= {*archive.namelist()}:
+                raise zipfile.BadZipFile
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, NotImplementedError, RuntimeError):
+        raise GeoblobError("broken_backup", f"{file} is damaged, or is not from `geoblob backup create`.") from None
+    if backup.revision not in SITES[backup.role].history.revisions:
+        raise _too_new(file)
+    return backup
+
+
+class _Versioned(BaseModel):
+    format: int
+
+
+def _too_new(file: Path) -> GeoblobError:
+    return GeoblobError("schema_too_new", f"{file} is from a newer geoblob than this one. Upgrade geoblob.")
+
+
+async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup) -> None:
+    """The rows are replaced in one transaction, at the backup's revision, and are then migrated like any others."""
+    site = SITES[backup.role]
+    async with aclosing(db):
+        await _refuse_running_site(db)
+        await site.history.migrate(db, backup.revision)
+        async with db.transaction() as connection:
+            await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+            for other in set(SITES.values()) - {site}:
+                await other.history.drop(connection, other.schema.blobs.metadata)
+            quote = connection.dialect.identifier_preparer.quote_identifier
+            await connection.exec_driver_sql(
+                f"TRUNCATE {', '.join(map(quote, (*backup.tables, site.schema.counts.name)))}"
+            )
+            driver = await _driver_of(connection)
+            for table, columns in backup.tables.items():
+                with archive.open(f"{table}.csv") as member:
+                    await _copy(db, driver.copy_to_table(table, columns=columns, source=cast(BinaryIO, member), **_CSV))
+        await site.history.migrate(db)
+        await db.execute(text(f"ANALYZE {', '.join(site.schema.blobs.metadata.tables)}"))
+
+
+async def _refuse_running_site(db: Database) -> None:
+    deadline = time.monotonic() + 2  # the sessions of a site that has just ended take a moment to go
+    while (await db.fetch(_OTHER_SESSIONS))[0][0]:
+        if time.monotonic() > deadline:
+            raise GeoblobError("site_running", f"geoblob is using {db.address}. Stop the site's processes first.")
+        await asyncio.sleep(0.1)
+
+
+async def _driver_of(connection: Connection) -> "asyncpg.Connection[asyncpg.Record]":
+    driver: asyncpg.Connection[asyncpg.Record] | None = (await connection.get_raw_connection()).driver_connection
+    assert driver
+    return driver
+
+
+async def _copy(db: Database, copying: Awaitable[str]) -> None:
+    try:
+        await copying
+    except DRIVER_ERRORS as error:
+        raise GeoblobError("backup_failed", f"Cannot copy a table at {db.address}: {error}.") from error

@@ -1,0 +1,115 @@
+"""Turning files on this machine into drafts, by copy or by hard link."""
+
+import asyncio
+import errno
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from enum import StrEnum
+from typing import NamedTuple, TypeVar
+
+from shared.files import CHANGED, Failed, FileTrouble, LocalFile
+from shared.store.base import Draft, Drafts, Store, Target
+from shared.streams import bounded
+from shared.tasks import in_thread
+from shared.wire.errors import GeoblobError
+from shared.wire.replication import SMALL_BLOB
+
+Result = TypeVar("Result")
+Targets = Mapping[LocalFile, Target]
+
+
+class Way(StrEnum):
+    COPY = "copy"
+    LINK = "link"
+    MOVE = "move"
+    """A link if it can be made, else a copy. The caller removes the source once the blob is committed."""
+
+
+class Adopted(NamedTuple):
+    """What became of a batch of files, apart from those that failed."""
+
+    stored: Targets
+    unchanged: int = 0
+    unmatched: int = 0
+
+
+class Intake:
+    def __init__(self, store: Store, way: Way, failed: Failed, read: Callable[[int], None]) -> None:
+        self._store, self._way, self.failed, self._read = store, way, failed, read
+        self._links = way != Way.COPY
+        self.linked: set[LocalFile] = set()
+        """Those of the last batch that share their bytes with the store."""
+
+    @property
+    def skips_known_files(self) -> bool:
+        """A file that is to be removed is always read: its size and time do not prove that the site has it."""
+        return self._way != Way.MOVE
+
+    async def take(self, drafts: Drafts, targets: Targets) -> dict[LocalFile, Draft]:
+        """A file that cannot be read is reported, and left out."""
+        linked, to_copy = await self._link(drafts, targets) if self._links else ({}, targets)
+        self.linked = set(linked)
+        return linked | await self._copy(drafts, to_copy)
+
+    async def _link(self, drafts: Drafts, targets: Targets) -> tuple[dict[LocalFile, Draft], Targets]:
+        sums = await self._hash(targets)
+        links = await drafts.link([Draft(targets[file].name, file.size, sums[file], file.path) for file in sums])
+        linked, to_copy = {}, {}
+        for file, link in zip(sums, links, strict=True):
+            if isinstance(link, Draft) and file.is_as_found(os.stat(link.handle)):
+                linked[file] = link
+            elif isinstance(link, Draft):
+                self.failed(file.path, CHANGED)
+            elif self._way == Way.MOVE:
+                to_copy[file] = targets[file]
+            elif link.errno == errno.EXDEV:
+                detail = f"{file.path} is not on the store's file system, so it cannot be linked. Leave out --link."
+                raise GeoblobError("cannot_link", detail)
+            else:
+                self.failed(file.path, f"It cannot be linked: {link.strerror}.")
+        if to_copy and not linked:
+            self._links = False  # trying would have every file read twice
+        return linked, to_copy
+
+    async def _hash(self, files: Iterable[LocalFile]) -> dict[LocalFile, str]:
+        abandoned = False
+
+        def read(size: int) -> None:
+            if abandoned:
+                raise asyncio.CancelledError
+            self._read(size)
+
+        try:
+            return await asyncio.to_thread(self._each, files, lambda file: file.sha256(read))
+        finally:
+            abandoned = True  # so that Ctrl-C does not wait for a terabyte
+
+    async def _copy(self, drafts: Drafts, targets: Targets) -> dict[LocalFile, Draft]:
+        copied: dict[LocalFile, Draft] = {}
+        small = (file for file in targets if file.size <= SMALL_BLOB)
+        for group in bounded(small, lambda file: file.size, self._store.group_bytes):
+            contents = await in_thread(self._each, group, lambda file: b"".join(file.chunks()))
+            written = await drafts.write_many([(targets[file], content) for file, content in contents.items()])
+            copied |= zip(contents, written, strict=True)
+            self._read(sum(file.size for file in group))
+        for file in (file for file in targets if file.size > SMALL_BLOB):
+            try:
+                copied[file] = await drafts.write(targets[file], self._chunks(file))
+            except FileTrouble as trouble:
+                self.failed(file.path, str(trouble))
+        return copied
+
+    async def _chunks(self, file: LocalFile) -> AsyncIterator[bytes]:
+        chunks = file.chunks()
+        while chunk := await in_thread(next, chunks, b""):
+            self._read(len(chunk))
+            yield chunk
+
+    def _each(self, files: Iterable[LocalFile], read: Callable[[LocalFile], Result]) -> dict[LocalFile, Result]:
+        results = {}
+        for file in files:
+            try:
+                results[file] = read(file)
+            except FileTrouble as trouble:
+                self.failed(file.path, str(trouble))
+        return results
