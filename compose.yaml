@@ -55,6 +55,7 @@ services:
     environment:
       GEOBLOB_DIR: /data
       GEOBLOB_HOST: 0.0.0.0
+      GEOBLOB_PUBLIC_URL: http://primary:8470
       GEOBLOB_DATABASE_URL: postgresql://geoblob@primary-db:5432/geoblob
       GEOBLOB_DATABASE_PASSWORD_FILE: /secrets/primary-db/password
       GEOBLOB_SITE_TOKEN_FILE: /secrets/pairing/site-token
@@ -77,6 +78,7 @@ services:
     environment:
       GEOBLOB_DIR: /data
       GEOBLOB_HOST: 0.0.0.0
+      GEOBLOB_PUBLIC_URL: http://secondary:8471
       GEOBLOB_DATABASE_URL: postgresql://geoblob@secondary-db:5432/geoblob
       GEOBLOB_DATABASE_PASSWORD_FILE: /secrets/secondary-db/password
       GEOBLOB_SITE_TOKEN_FILE: /secrets/pairing/site-token

@@ -8,6 +8,7 @@ from shared.wire.access import NewToken, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, SyncState, VerificationState
 from shared.wire.errors import GeoblobError
+from shared.wire.failover import Following, Promotion
 from shared.wire.failures import Failures
 from shared.wire.recovery import Queued, Restored, Returned, StrandedBlob, TrashedBlob
 from shared.wire.status import PrimaryStatus, SecondaryStatus
@@ -20,11 +21,13 @@ __all__ = [
     "Client",
     "Failure",
     "Failures",
+    "Following",
     "GeoblobError",
     "NewSite",
     "NewToken",
     "PrimaryStatus",
     "Progress",
+    "Promotion",
     "PushReport",
     "Queued",
     "RegisteredSite",

@@ -6,11 +6,8 @@ from fastapi import FastAPI
 
 from primary_service.blobs.expiry import expire
 from primary_service.blobs.grouping import Grouper
-from primary_service.db import feed
-from primary_service.replication import waiting
-from primary_service.routes import blobs, not_secondary, replication, sites, tokens, trash, types
+from primary_service.routes import blobs, failover, not_secondary, replication, sites, tokens, trash, types
 from primary_service.site import Primary
-from shared.db import notices
 from shared.settings import Settings
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
@@ -28,10 +25,9 @@ def create_app(settings: Settings) -> FastAPI:
         return [
             repeat(site.sequence, site.problems, every=every, bell=site.to_sequence, gap=0.01, busy_gap=0.08),
             repeat(partial(expire, site), site.problems, every=every),
-            notices.relay(site.db, {feed.GREW: site.feed_grew, waiting.CONFIRMED: site.confirmed}),
         ]
 
-    routers = [module.router for module in (blobs, trash, types, sites, tokens, replication, not_secondary)]
+    routers = [module.router for module in (blobs, trash, types, sites, tokens, replication, failover, not_secondary)]
     app = build_app(site, routers, loops, partial(_authenticate, site))
     app.state.grouper = Grouper(site)
     return app
@@ -40,9 +36,9 @@ def create_app(settings: Settings) -> FastAPI:
 async def _authenticate(site: Primary, path: str, token: str) -> Grant | None:
     """Site tokens open the replication routes and nothing else; no other token opens those."""
     if path.startswith(f"{REPLICATION_PATH}/"):
-        right_kind, wrong_kind, refusal = site.secondary_of, site.user_of, "Replication routes need a site's token."
+        right_kind, wrong_kind, refusal = site.member_of, site.user_of, "Replication routes need a site's token."
     else:
-        right_kind, wrong_kind, refusal = site.user_of, site.secondary_of, "A site's token opens only replication."
+        right_kind, wrong_kind, refusal = site.user_of, site.member_of, "A site's token opens only replication."
     if not (grant := await right_kind(token)) and await wrong_kind(token):
         raise GeoblobError("forbidden", refusal)
     return grant

@@ -1,25 +1,26 @@
 """The primary's side of a site."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from uuid import UUID
 
 from sqlalchemy import delete
 
-from primary_service.db import admin, blobs, feed, sites, tables, tokens
+from primary_service.db import admin, blobs, feed, fence, sites, tables, tokens
 from primary_service.status import read_status
 from shared.db.columns import among
 from shared.db.engine import AnyRow, Connection
-from shared.db.secrets import holder_in
 from shared.settings import Settings
 from shared.site import Site, verification_redos
 from shared.tasks import Bell
 from shared.tokens import hash_token
-from shared.wire.access import Grant, Scope
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Term
 from shared.wire.status import PrimaryStatus, Role
 from shared.work.moves import Outcome
+
+CONFIRMED = "geoblob_confirmed"
 
 
 class Primary(Site):
@@ -36,6 +37,8 @@ class Primary(Site):
         self.to_sequence = Bell()
         self.feed_grew = Bell()
         self.confirmed = Bell()
+        self.channels |= {feed.GREW: self.feed_grew, CONFIRMED: self.confirmed}
+        self.fenced = Bell()
         self.stopping = asyncio.Event()
 
     async def establish_identity(self) -> AnyRow:
@@ -44,13 +47,15 @@ class Primary(Site):
         identity = await admin.establish_identity(self.db)
         self.term = Term.model_validate(identity, from_attributes=True)
         await tokens.put_admin(self.db, self.admin_token_hash)
+        if self.settings.pair == identity.name:
+            raise GeoblobError("invalid_setting", f"--pair cannot name the primary itself, which is {identity.name}.")
         if self.settings.pair and self.settings.site_token:
             await sites.put(self.db, self.settings.pair, hash_token(self.settings.site_token.get_secret_value()))
         return identity
 
     async def status(self, *, refresh: bool = False) -> PrimaryStatus:
         await self.sequence()  # so that `position` covers every write that has been acknowledged
-        return await read_status(self.db, self.problems.current(), self.unknown_files.count)
+        return await read_status(self.db, self.problems.current(), self.unknown_files.count, self.url)
 
     async def after_verification(self, connection: Connection, recovered: list[UUID], failures: list[Outcome]) -> None:
         await blobs.announce(connection, recovered)
@@ -72,7 +77,22 @@ class Primary(Site):
             self.feed_grew.ring()
             self.progress.ring()
 
-    async def secondary_of(self, token: str) -> Grant | None:
-        """The gate lets such a token through to the replication routes alone."""
-        site = await holder_in(self.db, tables.sites, token)
-        return Grant(name=site.name, scope=Scope.ADMIN) if site else None
+    @asynccontextmanager
+    async def announcing(self) -> AsyncIterator[Connection]:
+        """A transaction whose effect the secondaries hear of at once."""
+        async with self.db.transaction() as connection:
+            await feed.advance(connection)
+            yield connection
+        self.feed_grew.ring()
+
+    @asynccontextmanager
+    async def administering(self) -> AsyncIterator[Connection]:
+        """For changes of types, tokens and sites, which a fence stops like any other write."""
+        async with self.announcing() as connection:
+            await fence.require_none(connection)
+            yield connection
+
+    async def refuse_if_fenced(self) -> None:
+        """Spares a doomed upload. The commit checks again."""
+        async with self.db.autocommit() as connection:
+            await fence.require_none(connection)

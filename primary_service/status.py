@@ -1,10 +1,11 @@
 """The primary's status, with each secondary's last report."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from sqlalchemy import func, select
 
-from primary_service.db import feed
+from primary_service.db import feed, fence
 from primary_service.db.tables import SCHEMA, identity, sites
 from shared import VERSION
 from shared.db import counts, failures
@@ -25,21 +26,28 @@ _SUMMARY = select(
 )
 
 
-async def read_status(db: Database, problems: list[SiteProblem], unknown_files: int) -> PrimaryStatus:
+async def read_status(db: Database, problems: list[SiteProblem], unknown_files: int, url: str) -> PrimaryStatus:
     async with db.snapshot() as connection:
         site = (await connection.execute(_SUMMARY)).one()
         type_rows = await counts.types_with_oldest_check(connection, SCHEMA)
         groups = await counts.totals(connection, SCHEMA)
+        fenced = await fence.read(connection)
         reports = (await connection.execute(select(sites).order_by(sites.c.name))).all()
 
     types = {row.name: PrimaryCounts(**row._mapping) for row in type_rows}
     for group in groups:
         _add(types[group.type], group)
-    secondaries = [_as_seen_from_here(report, site.position, site.as_of) for report in reports]
+    secondaries = [_as_seen_from_here(report, site.position, site.as_of, url) for report in reports]
     return PrimaryStatus(
         **site._mapping,
         version=VERSION,
-        problems=[*problems, *failures.as_problems(groups)],
+        fenced=bool(fenced),
+        problems=[
+            *filter(None, [fenced and fenced.as_problem()]),
+            *_rivals(reports),
+            *problems,
+            *failures.as_problems(groups),
+        ],
         unknown_file_count=unknown_files,
         types=types,
         secondaries=secondaries,
@@ -59,12 +67,11 @@ def _add(type: PrimaryCounts, group: AnyRow) -> None:
             type.checksum_pending_count += group.blobs
 
 
-def _as_seen_from_here(site: AnyRow, head: int, now: datetime) -> SecondaryStatus:
+def _as_seen_from_here(site: AnyRow, head: int, now: datetime, url: str) -> SecondaryStatus:
     """A report is as old as its heartbeat, and the primary knows what has happened since."""
     controls = Controls(**site.controls)
     if site.last_status is None:
-        message = "It has never been in contact. Start it with the command that `geoblob sites add` printed."
-        silent = [SiteProblem(code="silent", message=message)]
+        silent = [SiteProblem(code="silent", message=_why_never_heard(site, url))]
         return SecondaryStatus(name=site.name, as_of=now, paused=controls.paused, problems=silent)
     status = SecondaryStatus.model_validate_json(site.last_status)
     status.name, status.paused, status.bandwidth_limit = site.name, controls.paused, controls.bandwidth_limit
@@ -77,3 +84,21 @@ def _as_seen_from_here(site: AnyRow, head: int, now: datetime) -> SecondaryStatu
         status.in_sync, status.download_rate = False, 0
         status.lag_seconds += silence.total_seconds()
     return status
+
+
+def _why_never_heard(site: AnyRow, url: str) -> str:
+    if not (site.url or site.untold):
+        return "It has never been in contact. Start it with the command that `geoblob sites add` printed."
+    danger = "It was the primary, and may be taking writes until it can be reached. " * bool(
+        site.site_id and site.untold
+    )
+    return (
+        f"{danger}It does not follow this primary yet. Run `geoblob follow {url} --url {site.url or 'ITS_ADDRESS'}`, "
+        f"or if it is gone for good, `geoblob sites rm {site.name}`."
+    )
+
+
+def _rivals(sites: Sequence[AnyRow]) -> list[SiteProblem]:
+    names = ", ".join(site.name for site in sites if site.rival)
+    message = f"{names} was promoted too, and takes writes. Choose one, and have each other site `geoblob follow` it."
+    return [SiteProblem(code="rival_primary", message=message)] if names else []

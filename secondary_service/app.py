@@ -15,6 +15,8 @@ from secondary_service.sync.worker import SyncWorker
 from shared.settings import Settings
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
+from shared.wire.access import Grant
+from shared.wire.replication import REPLICATION_PATH
 from shared.work.loops import repeat
 
 
@@ -32,4 +34,10 @@ def create_app(settings: Settings) -> FastAPI:
         ]
 
     routers = [registry.router, registry.healing, stranded.router, not_primary.router]
-    return build_app(site, routers, loops, lambda _, token: site.user_of(token))
+    return build_app(site, routers, loops, partial(_authenticate, site))
+
+
+async def _authenticate(site: Secondary, path: str, token: str) -> Grant | None:
+    """Another site that takes this one for the primary is let in far enough to be told who is."""
+    member = await site.member_of(token) if path.startswith(f"{REPLICATION_PATH}/") else None
+    return member or await site.user_of(token)

@@ -19,7 +19,8 @@ from shared.wire.admin import Controls
 from shared.wire.blobs import RegistryEntry
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Heartbeat
-from shared.wire.status import Role, SecondaryStatus
+from shared.wire.status import Role, SecondaryStatus, SiteProblem
+from shared.wire.urls import is_loopback
 from shared.work.moves import Outcome
 from shared.work.verification import needs_replacing
 
@@ -38,6 +39,7 @@ class Secondary(Site):
     copy_view = RegistryEntry
 
     upstream: Upstream
+    token: str
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -50,26 +52,34 @@ class Secondary(Site):
         """Blobs for whose verification a writer at the primary is waiting."""
         self._speed = Speed()
         self.damaged_on_primary: list[UUID] = []
+        self._primary_stepped_down: SiteProblem | None = None
         self.reachable = False
         """Whether the last poll or heartbeat was answered, by this site's own primary."""
 
     async def establish_identity(self) -> AnyRow:
-        if not self.settings.site_token:
-            raise GeoblobError("invalid_setting", "A secondary needs --site-token; `geoblob sites add` prints one.")
-        self._token = self.settings.site_token.get_secret_value()
+        given = self.settings.site_token and self.settings.site_token.get_secret_value()
         known = await identity.establish(self.db, self.settings.primary_url)
+        if not (token := known.site_token or given):
+            raise GeoblobError("invalid_setting", "A secondary needs --site-token; `geoblob sites add` prints one.")
+        self.token = token
         self.controls = Controls(**known.controls)
-        self.upstream = Upstream(known.primary_url, self._token, self.settings)
-        self.resources.push_async_callback(self.upstream.close)
+        self.upstream = Upstream(known.primary_url, self.token, self.settings)
+        self.resources.push_async_callback(self.upstream.aclose)
         return known
 
     async def status(self, *, refresh: bool = False) -> SecondaryStatus:
         if refresh:
             with suppress(GeoblobError):  # the status then says that the primary is out of reach
                 await self.beat()
-        status = await read_status(self.db, self.problems.current(), self.unknown_files.count, reachable=self.reachable)
+        problems = [*self.problems.current(), *filter(None, [self._primary_stepped_down])]
+        status = await read_status(self.db, problems, self.unknown_files.count, reachable=self.reachable)
         status.download_rate = self._speed.given(status)
         return status
+
+    @property
+    def is_within_reach(self) -> bool:
+        """Whether the primary's machine could use this site's address."""
+        return bool(self.url) and (not is_loopback(self.url) or is_loopback(self.upstream.url))
 
     def obey(self, controls: Controls) -> None:
         if controls != self.controls:
@@ -81,11 +91,13 @@ class Secondary(Site):
         """Send the status up, and store what comes down."""
         status, known = await self.status(), await identity.read(self.db)
         status.position = min(status.position, known.position)  # a relisting may have begun between the two reads
-        heartbeat = Heartbeat(term=identity.term_of(known), cursor=known.cursor, status=status)
+        url = self.url if self.is_within_reach else None
+        heartbeat = Heartbeat(term=identity.term_of(known), cursor=known.cursor, status=status, url=url)
         async with self.contacting_primary(known.cursor):
             reply = await self.upstream.heartbeat(heartbeat)
             await identity.apply_heartbeat(self.db, reply)
             self.name, self.damaged_on_primary = reply.name, reply.damaged
+            self._primary_stepped_down = reply.stepped_down
         if self.damaged_on_primary:
             self.to_repair.ring()
 
@@ -95,11 +107,11 @@ class Secondary(Site):
         try:
             yield
         except GeoblobError as error:
-            self.reachable = False
+            self.reachable, self._primary_stepped_down = False, None
             if error.code != "unknown_history":
                 raise
             if await identity.start_relisting(self.db, cursor):
-                log.warning("the primary was restored", next="its feed is read again from the start")
+                log.warning("the primary was restored or replaced", next="its feed is read again from the start")
             self.progress.ring()
         else:
             if not self.reachable:

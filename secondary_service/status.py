@@ -78,6 +78,7 @@ async def read_status(
         as_of=site.now,
         unverified_since=site.unverified_since,
         in_sync=at_end and has_store and all(group.verdict == Verdict.VERIFIED for group in expected),
+        primary_url=site.primary_url,
         primary_position=site.primary_position if in_contact else None,
         last_contact_at=site.last_contact_at,
         lag_seconds=round(max((site.now - min(behind_since)).total_seconds(), 0), 3),
@@ -116,7 +117,7 @@ def _add(type: SecondaryCounts, group: AnyRow) -> None:
 
 def _stranded_problems(count: int) -> list[SiteProblem]:
     message = (
-        f"{count_of(count, 'blob')} held here but forgotten by the primary, whose database was restored. "
+        f"{count_of(count, 'blob')} held here but unknown to the primary, after a restore or a failover. "
         "At this site, run `geoblob stranded`, and then `geoblob stranded return` or `geoblob stranded discard`."
     )
     return [SiteProblem(code="stranded", message=message)] if count else []

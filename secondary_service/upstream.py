@@ -14,6 +14,7 @@ from shared.settings import Settings
 from shared.tls import trusting
 from shared.wire import frames
 from shared.wire.errors import GeoblobError
+from shared.wire.failover import FenceRequest, Handover, Introduction, Standing, Succession
 from shared.wire.recovery import Returned
 from shared.wire.replication import (
     BATCH_COUNT,
@@ -34,7 +35,10 @@ _REFUSALS = {
     "not_found": frames.Answer.UNKNOWN,
 }
 _LATEST = 250
-_PASSED_ON = {"foreign_primary", "unknown_history", "unsupported_protocol"}
+_PASSED_ON = {
+    *("foreign_primary", "stale_primary", "rival_primary", "unknown_history", "unsupported_protocol"),
+    *("failover_in_progress", "not_drained"),
+}
 
 
 class Refused(GeoblobError):
@@ -73,7 +77,7 @@ class Upstream:
             timeout=httpx.Timeout(silence_timeout, connect=min(5, silence_timeout)),
         )
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._http.aclose()
 
     async def changes(self, cursor: str | None, *, wait: bool) -> FeedPage:
@@ -88,12 +92,10 @@ class Upstream:
         return await self._call(HeartbeatReply, "POST", "heartbeat", heartbeat)
 
     async def report_doubts(self, ids: Sequence[UUID]) -> None:
-        async with self._request("POST", "doubts", BlobIds(ids=list(ids))) as response:
-            await response.aread()
+        await self._tell("doubts", BlobIds(ids=list(ids)))
 
     async def confirm(self, ids: Sequence[UUID]) -> None:
-        async with self._request("POST", "confirmations", BlobIds(ids=list(ids))) as response:
-            await response.aread()
+        await self._tell("confirmations", BlobIds(ids=list(ids)))
 
     async def known(self, ids: Sequence[UUID]) -> list[UUID]:
         return (await self._call(BlobIds, "POST", "known", BlobIds(ids=list(ids)))).ids
@@ -103,6 +105,18 @@ class Upstream:
 
     async def give_back(self, offers: AsyncIterator[bytes]) -> Returned:
         return await self._call(Returned, "POST", "returns", content=offers, timeout=self._upload_timeout)
+
+    async def hold_writes(self, seconds: float) -> None:
+        await self._tell("fence", FenceRequest(seconds=seconds))
+
+    async def resume_writes(self) -> Standing:
+        return await self._call(Standing, "DELETE", "fence")
+
+    async def hand_over(self, handover: Handover) -> Succession:
+        return await self._call(Succession, "POST", "handover", handover)
+
+    async def introduce(self, introduction: Introduction) -> Standing:
+        return await self._call(Standing, "POST", "introduction", introduction)
 
     async def check(self) -> None:
         """Raise if the primary as a whole is not serving."""
@@ -132,6 +146,10 @@ class Upstream:
                     break
             if position < stop:
                 raise TransferBroken("it ended early")
+
+    async def _tell(self, path: str, body: BaseModel) -> None:
+        async with self._request("POST", path, body) as response:
+            await response.aread()
 
     async def _call(
         self, reply: type[Message], method: str, path: str, body: BaseModel | None = None, **options: Any
@@ -168,6 +186,9 @@ class Upstream:
     def _as_problem_here(self, error: GeoblobError) -> GeoblobError:
         if error.code in _PASSED_ON:
             return GeoblobError(error.code, error.detail, status=503)
+        if error.code == "not_primary":
+            url = error.extra.get("primary_url") or "NEW_PRIMARY"
+            return GeoblobError(error.code, f"{self.url} is not the primary. Run `geoblob follow {url}`.", status=503)
         if error.code in ("unauthorized", "forbidden"):
             return GeoblobError(
                 "site_token_refused",

@@ -15,6 +15,13 @@ def expanded(path: str | Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # Path.expanduser raises on an unknown user
 
 
+def named_path(path: str | os.PathLike[str]) -> str:
+    """An empty one is most likely an unset variable, and must not come to mean the working directory."""
+    if not os.fspath(path):
+        raise GeoblobError("invalid_setting", "The path is empty. For the current folder, give a dot.")
+    return os.path.expanduser(path)
+
+
 def secret_from_environment(name: str) -> str | None:
     return secret_in_variable(f"GEOBLOB_{name.upper()}")
 

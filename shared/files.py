@@ -1,8 +1,12 @@
 """Finding and reading the user's files, for `push` and `adopt`."""
 
+import errno
+import fcntl
 import hashlib
 import os
+import signal
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
@@ -36,6 +40,21 @@ class LocalFile(NamedTuple):
 
     def is_as_found(self, now: os.stat_result) -> bool:
         return (now.st_size, now.st_mtime_ns) == (self.size, self.mtime_ns)
+
+    def is_being_written(self) -> bool:
+        """Linux grants no read lease on a file that is open for writing. That tells only of one's own, on a disk."""
+        if sys.platform != "linux":
+            return False
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the usual signal of a broken lease would be fatal
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError as error:
+            # NFS gives the same answer for want of a delegation, and there a device has no major number.
+            return error.errno == errno.EAGAIN and os.major(os.fstat(descriptor).st_dev) != 0
+        finally:
+            os.close(descriptor)
+        return False
 
     def chunks(self) -> Iterator[bytes]:
         """Ends normally only if the file stayed as the walk found it."""
@@ -77,6 +96,8 @@ def files_at(path: str, prefix: str, failed: Failed, excluded: Excluded | None =
         failed(path, _why_not(status))
         return iter(())
     name = os.path.basename(path)
+    if excluded and excluded(join_key(prefix, name)):
+        return iter(())
     key = prefix if prefix.rpartition("/")[2] == name else join_key(prefix, name)
     return iter([LocalFile(path, key, status.st_size, status.st_mtime_ns)])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from shared.environment import check_token, default_dir, expanded, secret_from_environment
@@ -13,7 +13,7 @@ from shared.units import parse_duration, parse_size
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import SITE_NAME
 from shared.wire.status import Role
-from shared.wire.urls import site_url
+from shared.wire.urls import SiteUrl
 
 SECRETS = ("database_url", "database_password", "admin_token", "site_token")
 DEFAULT_PORTS = {Role.PRIMARY: 8470, Role.SECONDARY: 8471}
@@ -47,7 +47,6 @@ Folder = Annotated[Path, BeforeValidator(_folder)]
 File = Annotated[Path, BeforeValidator(expanded)]
 Storage = Annotated[Path | str, PlainValidator(_storage)]
 """A folder, or as text the URL of a bucket."""
-Url = Annotated[str, AfterValidator(site_url)]
 Token = Annotated[SecretStr, _from_text(check_token)]
 
 
@@ -60,7 +59,7 @@ class Settings(BaseSettings):
     dir: Folder = Field(default_factory=default_dir)
     host: str = "127.0.0.1"
     port: int | None = Field(default=None, ge=0, le=65535)
-    public_url: Url | None = None
+    public_url: SiteUrl | None = None
     tls_cert: File | None = None
     tls_key: File | None = None
     ca_file: File | None = None
@@ -72,7 +71,7 @@ class Settings(BaseSettings):
     no_migrate: bool = False
 
     admin_token: Token | None = None
-    primary_url: Url | None = None
+    primary_url: SiteUrl | None = None
     site_token: Token | None = None
     pair: str | None = Field(default=None, pattern=SITE_NAME)
 

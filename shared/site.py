@@ -30,6 +30,7 @@ from shared.work.unknown_files import UnknownFiles
 
 ADMIN = "admin"
 OWN_ADMIN = Grant(name=ADMIN, scope=Scope.ADMIN)
+REASSIGNED = "geoblob_reassigned"
 
 
 class Redo(StrEnum):
@@ -58,6 +59,8 @@ class Site(ABC):
     id: UUID
     name: str
     store: Store
+    identity: AnyRow
+    """Its row, as it was when this process took the site up."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -69,6 +72,11 @@ class Site(ABC):
         self.to_verify = Bell()
         self.progress = Bell()
         """Rings when the status has changed."""
+        self.reassigned = Bell()
+        self.channels = {REASSIGNED: self.reassigned}
+        """The bells that the site's other processes ring."""
+        self.url = settings.public_url or ""
+        """Where other sites reach this one. The host fills in where it listens."""
 
     @cached_property
     def admin_token_hash(self) -> str:
@@ -91,7 +99,7 @@ class Site(ABC):
             yield self
 
     def _open_store(self, identity: AnyRow) -> None:
-        self.id, self.name = identity.site_id, identity.name
+        self.identity, self.id, self.name = identity, identity.site_id, identity.name
         self.store = store_for(self.settings, identity.site_id)
         self.resources.push_async_callback(self.store.close)
 
@@ -130,6 +138,11 @@ class Site(ABC):
             return own
         row = await holder_in(self.db, self.schema.tokens, token)
         return Grant(**row._mapping) if row else None
+
+    async def member_of(self, token: str) -> Grant | None:
+        """For the token of another site. The gate lets it through to the replication routes alone."""
+        site = await holder_in(self.db, self.schema.sites, token)
+        return Grant(name=site.name, scope=Scope.ADMIN) if site else None
 
     async def doubt(self, ids: Sequence[UUID]) -> None:
         """Have copies that looked wrong verified now. Only verification declares damage."""

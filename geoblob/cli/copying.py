@@ -1,7 +1,8 @@
 """push and pull."""
 
 import sys
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
@@ -39,28 +40,20 @@ def push(
         raise GeoblobError("invalid_setting", "--max-delete goes with --delete.")
     if path == "-" and (exclude or checksum or delete or dry_run):
         raise GeoblobError("invalid_setting", "--exclude, --checksum, --delete and --dry-run need files, not `-`.")
-    with connect() as client, transfer_bar("Pushing") as progress:
-        if path == "-":
-            key = _one_key(place)
-            report = client.push_stream(sys.stdin.buffer, type, key, progress=progress, wait=wait, timeout=limit)
-        else:
-            report = client.push(
-                path,
-                type,
-                prefix,
-                exclude=exclude or (),
-                checksum=checksum,
-                delete=delete,
-                max_delete=max_delete,
-                dry_run=dry_run,
-                progress=progress,
-                wait=wait,
-                timeout=limit,
-            )
-    if json:
-        print_json(report)
-    else:
-        _print_push(report, type, dry_run)
+    show = print_json if json else partial(_print_push, type=type, dry_run=dry_run)
+    mirroring: dict[str, Any] = {"checksum": checksum, "delete": delete, "max_delete": max_delete, "dry_run": dry_run}
+    try:
+        with connect() as client, transfer_bar("Pushing") as progress:
+            common: dict[str, Any] = {"progress": progress, "wait": wait, "timeout": limit}
+            if path == "-":
+                report = client.push_stream(sys.stdin.buffer, type, _one_key(place), **common)
+            else:
+                report = client.push(path, type, prefix, exclude=exclude or (), **common | mirroring)
+    except GeoblobError as error:
+        if isinstance(error.extra.get("report"), PushReport):  # only the wait has failed
+            show(error.extra["report"])
+        raise
+    show(report)
     raise typer.Exit(1 if report.failures or report.delete_refused else 0)
 
 

@@ -1,5 +1,6 @@
 """adopt, export and backup. They import the services late, so that other commands start quickly."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,10 +8,10 @@ import typer
 from geoblob.cli.copying import finish
 from geoblob.cli.location import DatabaseUrl, Dir, InstanceCredentials, RoleOption, Storage, settings_in
 from geoblob.cli.options import Json, Place, Places, split_place
-from geoblob.cli.output import format_time, print_json, say
+from geoblob.cli.output import format_time, print_json, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.host.children import interrupt_on_termination
-from shared.environment import expanded
+from shared.environment import named_path
 from shared.units import count_of
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
@@ -29,7 +30,9 @@ def adopt(
     folder: Folder,
     place: Place,
     link: Annotated[bool, typer.Option("--link", help="Hard-link the files. Never edit one in place then.")] = False,
-    move: Annotated[bool, typer.Option("--move", help="Remove each file once the site has it.")] = False,
+    move: Annotated[
+        bool, typer.Option("--move", help="Remove each file once the site has it. Stop its writers.")
+    ] = False,
     role: RoleOption = None,
     dir: Dir = None,
     database_url: DatabaseUrl = None,
@@ -46,8 +49,10 @@ def adopt(
     way = Way.LINK if link else Way.MOVE if move else Way.COPY
     interrupt_on_termination()
     with transfer_bar("Adopting") as progress:
-        report = adopt(settings_in(context), expanded(folder), *split_place(place), way, progress)
-    finish(report, "Adopted", json, *([f"{report.unmatched:,} matched no blob here"] if report.unmatched else []))
+        report = adopt(settings_in(context), Path(named_path(folder)), *split_place(place), way, progress)
+    if report.unmatched and not report.copied + report.unchanged:
+        warn(f"No file matches a blob. Is {place} where the primary has this folder?", "Warning: ")
+    finish(report, "Adopted", json, *([f"{report.unmatched:,} wrong or unknown here"] if report.unmatched else []))
 
 
 @app.command()
@@ -67,7 +72,7 @@ def export(
 
     interrupt_on_termination()
     with transfer_bar("Exporting") as progress:
-        report = export(settings_in(context), expanded(folder), split_place(place) if place else None, progress)
+        report = export(settings_in(context), Path(named_path(folder)), split_place(place) if place else None, progress)
     finish(report, "Exported", json)
 
 
@@ -86,7 +91,7 @@ def create(
     from geoblob.host.backup import create
 
     interrupt_on_termination()
-    saved = create(settings_in(context), expanded(file))
+    saved = create(settings_in(context), _a_file(file))
     if json:
         print_json(saved)
     else:
@@ -109,10 +114,18 @@ def restore(
     from geoblob.host.backup import restore
 
     interrupt_on_termination()
-    saved = restore(settings_in(context), expanded(file), force=force)
+    saved = restore(settings_in(context), _a_file(file), force=force)
     if json:
         print_json(saved)
         return
     say(f"Restored {saved.name} as of {format_time(saved.created_at)}, with {count_of(saved.blob_count, 'blob')}.")
     if saved.role == Role.PRIMARY:
         say("Start the site. To get later blobs back, then run `geoblob stranded return` at each secondary.")
+    if saved.role == Role.PRIMARY and saved.expiring_types:
+        say(f"Blobs of {', '.join(saved.expiring_types)} expire, from 7 days on. Check that with `geoblob types`.")
+
+
+def _a_file(name: str) -> Path:
+    if name == "-" or name.endswith("/") or ((path := Path(named_path(name))).exists() and not path.is_file()):
+        raise GeoblobError("invalid_setting", f"A backup is a regular file, so FILE must name a file, unlike {name}.")
+    return path.resolve()

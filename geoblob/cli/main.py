@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli import blobs, copying, data, healing, health, host, sites, stranded, tokens, trash, types, up
+from geoblob.cli import blobs, copying, data, failover, healing, health, host, sites, stranded, tokens, trash, types, up
 from geoblob.cli.output import warn
 from shared import VERSION
 from shared.wire.errors import GeoblobError
@@ -15,7 +15,7 @@ _FAILED, _WRONG_USAGE = 1, 2
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown", add_completion=False
 )
-for commands in (up, host, data, copying, blobs, trash, health, healing, stranded, types, sites, tokens):
+for commands in (up, host, data, copying, blobs, trash, health, healing, stranded, failover, types, sites, tokens):
     app.add_typer(commands.app)
 
 

@@ -129,6 +129,7 @@ def rotate(
         print_json(site)
     else:
         say(f"Restart {name} with this token within {overlap}; it is not shown again.")
+        say(f"After a failover, give it to `geoblob follow {site.primary_url} --site-token` at that site instead.")
         say()
         say(f"  GEOBLOB_SITE_TOKEN={site.token}")
 

@@ -12,7 +12,7 @@ from shared.units import count_of
 from shared.wire.blobs import Affected
 from shared.wire.errors import GeoblobError
 
-stranded = SiteCommands(name="stranded", help="List, return or discard the copies that a restored primary forgot.")
+stranded = SiteCommands(name="stranded", help="List, return or discard the copies that the primary does not know.")
 app = typer.Typer()
 app.add_typer(stranded, rich_help_panel="Health")
 

@@ -46,14 +46,14 @@ def up(
     with suppress(KeyboardInterrupt), running_pair(base, primary_port, secondary_port) as (primary, secondary):
         _introduce(base, primary, secondary)
         if push:
-            _push_and_watch(primary, push)
+            _push_and_watch(primary, secondary, push)
         say("Running. Ctrl-C stops both sites; their data stays.", "bold")
         _outlast(primary, secondary)
 
 
 def _introduce(base: Path, primary: Member, secondary: Member) -> None:
-    for member in (primary, secondary):
-        say(f"{member.role:<9}  {member.url}  (dashboard; API at /docs; process {member.process.pid})")
+    for role, member in zip(Role, (primary, secondary), strict=True):
+        say(f"{role:<9}  {member.url}  (dashboard; API at /docs; process {member.process.pid})")
     say(f"{'data':<9}  {base}")
     say()
     token = f"$(cat {shlex.quote(str(primary.folder.admin_token))})"
@@ -67,13 +67,13 @@ def _introduce(base: Path, primary: Member, secondary: Member) -> None:
     say()
 
 
-def _push_and_watch(primary: Member, folder: Path) -> None:
+def _push_and_watch(primary: Member, secondary: Member, folder: Path) -> None:
     with primary.client() as client:
         with transfer_bar("Pushing") as progress:
             report = client.push(folder, "upload", progress=progress)
         print_report(report, "Pushed")
         say()
-        print_status(wait_with_bars(client, secondaries=[Role.SECONDARY]))
+        print_status(wait_with_bars(client, secondaries=[secondary.role]))
         say()
 
 

@@ -9,6 +9,7 @@ from geoblob.client.api import Api
 from geoblob.client.pull import Pull
 from geoblob.client.push import Push, PushReport
 from geoblob.client.transfer import Progress, TransferReport
+from shared.environment import named_path
 from shared.wire.status import PrimaryStatus, SecondaryStatus
 
 
@@ -39,7 +40,7 @@ class Client(Api):
         """
         patterns = [exclude] if isinstance(exclude, str) else exclude
         push = Push(self, type, progress or Progress(), wait, timeout)
-        return push.path(os.path.expanduser(path), prefix, patterns, checksum, delete, max_delete, dry_run)
+        return push.path(named_path(path), prefix, patterns, checksum, delete, max_delete, dry_run)
 
     def push_stream(
         self,
@@ -64,7 +65,7 @@ class Client(Api):
         progress: Progress | None = None,
     ) -> TransferReport:
         """Download the blobs under a prefix into a folder, or one blob into a file, checking each by SHA-256."""
-        return Pull(self, type, local, progress or Progress()).into_path(prefix, os.path.expanduser(path))
+        return Pull(self, type, local, progress or Progress()).into_path(prefix, named_path(path))
 
     def pull_stream(
         self, type: str, key: str, output: BinaryIO, *, local: bool = False, progress: Progress | None = None

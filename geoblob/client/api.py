@@ -31,6 +31,7 @@ from shared.wire.blobs import (
 )
 from shared.wire.digests import format_digest
 from shared.wire.errors import GeoblobError
+from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
 from shared.wire.failures import Failures
 from shared.wire.keys import CONTROL_CHARACTER, check_key, check_prefix, check_site_name, check_type_name
 from shared.wire.recovery import Queued, Restored, Returned, StrandedBlob, TrashedBlob
@@ -271,6 +272,16 @@ class Api(Session):
 
     def discard_stranded(self, type: str | None = None, *, key: str | None = None, prefix: str | None = None) -> int:
         return self._call(Affected, "POST", "stranded/discard", json=_selection(type, key, prefix), timeout=None).count
+
+    def promote(self, *, force: bool = False, dry_run: bool = False, timeout: float = PROMOTION_TIMEOUT) -> Promotion:
+        """Make this site the primary. It raises `not_ready` for the obstacles that a dry run lists."""
+        body = {"force": force, "dry_run": dry_run, "timeout": timeout}
+        return self._call(Promotion, "POST", "promote", json=body, timeout=None)
+
+    def follow(self, primary_url: str, site_token: str | None = None) -> Following:
+        """Make this site, a secondary or a former primary, follow that primary."""
+        body = {"primary_url": primary_url, "site_token": site_token}
+        return self._call(Following, "POST", "follow", json=body, timeout=None)
 
     def accept_store(self) -> None:
         """Take a folder without a marker as the site's new store, and have it refilled."""

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from shared.files import Excluded
 from shared.wire.errors import GeoblobError
 
-_WILDCARD = re.compile(r"\\.|/\*\*\*$|\*\*+|\*|\?|\[[!^]?\]?[^]]*\]|.", re.DOTALL)
+_WILDCARD = re.compile(r"\\.|/\*\*\*$|\*\*+|\*|\?|\[[!^]?\]?(?:\[:\w+:\]|[^]])*\]|.", re.DOTALL)
 _MEANINGS = {"/***": "/", "*": "[^/]*", "?": "[^/]"}
+_CLASSES = {"alnum": "0-9A-Za-z", "alpha": "A-Za-z", "digit": "0-9", "lower": "a-z", "upper": "A-Z", "space": r"\s"}
 
 
 def excluded_by(patterns: Sequence[str], prefix: str) -> Excluded | None:
@@ -36,6 +37,12 @@ def _part(token: str) -> str:
         return ".*"
     if token.startswith("[") and len(token) > 2:
         negated = token[1] in "!^"
-        members = "-".join(map(re.escape, token[1 + negated : -1].split("-")))
+        members = re.sub(r"\[:(\w+):\]|\\?(.)", _members, token[1 + negated : -1], flags=re.DOTALL)
         return f"[^/{members}]" if negated else f"[{members}]"
     return _MEANINGS.get(token) or re.escape(token[-1])
+
+
+def _members(found: re.Match[str]) -> str:
+    if found[1] and found[1] not in _CLASSES:
+        raise GeoblobError("invalid_setting", f"A pattern cannot have {found[0]}; list the characters instead.")
+    return _CLASSES[found[1]] if found[1] else "-" if found[0] == "-" else re.escape(found[2])

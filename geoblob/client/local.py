@@ -33,9 +33,20 @@ class SiteFolder:
     def log(self) -> Path:
         return self.path / "serve.log"
 
+    def note(self, url: str, role: Role, epoch: int) -> None:
+        (self.path / "role").write_text(f"{role} {epoch}\n")
+        self.url.write_text(f"{url}\n")
+
+    def rank(self) -> tuple[bool, int]:
+        """The latest primary has the highest."""
+        with suppress(OSError, ValueError):
+            role, epoch = (self.path / "role").read_text().split()
+            return role == Role.PRIMARY, int(epoch)
+        return False, 0
+
 
 def local_sites() -> dict[str, SiteFolder]:
-    """By address, the pair's primary first."""
+    """By address, the primary first."""
     base = expanded(os.environ.get("GEOBLOB_DIR") or default_dir())
     sites: dict[str, SiteFolder] = {}
     for folder in map(SiteFolder, (base / Role.PRIMARY, base / Role.SECONDARY, base)):
@@ -43,11 +54,13 @@ def local_sites() -> dict[str, SiteFolder]:
             url = folder.url.read_text().strip()
             if url not in sites or folder.url.stat().st_mtime > sites[url].url.stat().st_mtime:
                 sites[url] = folder  # the one that listened there last
-    return sites
+    return dict(sorted(sites.items(), key=lambda site: site[1].rank(), reverse=True))
 
 
 def local_secondary_url() -> str | None:
-    return next((url for url, folder in local_sites().items() if folder.path.name == Role.SECONDARY), None)
+    """That site of this machine's pair which is not its latest primary."""
+    pair = [url for url, folder in local_sites().items() if folder.path.name in set(Role)]
+    return pair[-1] if pair else None
 
 
 def locate(url: str | None, token: str | None) -> tuple[str, str]:

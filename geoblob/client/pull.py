@@ -17,7 +17,7 @@ from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_key, check_prefix
 
 _THREADS = 4
-_OF_ONE_BLOB = {"not_found", "blob_unavailable", "connection_lost", "precondition_failed"}
+_OF_ONE_BLOB = {"not_found", "blob_unavailable", "precondition_failed"}
 
 
 class Pull:
@@ -35,6 +35,7 @@ class Pull:
             if len(first) > 1:
                 reason = "It is a folder with the name of this blob. End the name in a slash to pull it."
                 self._transfer.failed(f"{prefix}/", reason)
+            target = target.resolve()  # the user's own link leads where they mean
             into_folder = target.is_dir() or path.endswith("/")
             folder, name = (target, prefix.rpartition("/")[2]) if into_folder else (target.parent, target.name)
             named: Iterable[tuple[Blob, str]] = [(first[0], name)]

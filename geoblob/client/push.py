@@ -140,7 +140,11 @@ class Push:
     def _once_verified(self) -> PushReport:
         if self.wait:
             self.progress.waiting(self.wait)
-            self.api.wait_for_copies(self.type, self._awaited, self.wait, self.timeout)
+            try:
+                self.api.wait_for_copies(self.type, self._awaited, self.wait, self.timeout)
+            except GeoblobError as error:
+                error.extra["report"] = self._report
+                raise
         return self._report
 
 

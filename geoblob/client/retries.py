@@ -1,6 +1,5 @@
 """Trying again after the errors that pass by themselves."""
 
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,7 +8,7 @@ from shared.wire.errors import GeoblobError
 Result = TypeVar("Result")
 
 PATIENCE = 60.0
-_BEFORE_FIRST_ANSWER = 1.5  # a wrong address or a stopped site should be reported promptly
+_BEFORE_FIRST_ANSWER = 2  # a wrong address or a stopped site should be reported promptly
 _LONGEST_PAUSE = 4.0
 _OF_THE_WAY = {"unreachable", "connection_lost", "upload_incomplete"}
 _PASSING_STATUSES = {408, 429, 502, 503, 504}
@@ -27,15 +26,15 @@ class Retries:
         self._site_was_there = False
 
     def __call__(self, attempt: Callable[[], Result]) -> Result:
-        delay, failing_since = 0.1, None
+        """Only the pauses count against the patience, since an attempt that is working may take hours."""
+        delay, paused = 0.1, 0.0
         while True:
             try:
                 result = attempt()
             except GeoblobError as error:
                 self._site_was_there |= error.answered
-                failing_since = failing_since or time.monotonic()
                 patience = PATIENCE if self._site_was_there else _BEFORE_FIRST_ANSWER
-                if not is_transient(error) or time.monotonic() + delay > failing_since + patience:
+                if not is_transient(error) or (paused := paused + delay) > patience:
                     raise
                 self._pause(error, delay)
                 delay = min(2 * delay, _LONGEST_PAUSE)

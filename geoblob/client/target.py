@@ -50,6 +50,9 @@ def write_file(folder: Path, name: str, blob: Blob, read: Read, transfer: Transf
         transfer.unchanged(1)
         return
     with _partial_for(target) as (path, file):
+        with suppress(FileNotFoundError):
+            if stat.S_ISREG(mode := target.lstat().st_mode):
+                os.fchmod(file.fileno(), stat.S_IMODE(mode) & 0o777 | stat.S_IWUSR)
         # What an earlier run left may be of another version, and a transfer may be garbled, so there is a second try.
         if not any(_fill(file, blob, read, transfer) for _ in range(2)):
             raise FileTrouble("Its bytes do not match the blob's SHA-256.")

@@ -17,6 +17,7 @@ from secondary_service.site import Secondary
 from shared.files import LocalFile, files_at
 from shared.settings import Settings
 from shared.site import Site
+from shared.store.base import FileError
 from shared.store.intake import Adopted, Intake, Targets, Way
 from shared.streams import bounded
 from shared.upkeep.marker import checkpoint
@@ -55,7 +56,10 @@ def adopt(settings: Settings, source: Path, type: str, prefix: str, way: Way, pr
     with existing_site(settings) as site:
         _refuse_overlap(source, site.settings)
         _refuse_other_user(site.settings.store_place)
-        asyncio.run(run(site))
+        try:
+            asyncio.run(run(site))
+        except FileError as error:
+            raise error.as_problem() from None
     return report
 
 

@@ -13,12 +13,13 @@ from collections.abc import Awaitable
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any, BinaryIO, cast
+from uuid import UUID
 
 import asyncpg
 from pydantic import AwareDatetime, BaseModel
-from sqlalchemy import func, select, text
+from sqlalchemy import exists, func, select, text
 
-from geoblob.host.database import SITES, existing_site, in_own_folder, recorded_role, with_database
+from geoblob.host.database import SITES, existing_site, in_own_folder, recorded, recorded_in, with_database
 from shared import VERSION
 from shared.db import counts
 from shared.db.engine import DRIVER_ERRORS, Connection, Database
@@ -42,18 +43,21 @@ class Backup(BaseModel):
     format: int
     version: str
     role: Role
+    first_role: Role
     name: str
+    site_id: UUID
     revision: str
     created_at: AwareDatetime
     blob_count: int
+    expiring_types: list[str]
     tables: dict[str, list[str]]
     """Their columns, in an order in which they can be loaded."""
 
 
 def create(settings: Settings, file: Path) -> Backup:
     """The file appears whole or not at all, and only its owner can read it."""
-    if file.is_dir() or not file.parent.is_dir():
-        raise GeoblobError("invalid_setting", f"{file} must name a file, in a folder that exists.")
+    if not file.parent.is_dir():
+        raise GeoblobError("invalid_setting", f"There is no folder {file.parent} to save the backup in.")
     with existing_site(settings) as site, tempfile.TemporaryDirectory(dir=file.parent, prefix=".geoblob-") as scratch:
         (draft := Path(scratch, "backup")).touch(0o600)
         with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -69,7 +73,7 @@ async def _dump(site: Site, archive: zipfile.ZipFile) -> Backup:
     # The triggers make the counts anew, and generated ids are made anew too.
     tables = {
         table.name: [column.name for column in table.c if not column.identity]
-        for table in schema.blobs.metadata.sorted_tables
+        for table in schema.tables.sorted_tables
         if table is not schema.counts
     }
     async with aclosing(site.db) as db:
@@ -77,8 +81,9 @@ async def _dump(site: Site, archive: zipfile.ZipFile) -> Backup:
         async with db.snapshot() as connection:
             await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
             await connection.exec_driver_sql("SET LOCAL DateStyle = ISO")
-            name, now = (await connection.execute(select(schema.identity.c.name, func.now()))).one()
+            known = (await connection.execute(select(schema.identity, func.now().label("now")))).one()
             blob_count = sum(group.blobs for group in await counts.totals(connection, schema))
+            expiring = [type.name for type in await connection.execute(select(schema.types)) if type.expire_after]
             driver = await _driver_of(connection)
             for table, columns in tables.items():
                 with archive.open(f"{table}.csv", "w", force_zip64=True) as member:
@@ -90,10 +95,13 @@ async def _dump(site: Site, archive: zipfile.ZipFile) -> Backup:
         format=FORMAT,
         version=VERSION,
         role=site.role,
-        name=name,
+        first_role=known.first_role,
+        name=known.name,
+        site_id=known.site_id,
         revision=revision,
-        created_at=now,
+        created_at=known.now,
         blob_count=blob_count,
+        expiring_types=expiring,
         tables=tables,
     )
     archive.writestr(_MANIFEST, backup.model_dump_json(indent=2))
@@ -102,10 +110,16 @@ async def _dump(site: Site, archive: zipfile.ZipFile) -> Backup:
 
 def restore(settings: Settings, file: Path, *, force: bool) -> Backup:
     backup = _examine(file)
-    settings = in_own_folder(settings.model_copy(update={"role": settings.role or backup.role}))
+    if settings.role not in (None, backup.role, backup.first_role):
+        raise GeoblobError(
+            "wrong_role", f"{file} is a backup of the {backup.role} {backup.name}, not of a {settings.role}."
+        )
+    settings = in_own_folder(settings.model_copy(update={"role": settings.role or backup.first_role}))
     with with_database(settings) as located, zipfile.ZipFile(file) as archive:
-        if (role := asyncio.run(recorded_role(located))) and not force:
-            detail = f"The database already holds a {role}. To replace all that it knows with the backup, add --force."
+        if (known := recorded(located)) and not force:
+            detail = (
+                f"The database already holds a {known.role}. To replace all that it knows with the backup, add --force."
+            )
             raise GeoblobError("site_exists", detail)
         asyncio.run(_load(Database(located), archive, backup))
     return backup
@@ -141,11 +155,12 @@ async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup) -> None:
     site = SITES[backup.role]
     async with aclosing(db):
         await _refuse_running_site(db)
+        await _refuse_another_site(db, backup)
         await site.history.migrate(db, backup.revision)
         async with db.transaction() as connection:
             await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
             for other in set(SITES.values()) - {site}:
-                await other.history.drop(connection, other.schema.blobs.metadata)
+                await other.history.drop(connection, other.schema.tables)
             quote = connection.dialect.identifier_preparer.quote_identifier
             await connection.exec_driver_sql(
                 f"TRUNCATE {', '.join(map(quote, (*backup.tables, site.schema.counts.name)))}"
@@ -155,7 +170,7 @@ async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup) -> None:
                 with archive.open(f"{table}.csv") as member:
                     await _copy(db, driver.copy_to_table(table, columns=columns, source=cast(BinaryIO, member), **_CSV))
         await site.history.migrate(db)
-        await db.execute(text(f"ANALYZE {', '.join(site.schema.blobs.metadata.tables)}"))
+        await db.execute(text(f"ANALYZE {', '.join(site.schema.tables.tables)}"))
 
 
 async def _refuse_running_site(db: Database) -> None:
@@ -164,6 +179,19 @@ async def _refuse_running_site(db: Database) -> None:
         if time.monotonic() > deadline:
             raise GeoblobError("site_running", f"geoblob is using {db.address}. Stop the site's processes first.")
         await asyncio.sleep(0.1)
+
+
+async def _refuse_another_site(db: Database, backup: Backup) -> None:
+    """--force is in every restore, so it cannot also excuse a wrong file. A site that is still empty may go."""
+    if not (known := await recorded_in(db)):
+        return
+    schema = SITES[known.role].schema
+    [(id, name, has_blobs)] = await db.fetch(
+        select(schema.identity.c.site_id, schema.identity.c.name, exists(select(schema.blobs.c.id)))
+    )
+    if has_blobs and id != backup.site_id:
+        detail = f"The backup is of {backup.name}, but the database holds another site, {name}. Use an empty database."
+        raise GeoblobError("site_exists", detail)
 
 
 async def _driver_of(connection: Connection) -> "asyncpg.Connection[asyncpg.Record]":

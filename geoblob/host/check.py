@@ -105,18 +105,17 @@ class _Checkup:
         return count
 
     async def _check_primary(self, identity: AnyRow) -> None:
-        given, file = self._settings.site_token, SiteFolder(self._settings.dir).site_token
-        if not given and not file.exists():
+        settings, file = self._settings, SiteFolder(self._settings.dir).site_token
+        given = settings.site_token.get_secret_value() if settings.site_token else file.exists() and read_secret(file)
+        if not (token := identity.site_token or given):
             return self.note("token", "The site's token is unknown here. Give --site-token.", ok=False)
-        upstream = Upstream(
-            identity.primary_url, given.get_secret_value() if given else read_secret(file), self._settings
-        )
+        upstream = Upstream(identity.primary_url, token, settings)
         try:
             page = await upstream.latest_changes(identity.cursor)
         except GeoblobError as error:
             return self.note("token" if error.code == "site_token_refused" else "primary", error.detail, ok=False)
         finally:
-            await upstream.close()
+            await upstream.aclose()
         unencrypted = ", but unencrypted" if is_in_the_clear(upstream.url) else ""
         behind = count_of(page.head - identity.position, "change")
         self.note("primary", f"{upstream.url} answers{unencrypted}. This site is {behind} behind.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import SecretStr
-from sqlalchemy import exists, func, select
+from sqlalchemy import func, select
 
 from geoblob.host.postgres import embedded_postgres
 from primary_service.site import Primary
@@ -47,9 +47,9 @@ def of_existing_site(settings: Settings) -> Settings:
 def existing_site(settings: Settings) -> Iterator[Site]:
     """The site, running or not, for a command to attach to."""
     with with_database(of_existing_site(settings), share=True) as located:
-        if not asyncio.run(recorded_role(located)):
+        if not (known := recorded(located)):
             raise GeoblobError("not_found", "The site has never run. Start it with `geoblob serve`.")
-        yield SITES[role_to_run(located)](located)
+        yield SITES[role_given(known, located.role)](located)
 
 
 @contextmanager
@@ -63,23 +63,41 @@ def with_database(settings: Settings, *, share: bool = False) -> Iterator[Settin
         yield settings.model_copy(update={"database_url": SecretStr(url), "database_password": None})
 
 
-async def recorded_role(settings: Settings) -> Role | None:
-    """The role in which the site has run, if it has."""
-    async with aclosing(Database(settings)) as db:
-        for role, site in SITES.items():
-            table = site.schema.identity
-            [(has_table,)] = await db.fetch(select(func.to_regclass(table.name).is_not(None)))
-            if has_table and (await db.fetch(select(exists().select_from(table))))[0][0]:
-                return role
-    return None
+class Recorded(NamedTuple):
+    reassignments: int
+    role: Role
+    first_role: Role
+
+
+async def recorded_in(db: Database) -> Recorded | None:
+    """The role in which the site last ran, if it has."""
+    found = []
+    for role, site in SITES.items():
+        table = site.schema.identity
+        [(has_table,)] = await db.fetch(select(func.to_regclass(table.name).is_not(None)))
+        for row in await db.fetch(select(table.c.reassignments, table.c.first_role)) if has_table else ():
+            found.append(Recorded(row.reassignments, role, Role(row.first_role)))
+    return max(found, default=None)  # a process that started in the very moment of a switch can leave a second one
+
+
+def recorded(settings: Settings) -> Recorded | None:
+    async def read() -> Recorded | None:
+        async with aclosing(Database(settings)) as db:
+            return await recorded_in(db)
+
+    return asyncio.run(read())
 
 
 def role_to_run(settings: Settings) -> Role:
-    recorded = asyncio.run(recorded_role(settings))
-    if recorded and settings.role not in (None, recorded):
-        detail = f"This database belongs to a {recorded}. A {settings.role} needs its own --dir or --database-url."
+    return role_given(recorded(settings), settings.role)
+
+
+def role_given(known: Recorded | None, flag: Role | None) -> Role:
+    """After a failover the flag is simply out of date. Before one, it shows a mistake."""
+    if known and flag not in (None, known.role) and not known.reassignments:
+        detail = f"This database belongs to a {known.role}. A {flag} needs its own --dir or --database-url."
         raise GeoblobError("wrong_role", detail)
-    if not (role := recorded or settings.role):
+    if not (role := known.role if known else flag):
         raise GeoblobError("invalid_setting", "A new site needs --role primary or --role secondary.")
     return role
 

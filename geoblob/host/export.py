@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TextIO, TypeVar
@@ -41,16 +42,25 @@ def export(settings: Settings, folder: Path, place: tuple[str, str] | None, prog
         portal.call(site.store.check)
         if isinstance(store := site.settings.store_place, Path) and folder.resolve().is_relative_to(store.resolve()):
             raise GeoblobError("invalid_setting", f"{folder} is inside the store. Name a folder outside it.")
-        if place:
-            portal.call(site.catalog.check_type, place[0])
+        if place and not portal.call(site.catalog.page, StoredBlob, *place, None, 1).items:
+            raise GeoblobError("not_found", f"There is no blob under {'/'.join(place)}.")
         places = [place] if place else [(type.name, "") for type in portal.call(site.catalog.types)]
         make_folder(folder)
         with (draft := folder / f".{MANIFEST}.part").open("w", encoding="utf-8") as manifest:
+            if place:
+                manifest.writelines(_lines_outside(folder / MANIFEST, "/".join(place).rstrip("/")))
             report = _Export(site, portal, folder, manifest, progress).run(places)
             manifest.flush()
             os.fsync(manifest.fileno())
         draft.replace(folder / MANIFEST)
         return report
+
+
+def _lines_outside(manifest: Path, place: str) -> Iterator[str]:
+    """So that a folder can be filled by several exports."""
+    start = manifest_line("", place).removeprefix("\\").strip(" \n")
+    with suppress(FileNotFoundError), manifest.open(encoding="utf-8", newline="\n") as lines:
+        yield from (line for line in lines if not line.partition("  ")[2].startswith((f"{start}/", f"{start}\n")))
 
 
 class _Export:

@@ -17,7 +17,7 @@ from geoblob.host.ports import listen, local_url
 from shared.environment import secret_from_environment
 from shared.tokens import secret_in
 from shared.wire.errors import GeoblobError
-from shared.wire.status import Role, SecondaryStatus
+from shared.wire.status import Role
 
 # Settings that must differ between the two sites. Others, such as GEOBLOB_LEASE, reach both.
 _PER_SITE = ("DATABASE_", "STORAGE", "SITE_TOKEN", "PUBLIC_URL", "PAIR", "PRIMARY_URL", "TLS_")
@@ -57,6 +57,8 @@ def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator
             _member(Role.SECONDARY, base, secondary_url, site_token, "--primary-url", primary_url)
         )
         _wait_until_serving(primary, secondary)
+        if secondary.folder.rank() > primary.folder.rank():  # after a failover
+            primary, secondary = secondary, primary
         _wait_for_contact(secondary)
         yield primary, secondary
 
@@ -103,7 +105,6 @@ def _wait_for_contact(secondary: Member) -> None:
     with secondary.client() as client:
         while time.monotonic() < deadline:
             status = client.status(refresh=True)
-            assert isinstance(status, SecondaryStatus)
             if status.types and all(problem.code != "primary_unreachable" for problem in status.problems):
                 return
             time.sleep(0.05)

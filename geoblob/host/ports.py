@@ -26,8 +26,17 @@ def free_port() -> int:
         return port
 
 
-def local_url(listener: socket.socket) -> str:
+def local_url(listener: socket.socket, scheme: str = "http") -> str:
     """The address by which this machine reaches the socket."""
+    return _url(listener, scheme, {"0.0.0.0": "127.0.0.1", "::": "::1"})
+
+
+def outward_url(listener: socket.socket, scheme: str) -> str:
+    """The best guess at the address by which other machines do."""
+    return _url(listener, scheme, dict.fromkeys(("0.0.0.0", "::"), socket.gethostname()))
+
+
+def _url(listener: socket.socket, scheme: str, instead: dict[str, str]) -> str:
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    host = instead.get(host, host)
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

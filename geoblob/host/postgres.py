@@ -49,9 +49,8 @@ def embedded_postgres(folder: Path, *, share: bool = False) -> Iterator[str]:
         elif share:
             yield server.url()
         else:
-            raise GeoblobError(
-                "folder_in_use", f"Another geoblob is running in {folder}. Stop it first, or give --dir."
-            )
+            detail = f"Another geoblob is running in {folder}: its site, or a command that began while that was down."
+            raise GeoblobError("folder_in_use", f"{detail} Stop it first, or give --dir.")
 
 
 class _Server:

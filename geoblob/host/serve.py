@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, aclosing, suppress
 from ipaddress import ip_address
 from pathlib import Path
 from types import FrameType
@@ -12,15 +12,13 @@ from types import FrameType
 import structlog
 import uvicorn
 import uvloop
-from fastapi import FastAPI
 from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-import primary_service.app
-import secondary_service.app
 from geoblob.client.local import SiteFolder
-from geoblob.host.database import in_own_folder, role_to_run, with_database
-from geoblob.host.ports import listen, local_url
+from geoblob.host.database import in_own_folder, recorded, role_given, with_database
+from geoblob.host.ports import listen, local_url, outward_url
+from geoblob.host.switchboard import Switchboard
 from secondary_service.site import Secondary
 from shared import tls
 from shared.environment import check_token
@@ -28,13 +26,12 @@ from shared.logs import configure_logging
 from shared.settings import DEFAULT_PORTS, Settings
 from shared.site import Site
 from shared.store.opening import check_settings
+from shared.tasks import race
 from shared.tokens import secret_in
 from shared.web.problems import problem_response
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 from shared.wire.urls import is_in_the_clear
-
-_APPS = {Role.PRIMARY: primary_service.app.create_app, Role.SECONDARY: secondary_service.app.create_app}
 
 log = structlog.get_logger()
 
@@ -54,13 +51,13 @@ def serve(settings: Settings) -> None:
         listener = settings.role and take_port(settings.role)  # first if possible, so a busy port creates nothing
         settings.dir.mkdir(parents=True, exist_ok=True, mode=0o700)
         located = stack.enter_context(with_database(settings))
-        role = role_to_run(located)
+        role = role_given(known := recorded(located), settings.role)
         folder = SiteFolder(settings.dir)
-        app = _APPS[role](with_tokens(located, folder))
-        uvloop.run(_run(app, listener or take_port(role), folder))
+        listener = listener or take_port(known.first_role if known else role)  # a failover keeps the port
+        uvloop.run(_run(_with_tokens(located, folder), role, listener, folder))
 
 
-def with_tokens(settings: Settings, folder: SiteFolder) -> Settings:
+def _with_tokens(settings: Settings, folder: SiteFolder) -> Settings:
     tokens = {}
     if not settings.admin_token:
         tokens["admin_token"] = _token_in(folder.admin_token)
@@ -76,16 +73,19 @@ def _token_in(path: Path) -> SecretStr:
         raise GeoblobError("invalid_setting", f"{path} does not hold a token. Correct it or remove it.") from None
 
 
-async def _run(app: FastAPI, listener: socket.socket, folder: SiteFolder) -> None:
-    # The lifespan is entered here, because uvicorn would turn a failure to start into a traceback.
-    async with app.router.lifespan_context(app):
-        settings = app.state.site.settings
-        url = local_url(listener).replace("http", "https" if settings.tls_cert else "http", 1)
-        folder.url.write_text(f"{url}\n")
-        log.info("serving", role=str(app.state.site.role), url=url, dir=str(folder.path))
-        _warn_of_plain_http(app.state.site, listener)
+async def _run(settings: Settings, role: Role, listener: socket.socket, folder: SiteFolder) -> None:
+    scheme = "https" if settings.tls_cert else "http"
+    url = local_url(listener, scheme)
+
+    def started(site: Site) -> None:
+        folder.note(url, site.role, site.identity.epoch)
+        log.info("serving", role=str(site.role), url=url, dir=str(folder.path))
+        _warn_of_plain_http(site, listener)
+
+    async with aclosing(Switchboard(settings, settings.public_url or outward_url(listener, scheme), started)) as board:
+        await board.start(role)
         _spare_the_collector()
-        await _Server(app).serve([listener])
+        await race(_Server(board).serve([listener]), board.keep_current())
     log.info("stopped")
 
 
@@ -103,7 +103,7 @@ def _spare_the_collector() -> None:
     gc.set_threshold(20_000, 2, 5)
 
 
-def _answering_when_cut_short(app: FastAPI) -> ASGIApp:
+def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
     """uvicorn cancels the requests that outlast a shutdown's grace, and would report each as a crash."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
@@ -119,14 +119,14 @@ def _answering_when_cut_short(app: FastAPI) -> ASGIApp:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: FastAPI) -> None:
-        self._site = app.state.site
+    def __init__(self, board: Switchboard) -> None:
+        self._board = board
         config = uvicorn.Config(
-            _answering_when_cut_short(app),
+            _answering_when_cut_short(board),
             http="httptools",
             ws="none",
-            ssl_certfile=self._site.settings.tls_cert,
-            ssl_keyfile=self._site.settings.tls_key,
+            ssl_certfile=board.site.settings.tls_cert,
+            ssl_keyfile=board.site.settings.tls_key,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -142,6 +142,6 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._site.begin_shutdown()
+        self._board.site.begin_shutdown()
         await super().shutdown(sockets)
         await asyncio.gather(*self.server_state.tasks, return_exceptions=True)  # they clean up through the site

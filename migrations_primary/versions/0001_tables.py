@@ -26,13 +26,19 @@ TABLES = {
         singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
         site_id uuid NOT NULL DEFAULT gen_random_uuid(),
         name text NOT NULL,
+        created_at timestamptz NOT NULL DEFAULT now(),
         cluster_id uuid,
         epoch integer NOT NULL DEFAULT 0,
         term_id uuid,
         checkpoint bigint NOT NULL DEFAULT 0,
         confirmed_checkpoint bigint NOT NULL DEFAULT 0,
         restored_at timestamptz,
-        rechecked_at timestamptz NOT NULL DEFAULT now()
+        rechecked_at timestamptz NOT NULL DEFAULT now(),
+        reassignments integer NOT NULL DEFAULT 0,
+        first_role text NOT NULL,
+        site_token text,
+        fence jsonb,
+        downloaded_bytes bigint NOT NULL DEFAULT 0
     """,
     "blobs": """
         id uuid PRIMARY KEY,
@@ -101,10 +107,14 @@ TABLES = {
         previous_until timestamptz,
         paired_hash bytea,
         controls jsonb NOT NULL DEFAULT '{}',
-        prune jsonb,
         created_at timestamptz NOT NULL DEFAULT now(),
+        url text,
+        site_id uuid,
+        prune jsonb,
         last_contact_at timestamptz,
-        last_status text
+        last_status text,
+        untold boolean NOT NULL DEFAULT false,
+        rival boolean NOT NULL DEFAULT false
     """,
     "waits": """
         blob_id uuid,

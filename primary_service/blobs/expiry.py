@@ -1,11 +1,13 @@
 """Moving the blobs that have outlived their type's `expire_after` to the trash."""
 
-from sqlalchemy import func, select, true
+from sqlalchemy import exists, func, select, true
 
 from primary_service.db import blobs
-from primary_service.db.tables import SCHEMA, types
+from primary_service.db.tables import SCHEMA, identity, types
 from primary_service.site import Primary
 from shared.db.columns import among
+from shared.upkeep.marker import HOLD_AFTER_RESTORE, checkpoint
+from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.replication import BATCH_COUNT
 
 EXPIRY = "(expiry)"
@@ -13,21 +15,33 @@ EXPIRY = "(expiry)"
 
 _row = SCHEMA.blobs.c
 _too_old = _row.changed_at < func.now() - func.make_interval(0, 0, 0, 0, 0, 0, types.c.expire_after)
-_is_due = (_row.type == types.c.name, _row.deleted_at.is_(None), _row.position.is_not(None), _too_old)
-_oldest = select(_row.id, _row.type, _row.key).where(*_is_due).order_by(_row.changed_at).limit(BATCH_COUNT).lateral()
+# A restored database may hold a rule that has been lifted since, and ages from before a blob's last write.
+_trusted = ~exists().where(identity.c.restored_at > func.now() - HOLD_AFTER_RESTORE)
+_is_due = (_row.type == types.c.name, _row.deleted_at.is_(None), _row.position.is_not(None), _too_old, _trusted)
+_oldest = select(_row.type, _row.key).where(*_is_due).order_by(_row.changed_at).limit(BATCH_COUNT).lateral()
 _DUE = select(_oldest).join_from(types, _oldest, true()).where(types.c.expire_after.is_not(None))
 
 
 async def expire(site: Primary) -> bool:
     """One batch of each type. True if there may be more."""
-    due = await site.db.fetch(_DUE)
-    for type in {blob.type for blob in due}:
-        keys, ids = ([getattr(blob, name) for blob in due if blob.type == type] for name in ("key", "id"))
-        async with site.db.transaction() as connection:
-            now = await blobs.lock_keys(connection, type, keys)
-            await blobs.holders(connection, type, keys)
-            # Asked again, because the blob may have been written anew, or the rule lifted.
-            still_due = await connection.scalars(select(_row.id).where(among(_row.id, ids), *_is_due))
-            await blobs.bury(connection, still_due.all(), now, EXPIRY, replaced=False)
-        site.after_write()
+    if not (due := await site.db.fetch(_DUE)):
+        return False
+    await checkpoint(site, advance=False)  # finds out a restore
+    try:
+        for type in {blob.type for blob in due}:
+            await _bury(site, type, [blob.key for blob in due if blob.type == type])
+    except GeoblobError as error:
+        if error.code not in FENCE_ERRORS:
+            raise
+        return False
     return len(due) >= BATCH_COUNT
+
+
+async def _bury(site: Primary, type: str, keys: list[str]) -> None:
+    async with site.db.transaction() as connection:
+        now = await blobs.lock_keys(connection, type, keys)
+        ids = [holder.id for holder in (await blobs.holders(connection, type, keys)).values()]
+        # Asked again, because the blob may have been written anew, or the rule lifted.
+        still_due = await connection.scalars(select(_row.id).where(among(_row.id, ids), *_is_due))
+        await blobs.bury(connection, still_due.all(), now, EXPIRY, replaced=False)
+    site.after_write()

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from primary_service.db import blobs
 from primary_service.db.tables import SCHEMA
@@ -17,6 +17,8 @@ from shared.wire.replication import BATCH_COUNT
 
 _MAX_REPORTED = 1000
 _row = SCHEMA.blobs.c
+# A promoted site knows of deleted blobs that it never received.
+_HELD = exists().where(SCHEMA.states.c.id == _row.id)
 
 
 async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
@@ -37,7 +39,7 @@ async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
 
 async def _last_deleted(site: Primary, request: RestoreRequest) -> AsyncIterator[Sequence[AnyRow]]:
     """For each key, the most recently deleted of the blobs that the request names."""
-    only = [in_trash(SCHEMA), selected(SCHEMA.blobs, request)]
+    only = [in_trash(SCHEMA), _HELD, selected(SCHEMA.blobs, request)]
     if request.id:
         only.append(_row.id == request.id)
     if request.deleted_since:

@@ -5,28 +5,27 @@ from uuid import uuid4
 from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from primary_service.db import feed
 from primary_service.db.tables import identity, types
-from shared.db.engine import AnyRow, Database
+from shared.db.engine import AnyRow, Connection, Database
+from shared.tokens import new_token
 from shared.wire.admin import BlobType
 from shared.wire.status import Role
 
 
 async def establish_identity(db: Database) -> AnyRow:
-    """The first start founds a cluster."""
-    founding = insert(identity).values(name=Role.PRIMARY, cluster_id=uuid4(), epoch=1, term_id=uuid4())
+    """The first start founds a cluster. The site's token is for the day on which it follows another primary."""
+    term = {"cluster_id": uuid4(), "epoch": 1, "term_id": uuid4()}
+    founding = insert(identity).values(name=Role.PRIMARY, first_role=Role.PRIMARY, site_token=new_token(), **term)
     async with db.transaction() as connection:
         await connection.execute(founding.on_conflict_do_nothing())
         return (await connection.execute(select(identity))).one()
 
 
-async def put_type(db: Database, type: BlobType) -> bool:
+async def put_type(connection: Connection, type: BlobType) -> bool:
     """True if it is new."""
-    async with db.transaction() as connection:
-        await feed.advance(connection)
-        created = await connection.execute(insert(types).values(type.model_dump()).on_conflict_do_nothing())
-        await connection.execute(update(types).where(types.c.name == type.name).values(type.model_dump()))
-        return created.rowcount == 1
+    created = await connection.execute(insert(types).values(type.model_dump()).on_conflict_do_nothing())
+    await connection.execute(update(types).where(types.c.name == type.name).values(type.model_dump()))
+    return created.rowcount == 1
 
 
 async def ensure_type(db: Database, name: str) -> None:

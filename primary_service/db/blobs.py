@@ -9,6 +9,7 @@ from uuid import UUID
 from sqlalchemy import Integer, bindparam, func, select, update
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 
+from primary_service.db import fence
 from primary_service.db.tables import SCHEMA, blobs, states
 from shared.db.catalog import StoredBlob
 from shared.db.columns import Rows, Time, among, among_given
@@ -38,9 +39,18 @@ _ADD = states.insert().from_select(_COPIED, _added.select())
 
 
 async def lock_keys(connection: Connection, type: str, keys: Collection[str]) -> datetime:
-    """Wait for other writers of these keys, and return a time that is later than all of their changes."""
+    """Wait for other writers of these keys, and return a time that is later than all of their changes.
+
+    Raises if the site no longer takes writes.
+    """
     numbers = sorted({zlib.crc32(f"{type}/{key}".encode()) % _KEY_LOCKS for key in keys})
     now: datetime = (await connection.execute(_LOCK_KEYS, {"numbers": numbers})).scalar_one()
+    await fence.require_none(connection)
+    return now
+
+
+async def lock_all_keys(connection: Connection) -> datetime:
+    now: datetime = (await connection.execute(_LOCK_KEYS, {"numbers": list(range(_KEY_LOCKS))})).scalar_one()
     return now
 
 

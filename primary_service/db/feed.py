@@ -11,7 +11,6 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     ColumnElement,
-    Executable,
     Integer,
     Text,
     Uuid,
@@ -124,11 +123,17 @@ async def advance(connection: Connection) -> None:
     await connection.execute(_MARK, {"numbered": 1})
 
 
-async def announcing(db: Database, statement: Executable) -> AnyRow | None:
-    """Run a statement whose effect secondaries should hear of at once, and return its first row."""
-    async with db.transaction() as connection:
-        await advance(connection)
-        return (await connection.execute(statement)).first()
+async def is_read_to_the_end(connection: Connection, cursor: Cursor) -> bool:
+    _require_mark(cursor, await connection.scalar(_MARK_OF_CURSOR, {"after": cursor.position}))
+    return cursor == await end(connection, cursor.cluster_id)
+
+
+async def end(connection: Connection, cluster_id: UUID) -> Cursor | None:
+    """The cursor of whoever has read it all; None while a change waits for its position."""
+    if await connection.scalar(_ANY_UNNUMBERED):
+        return None
+    last = (await connection.execute(select(feed_marks).order_by(feed_marks.c.position.desc()).limit(1))).first()
+    return Cursor(cluster_id, last.position, last.mark) if last else Cursor(cluster_id)
 
 
 async def check_history(db: Database, cursor: Cursor) -> None:

@@ -1,23 +1,31 @@
 """The registered secondaries."""
 
+from uuid import UUID
+
 from sqlalchemy import Update, delete, func, select, type_coerce, update
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
-from primary_service.db import feed
 from primary_service.db.tables import sites, types
 from primary_service.db.tokens import rotation
-from shared.db.engine import AnyRow, Database
+from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.wire.admin import ControlsChange, RegisteredSite, SiteRequest
 from shared.wire.errors import GeoblobError
-from shared.wire.status import SecondaryStatus
+from shared.wire.replication import Heartbeat, Member
+
+_ALL = select(sites).order_by(sites.c.name)
+_HEARD = update(sites).values(last_contact_at=func.now(), untold=False, rival=False)
+# A promotion keeps a place for the former primary, which an operator may register anew instead.
+_KEPT_PLACE = sites.c.site_id.is_not(None) & sites.c.last_contact_at.is_(None)
 
 
-async def add(db: Database, request: SiteRequest, token_hash: str) -> RegisteredSite:
-    statement = insert(sites).values(name=request.name, token_hash=token_hash, controls={"paused": request.paused})
-    if not (added := await db.fetch(statement.on_conflict_do_nothing().returning(sites))):
+async def add(connection: Connection, request: SiteRequest, token_hash: str) -> RegisteredSite:
+    values = {"token_hash": token_hash, "controls": {"paused": request.paused}}
+    statement = insert(sites).values(name=request.name, **values)
+    statement = statement.on_conflict_do_update(index_elements=["name"], set_=values, where=_KEPT_PLACE)
+    if not (added := (await connection.execute(statement.returning(sites))).first()):
         detail = f"There is already a site {request.name}; remove it first, or choose another name."
         raise GeoblobError("site_exists", detail)
-    return _registered(added[0])
+    return _registered(added)
 
 
 async def put(db: Database, name: str, token_hash: str) -> None:
@@ -29,42 +37,59 @@ async def put(db: Database, name: str, token_hash: str) -> None:
 
 
 async def listed(db: Database) -> list[RegisteredSite]:
-    return [_registered(row) for row in await db.fetch(select(sites).order_by(sites.c.name))]
+    return [_registered(row) for row in await db.fetch(_ALL)]
 
 
-async def control(db: Database, name: str, change: ControlsChange) -> RegisteredSite:
+async def members(db: Database) -> list[Member]:
+    return [Member(**row) for row in as_dicts(await db.fetch(_ALL))]
+
+
+async def control(connection: Connection, name: str, change: ControlsChange) -> RegisteredSite:
     given = type_coerce(change.model_dump(exclude_unset=True), JSONB)
-    return await _change(db, name, update(sites).values(controls=sites.c.controls.concat(given)))
+    return await _change(connection, name, update(sites).values(controls=sites.c.controls.concat(given)))
 
 
-async def prune(db: Database, name: str) -> RegisteredSite:
+async def prune(connection: Connection, name: str) -> RegisteredSite:
     all_types = select(func.jsonb_agg(types.table_valued())).scalar_subquery()
     order = func.jsonb_build_object("requested_at", func.now(), "controls", sites.c.controls, "types", all_types)
-    return await _change(db, name, update(sites).values(prune=order))
+    return await _change(connection, name, update(sites).values(prune=order))
 
 
-async def rotate(db: Database, name: str, token_hash: str, overlap: float) -> RegisteredSite:
-    return await _change(db, name, update(sites).values(rotation(sites, token_hash, overlap)))
+async def rotate(connection: Connection, name: str, token_hash: str, overlap: float) -> RegisteredSite:
+    return await _change(connection, name, update(sites).values(rotation(sites, token_hash, overlap)))
 
 
-async def remove(db: Database, name: str) -> None:
-    if not await db.execute(delete(sites).where(sites.c.name == name)):
+async def remove(connection: Connection, name: str) -> None:
+    if not (await connection.execute(delete(sites).where(sites.c.name == name))).rowcount:
         raise _unknown(name)
 
 
-async def record_heartbeat(db: Database, name: str, status: SecondaryStatus) -> None:
-    heard = {"last_contact_at": func.now(), "last_status": status.model_dump_json()}
-    await db.execute(update(sites).where(sites.c.name == name).values(heard))
+async def give_up_kept_place(db: Database, site_id: UUID, registered_as: str) -> None:
+    await db.execute(delete(sites).where(_KEPT_PLACE, sites.c.site_id == site_id, sites.c.name != registered_as))
 
 
-async def _change(db: Database, name: str, statement: Update) -> RegisteredSite:
-    if not (changed := await feed.announcing(db, statement.where(sites.c.name == name).returning(sites))):
+async def record_heartbeat(db: Database, name: str, heartbeat: Heartbeat) -> None:
+    statement = _HEARD.where(sites.c.name == name)
+    await db.execute(statement, last_status=heartbeat.status.model_dump_json(), url=heartbeat.url)
+
+
+async def untold(db: Database) -> dict[str, str]:
+    """The addresses of the sites that may not know of this site's promotion."""
+    return {row.name: row.url for row in await db.fetch(_ALL) if row.untold and row.url}
+
+
+async def record_told(db: Database, name: str, *, rival: bool) -> None:
+    await db.execute(update(sites).where(sites.c.name == name).values(untold=False, rival=rival))
+
+
+async def _change(connection: Connection, name: str, statement: Update) -> RegisteredSite:
+    if not (changed := (await connection.execute(statement.where(sites.c.name == name).returning(sites))).first()):
         raise _unknown(name)
     return _registered(changed)
 
 
 def _registered(row: AnyRow) -> RegisteredSite:
-    return RegisteredSite(name=row.name, created_at=row.created_at, last_contact_at=row.last_contact_at, **row.controls)
+    return RegisteredSite(**row._mapping, **row.controls)
 
 
 def _unknown(name: str) -> GeoblobError:

@@ -1,6 +1,19 @@
 """The primary's tables. `migrations_primary` builds them, and a test compares the two."""
 
-from sqlalchemy import BigInteger, Column, ForeignKey, ForeignKeyConstraint, Index, MetaData, Table, Text, Uuid, func
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    MetaData,
+    Table,
+    Text,
+    Uuid,
+    func,
+    text,
+)
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from shared.db import schema
@@ -12,7 +25,12 @@ metadata = MetaData()
 
 types = schema.types_table("blob_types", metadata)
 tokens = schema.tokens_table("tokens", metadata)
-identity = schema.identity_table("primary_identity", metadata)
+identity = schema.identity_table(
+    "primary_identity",
+    metadata,
+    Column("fence", JSONB(none_as_null=True)),
+    Column("downloaded_bytes", BigInteger, nullable=False, server_default=text("0")),  # while it was a secondary
+)
 counts = schema.counts_table("blob_counts", metadata)
 requests = schema.requests_table("blob_requests", metadata)
 purges = schema.purges_table("blob_purges", metadata)
@@ -50,17 +68,14 @@ feed_marks = Table(
     Column("mark", Uuid, nullable=False, server_default=func.gen_random_uuid()),
 )
 
-sites = Table(
+sites = schema.sites_table(
     "sites",
     metadata,
-    Column("name", Name, primary_key=True),
-    *schema.secret_columns(),
-    Column("paired_hash", Sha256),  # of the token that --pair last named
-    Column("controls", JSONB, nullable=False, server_default="{}"),
     Column("prune", JSONB),
-    Column("created_at", Time, nullable=False, server_default=func.now()),
     Column("last_contact_at", Time),
     Column("last_status", Text),
+    Column("untold", Boolean, nullable=False, server_default="false"),  # of this site's promotion
+    Column("rival", Boolean, nullable=False, server_default="false"),
 )
 
 # The blobs that writers are waiting on, and the secondaries that have verified each.
@@ -78,6 +93,7 @@ SCHEMA = schema.Schema(
     states=states,
     types=types,
     tokens=tokens,
+    sites=sites,
     identity=identity,
     counts=counts,
     requests=requests,

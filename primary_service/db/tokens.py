@@ -6,9 +6,8 @@ from typing import Any
 from sqlalchemy import Delete, Table, Update, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from primary_service.db import feed
 from primary_service.db.tables import tokens
-from shared.db.engine import AnyRow, Database, as_dicts
+from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.site import ADMIN
 from shared.wire.access import Scope, TokenRequest
 from shared.wire.errors import GeoblobError
@@ -26,19 +25,19 @@ async def put_admin(db: Database, token_hash: str) -> None:
     await db.execute(statement.on_conflict_do_update(index_elements=["name"], set_={"token_hash": token_hash}))
 
 
-async def add(db: Database, request: TokenRequest, token_hash: str) -> AnyRow:
+async def add(connection: Connection, request: TokenRequest, token_hash: str) -> AnyRow:
     statement = insert(tokens).values(token_hash=token_hash, **request.model_dump()).on_conflict_do_nothing()
-    if not (added := await feed.announcing(db, statement.returning(tokens))):
+    if not (added := (await connection.execute(statement.returning(tokens))).first()):
         raise GeoblobError("token_exists", f"There is already a token {request.name}; rotate or remove it.")
     return added
 
 
-async def rotate(db: Database, name: str, token_hash: str, overlap: float) -> AnyRow:
-    return await _change(db, name, update(tokens).values(rotation(tokens, token_hash, overlap)))
+async def rotate(connection: Connection, name: str, token_hash: str, overlap: float) -> AnyRow:
+    return await _change(connection, name, update(tokens).values(rotation(tokens, token_hash, overlap)))
 
 
-async def remove(db: Database, name: str) -> None:
-    await _change(db, name, delete(tokens))
+async def remove(connection: Connection, name: str) -> None:
+    await _change(connection, name, delete(tokens))
 
 
 def rotation(table: Table, token_hash: str, overlap: float) -> dict[str, Any]:
@@ -46,11 +45,11 @@ def rotation(table: Table, token_hash: str, overlap: float) -> dict[str, Any]:
     return {"token_hash": token_hash, "previous_hash": table.c.token_hash, "previous_until": until}
 
 
-async def _change(db: Database, name: str, statement: Update | Delete) -> AnyRow:
+async def _change(connection: Connection, name: str, statement: Update | Delete) -> AnyRow:
     if name == ADMIN:
         raise GeoblobError(
             "invalid_request", "The admin token is a setting: restart the site with a new --admin-token."
         )
-    if not (changed := await feed.announcing(db, statement.where(tokens.c.name == name).returning(tokens))):
+    if not (changed := (await connection.execute(statement.where(tokens.c.name == name).returning(tokens))).first()):
         raise GeoblobError("not_found", f"There is no token {name[:80]!r}.")
     return changed

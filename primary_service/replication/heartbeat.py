@@ -1,19 +1,27 @@
 """Answering a secondary's heartbeat."""
 
 from primary_service.db import feed, sites, tokens
-from primary_service.replication.changes import check_cluster
+from primary_service.replication import succession
 from primary_service.replication.repair import damaged_blobs
 from primary_service.site import Primary
-from shared.wire.replication import Heartbeat, HeartbeatReply
+from shared.tokens import hash_token
+from shared.wire.replication import Heartbeat, HeartbeatReply, Member, Roster
 
 
 async def answer(site: Primary, name: str, heartbeat: Heartbeat) -> HeartbeatReply:
     if heartbeat.term:
-        check_cluster(site, heartbeat.term.cluster_id)
+        await succession.hear_of(site, name, heartbeat.term)
+        heartbeat.term.admit(site.term)
     if heartbeat.cursor:
         await feed.check_history(site.db, feed.Cursor.parse(heartbeat.cursor))
-    await sites.record_heartbeat(site.db, name, heartbeat.status)
+    await sites.record_heartbeat(site.db, name, heartbeat)
     await site.sequence()  # so that `head` covers every write that has been acknowledged
     [(head,)] = await site.db.fetch(feed.READ_HEAD)
-    hashes = await tokens.listed(site.db)
-    return HeartbeatReply(term=site.term, name=name, head=head, tokens=hashes, damaged=await damaged_blobs(site))
+    standing = await succession.standing(site, name)
+    return HeartbeatReply(**vars(standing), head=head, roster=await roster(site), damaged=await damaged_blobs(site))
+
+
+async def roster(site: Primary) -> Roster:
+    token_hash = hash_token(site.identity.site_token)
+    own = Member(name=site.name, token_hash=token_hash, created_at=site.identity.created_at, site_id=site.id)
+    return Roster(tokens=await tokens.listed(site.db), primary=own, secondaries=await sites.members(site.db))

@@ -9,17 +9,14 @@ from uuid import UUID, uuid4
 
 from sqlalchemy import Uuid, all_, bindparam, delete, func, insert, literal, select, update
 
-from primary_service.db import feed
 from primary_service.db.tables import waits
-from primary_service.site import Primary
+from primary_service.site import CONFIRMED, Primary
 from shared.db import locks
 from shared.db.columns import Literals, among
 from shared.db.notices import notice
 from shared.tasks import wait_for
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import BATCH_COUNT
-
-CONFIRMED = "geoblob_confirmed"
 
 
 async def until_verified(site: Primary, ids: Sequence[UUID], secondaries: int, timeout: float, **stored: Any) -> None:
@@ -46,11 +43,11 @@ async def _wait(site: Primary, ids: list[UUID], secondaries: int, deadline: floa
     """Returns the least number of secondaries that any of the blobs has reached."""
     waiter, lifetime = uuid4(), timedelta(seconds=max(deadline - time.monotonic(), 0) + 60)
     rows = select(func.unnest(bindparam("ids", ids, Literals(Uuid))), literal(waiter), func.now() + lifetime)
-    begin = insert(waits).from_select(["blob_id", "waiter", "expires_at"], rows).returning(waits.c.waiter)
+    begin = insert(waits).from_select(["blob_id", "waiter", "expires_at"], rows)
     mine = waits.c.waiter == waiter
     least = select(func.coalesce(func.min(func.cardinality(waits.c.confirmed_by)), 0)).where(mine)
-    await feed.announcing(site.db, begin)
-    site.feed_grew.ring()
+    async with site.announcing() as connection:
+        await connection.execute(begin)
     try:
         while True:
             confirmed = site.confirmed.listen()

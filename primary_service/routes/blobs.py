@@ -22,7 +22,7 @@ from shared.web.streaming import disconnected
 from shared.wire.access import Scope
 from shared.wire.blobs import LONGEST_WAIT, WAIT_TIMEOUT, ArchiveResult, Blob, WaitRequest
 from shared.wire.digests import parse_digests
-from shared.wire.errors import GeoblobError
+from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.keys import check_key
 
 router = api_router("Blobs")
@@ -30,7 +30,7 @@ router = api_router("Blobs")
 Wait = Annotated[int, Query(ge=0, le=1000, description="Answer only once this many secondaries have verified it.")]
 Timeout = Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="For how many seconds to wait for that.")]
 
-_UPLOAD_ERRORS = (*BODY_ERRORS, "unknown_type", *STORE_ERRORS)
+_UPLOAD_ERRORS = (*BODY_ERRORS, "unknown_type", *STORE_ERRORS, *FENCE_ERRORS)
 _IF_MATCH = {"If-Match": "Only if the key's blob has this ETag."}
 _PUT_HEADERS = header_parameters(
     {
@@ -94,6 +94,7 @@ async def upload(
         grouper: Grouper = request.app.state.grouper
         written = await grouper.put(type, key, content, description, request.user, precondition)
     else:
+        await site.refuse_if_fenced()
         async with site.store.drafts() as drafts:
             draft = await drafts.write(new_target(size), body)
             require_digest(draft.sha256, digests.get("sha256", draft.sha256))
@@ -127,6 +128,7 @@ async def upload_archive(
     """Store each regular file and hard link of a tar archive, plain or gzip, as the blob `prefix/name`."""
     if "content-digest" in request.headers:
         raise GeoblobError("invalid_request", "Members are stored as they arrive, so Content-Digest cannot guard them.")
+    await site.refuse_if_fenced()
     limits = site.settings
     framing = (limits.max_archive_members + 1) * 4096 + 2**20  # headers and padding
     body = body_of(request, limits.max_archive_size + framing, "An archive")
@@ -156,7 +158,7 @@ async def _while_connected(request: Request, wait: Coroutine[Any, Any, None]) ->
 @router.delete(
     "/blobs/{type}/{key:path}",
     status_code=204,
-    responses=answers("unknown_type", "not_found", "precondition_failed"),
+    responses=answers("unknown_type", "not_found", "precondition_failed", *FENCE_ERRORS),
     openapi_extra=header_parameters(_IF_MATCH),
 )
 @needs(Scope.WRITE)

@@ -14,7 +14,7 @@ from shared.web.requests import api_router, body_of, file_body
 from shared.web.streaming import Stream
 from shared.wire import frames
 from shared.wire.blobs import MAX_PAGE
-from shared.wire.errors import GeoblobError
+from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.recovery import Returned
 from shared.wire.replication import (
     BATCH_BYTES,
@@ -27,13 +27,13 @@ from shared.wire.replication import (
 )
 
 
-async def _check_protocol(request: Request) -> None:
+async def check_protocol(request: Request) -> None:
     if (version := request.headers.get(PROTOCOL_HEADER, str(PROTOCOL_VERSION))) != str(PROTOCOL_VERSION):
         detail = f"The primary speaks protocol {PROTOCOL_VERSION}, not {version[:20]!r}. Upgrade the older site."
         raise GeoblobError("unsupported_protocol", detail)
 
 
-router = api_router("Replication", Depends(_check_protocol))
+router = api_router("Replication", Depends(check_protocol))
 
 
 @router.get(
@@ -99,7 +99,7 @@ def _offers_in(request: Request, site: ThisPrimary) -> AsyncIterator[bytes]:
 
 
 _OFFERS: dict[str, Any] = {
-    "responses": answers(*BODY_ERRORS, *STORE_ERRORS, "unsupported_protocol"),
+    "responses": answers(*BODY_ERRORS, *STORE_ERRORS, *FENCE_ERRORS, "unsupported_protocol"),
     "openapi_extra": file_body(frames.MEDIA_TYPE),
 }
 
@@ -118,8 +118,16 @@ async def take_returns(request: Request, site: ThisPrimary) -> Returned:
 
 @router.post(
     "/replication/heartbeat",
-    responses=answers(*BODY_ERRORS, "unsupported_protocol", "foreign_primary", "unknown_history", "invalid_cursor"),
+    responses=answers(
+        *BODY_ERRORS,
+        "unsupported_protocol",
+        "foreign_primary",
+        "stale_primary",
+        "rival_primary",
+        "unknown_history",
+        "invalid_cursor",
+    ),
 )
 async def beat(request: Request, site: ThisPrimary, body: Heartbeat) -> HeartbeatReply:
-    """Takes the secondary's status, and gives it the end of the feed, the tokens' hashes and the damaged blobs."""
+    """Takes the secondary's status, and gives it the end of the feed, the roster and the damaged blobs."""
     return await heartbeat.answer(site, request.user, body)

@@ -10,15 +10,19 @@ from shared.web.requests import api_router
 from shared.wire.access import Rotation
 from shared.wire.admin import ControlsChange, NewSite, RegisteredSite, SiteRequest
 from shared.wire.blobs import Page
+from shared.wire.errors import FENCE_ERRORS, GeoblobError
 
 router = api_router("Sites")
 
 
-@router.post("/sites", status_code=201, responses=answers(*BODY_ERRORS, "site_exists"))
+@router.post("/sites", status_code=201, responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "site_exists"))
 async def add_site(request: Request, site: ThisPrimary, body: SiteRequest) -> NewSite:
     """Register a secondary. Its token is shown this once."""
+    if body.name == site.name:
+        raise GeoblobError("site_exists", f"{body.name} is the primary's own name. Choose another.")
     token = new_token()
-    return _with_token(request, site, await sites.add(site.db, body, hash_token(token)), token)
+    async with site.administering() as connection:
+        return _with_token(request, site, await sites.add(connection, body, hash_token(token)), token)
 
 
 @router.get("/sites", responses=answers())
@@ -26,35 +30,35 @@ async def list_sites(site: ThisPrimary) -> Page[RegisteredSite]:
     return Page(items=await sites.listed(site.db))
 
 
-@router.patch("/sites/{name}", responses=answers(*BODY_ERRORS, "not_found", "unknown_type"))
+@router.patch("/sites/{name}", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "not_found", "unknown_type"))
 async def control_site(site: ThisPrimary, name: str, body: ControlsChange) -> RegisteredSite:
     """Pause or resume a secondary, choose what it copies, or limit its bandwidth. It follows at once."""
     for selector in (*body.include, *body.exclude):
         await site.catalog.check_type(selector.partition("/")[0])
-    changed = await sites.control(site.db, name, body)
-    site.feed_grew.ring()
-    return changed
+    async with site.administering() as connection:
+        return await sites.control(connection, name, body)
 
 
-@router.post("/sites/{name}/prune", status_code=202, responses=answers("not_found"))
+@router.post("/sites/{name}/prune", status_code=202, responses=answers("not_found", *FENCE_ERRORS))
 async def prune_site(site: ThisPrimary, name: str) -> RegisteredSite:
     """Have a secondary move the copies that are now excluded, by its filters or a type's switch, to its trash."""
-    pruned = await sites.prune(site.db, name)
-    site.feed_grew.ring()
-    return pruned
+    async with site.administering() as connection:
+        return await sites.prune(connection, name)
 
 
-@router.post("/sites/{name}/rotate", responses=answers(*BODY_ERRORS, "not_found"))
+@router.post("/sites/{name}/rotate", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "not_found"))
 async def rotate_site_token(request: Request, site: ThisPrimary, name: str, body: Rotation | None = None) -> NewSite:
     """Give a secondary a new token. The old one works until the overlap ends."""
     token, overlap = new_token(), (body or Rotation()).overlap
-    return _with_token(request, site, await sites.rotate(site.db, name, hash_token(token), overlap), token)
+    async with site.administering() as connection:
+        return _with_token(request, site, await sites.rotate(connection, name, hash_token(token), overlap), token)
 
 
-@router.delete("/sites/{name}", status_code=204, responses=answers("not_found"))
+@router.delete("/sites/{name}", status_code=204, responses=answers("not_found", *FENCE_ERRORS))
 async def remove_site(site: ThisPrimary, name: str) -> None:
     """Revoke a secondary's token. Its copies stay where they are."""
-    await sites.remove(site.db, name)
+    async with site.administering() as connection:
+        await sites.remove(connection, name)
 
 
 def _with_token(request: Request, site: ThisPrimary, registered: RegisteredSite, token: str) -> NewSite:

@@ -7,17 +7,18 @@ from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import api_router
 from shared.wire.access import NewToken, Rotation, Token, TokenRequest
 from shared.wire.blobs import Page
+from shared.wire.errors import FENCE_ERRORS
 
 router = api_router("Tokens")
 
 
-@router.post("/tokens", status_code=201, responses=answers(*BODY_ERRORS, "token_exists", "unknown_type"))
+@router.post("/tokens", status_code=201, responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "token_exists", "unknown_type"))
 async def add_token(site: ThisPrimary, body: TokenRequest) -> NewToken:
     """Make a token that works at every site. It is shown this once."""
     for type in body.types or ():
         await site.catalog.check_type(type)
-    added = await tokens.add(site.db, body, hash_token(token := new_token()))
-    site.feed_grew.ring()
+    async with site.administering() as connection:
+        added = await tokens.add(connection, body, hash_token(token := new_token()))
     return NewToken(**added._mapping, token=token)
 
 
@@ -26,15 +27,15 @@ async def list_tokens(site: ThisPrimary) -> Page[Token]:
     return Page(items=[Token(**vars(token)) for token in await tokens.listed(site.db)])
 
 
-@router.post("/tokens/{name}/rotate", responses=answers(*BODY_ERRORS, "not_found"))
+@router.post("/tokens/{name}/rotate", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "not_found"))
 async def rotate_token(site: ThisPrimary, name: str, body: Rotation | None = None) -> NewToken:
     """Replace a token. The old one works until the overlap ends."""
-    rotated = await tokens.rotate(site.db, name, hash_token(token := new_token()), (body or Rotation()).overlap)
-    site.feed_grew.ring()
+    async with site.administering() as connection:
+        rotated = await tokens.rotate(connection, name, hash_token(token := new_token()), (body or Rotation()).overlap)
     return NewToken(**rotated._mapping, token=token)
 
 
-@router.delete("/tokens/{name}", status_code=204, responses=answers("not_found"))
+@router.delete("/tokens/{name}", status_code=204, responses=answers("not_found", *FENCE_ERRORS))
 async def revoke_token(site: ThisPrimary, name: str) -> None:
-    await tokens.remove(site.db, name)
-    site.feed_grew.ring()
+    async with site.administering() as connection:
+        await tokens.remove(connection, name)

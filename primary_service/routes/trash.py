@@ -9,13 +9,13 @@ from shared.web.requests import api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
 from shared.wire.blobs import Affected, TrashRequest
-from shared.wire.errors import GeoblobError
+from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.recovery import Restored, RestoreRequest
 
 router = api_router("Trash")
 
 
-@router.post("/trash", responses=answers(*BODY_ERRORS, "unknown_type"))
+@router.post("/trash", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "unknown_type"))
 @needs(Scope.WRITE, checks_names=True)
 async def delete_many(request: Request, site: ThisPrimary, body: TrashRequest) -> Affected:
     """Move the blobs under `prefix`, or those with these `keys`, to the trash."""
@@ -28,7 +28,7 @@ async def delete_many(request: Request, site: ThisPrimary, body: TrashRequest) -
     raise GeoblobError("invalid_request", "Give either `prefix` or `keys`.")
 
 
-@router.post("/trash/restore", responses=answers(*BODY_ERRORS, "unknown_type", "not_found", "key_taken"))
+@router.post("/trash/restore", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "unknown_type", "not_found", "key_taken"))
 @needs(Scope.WRITE, checks_names=True)
 async def restore_from_trash(request: Request, site: ThisPrimary, body: RestoreRequest) -> Restored:
     """Bring back the blob with this `id`, or for each key that is named the one that was deleted last."""

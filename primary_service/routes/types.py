@@ -9,6 +9,7 @@ from primary_service.routes import ThisPrimary
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import api_router
 from shared.wire.admin import BlobType, TypeSettings
+from shared.wire.errors import FENCE_ERRORS
 from shared.wire.keys import TYPE_NAME
 
 router = api_router("Types")
@@ -18,7 +19,7 @@ router = api_router("Types")
     "/types/{name}",
     status_code=201,
     response_description="The type is new.",
-    responses={200: {"model": BlobType, "description": "The type existed."}, **answers(*BODY_ERRORS)},
+    responses={200: {"model": BlobType, "description": "The type existed."}, **answers(*BODY_ERRORS, *FENCE_ERRORS)},
 )
 async def put_type(
     site: ThisPrimary,
@@ -28,6 +29,6 @@ async def put_type(
 ) -> BlobType:
     """Add a type, or replace its settings. Secondaries follow at once."""
     type = BlobType(name=name, **(settings or TypeSettings()).model_dump())
-    response.status_code = 201 if await admin.put_type(site.db, type) else 200
-    site.feed_grew.ring()
+    async with site.administering() as connection:
+        response.status_code = 201 if await admin.put_type(connection, type) else 200
     return type

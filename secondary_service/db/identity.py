@@ -5,10 +5,10 @@ from typing import Any
 from sqlalchemy import Boolean, bindparam, case, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from secondary_service.db.tables import identity, tokens
+from secondary_service.db.tables import identity, sites, tokens
 from shared.db.engine import AnyRow, Connection, Database
 from shared.wire.errors import GeoblobError
-from shared.wire.replication import HeartbeatReply, Term, TokenHash
+from shared.wire.replication import HeartbeatReply, Member, Roster, Term, TokenHash
 from shared.wire.status import Role
 
 _site = identity.c
@@ -19,14 +19,16 @@ _caught_up = ~_site.relisting & bindparam("at_end", type_=Boolean)
 _RECORD_CONTACT = update(identity).values(
     last_contact_at=func.now(), caught_up_at=case((_caught_up, func.now()), else_=_site.caught_up_at)
 )
-_TOKENS = select(tokens).order_by(tokens.c.name)
+_ALL_OF = {table: select(table) for table in (tokens, sites)}
 
 
 async def establish(db: Database, primary_url: str | None) -> AnyRow:
     if primary_url:
-        first_start = insert(identity).values(name=Role.SECONDARY, primary_url=primary_url)
-        any_start = first_start.on_conflict_do_update(index_elements=["singleton"], set_={"primary_url": primary_url})
-        return (await db.fetch(any_start.returning(identity)))[0]
+        first_start = insert(identity).values(name=Role.SECONDARY, first_role=Role.SECONDARY, primary_url=primary_url)
+        moved = {"primary_url": primary_url}
+        await db.execute(
+            first_start.on_conflict_do_update(index_elements=["singleton"], set_=moved, where=_site.reassignments == 0)
+        )
     if not (rows := await db.fetch(_READ)):
         raise GeoblobError("invalid_setting", "A secondary needs --primary-url; `geoblob sites add` prints one.")
     return rows[0]
@@ -43,8 +45,8 @@ def term_of(site: AnyRow) -> Term | None:
 async def lock(connection: Connection, term: Term | None = None) -> AnyRow:
     """Whoever applies the primary's word takes this lock first."""
     site = (await connection.execute(_LOCK)).one()
-    if term and site.cluster_id not in (None, term.cluster_id):
-        raise GeoblobError("foreign_primary", "The primary is not of the cluster whose copies this site holds.")
+    if term and (followed := term_of(site)):
+        followed.admit(term)
     return site
 
 
@@ -56,11 +58,24 @@ async def record_contact(connection: Connection, term: Term, head: int, position
 async def apply_heartbeat(db: Database, reply: HeartbeatReply) -> None:
     async with db.transaction() as connection:
         site = await lock(connection, reply.term)
-        await record_contact(connection, reply.term, reply.head, site.position, name=reply.name)
-        known = [TokenHash(**row._mapping) for row in await connection.execute(_TOKENS)]
-        if known != reply.tokens:
-            await connection.execute(delete(tokens))
-            await connection.execute(insert(tokens), [token.model_dump() for token in reply.tokens])
+        names = {"name": reply.name, "primary_name": reply.roster.primary.name}
+        await record_contact(connection, reply.term, reply.head, site.position, **names)
+        await store_roster(connection, reply.roster, site.primary_url)
+
+
+async def store_roster(connection: Connection, roster: Roster, primary_url: str) -> None:
+    members = [*roster.secondaries, roster.primary.model_copy(update={"url": primary_url})]
+    for table, model, given in ((tokens, TokenHash, roster.tokens), (sites, Member, members)):
+        known = {row.name: model(**row._mapping) for row in await connection.execute(_ALL_OF[table])}
+        if known != {each.name: each for each in given}:
+            await connection.execute(delete(table))
+            await connection.execute(insert(table), [each.model_dump() for each in given])
+
+
+async def follow(connection: Connection, primary_url: str, token: str | None, term: Term) -> None:
+    """An operator's word, so it also sets the term of a rival aside."""
+    moved = {"primary_url": primary_url, "reassignments": _site.reassignments + 1, **term.model_dump()}
+    await connection.execute(update(identity).values(moved | ({"site_token": token} if token else {})))
 
 
 async def start_relisting(db: Database, refused_cursor: str | None) -> bool:

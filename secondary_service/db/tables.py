@@ -28,6 +28,7 @@ metadata = MetaData()
 
 types = schema.types_table("registry_types", metadata)
 tokens = schema.tokens_table("registry_tokens", metadata)
+sites = schema.sites_table("registry_sites", metadata)
 requests = schema.requests_table("registry_requests", metadata)
 purges = schema.purges_table("registry_purges", metadata)
 
@@ -35,6 +36,7 @@ identity = schema.identity_table(
     "registry_identity",
     metadata,
     Column("primary_url", Text, nullable=False),
+    Column("primary_name", Text),
     Column("cursor", Text),
     Column("controls", JSONB, nullable=False, server_default="{}"),
     Column("pruned_at", Time),  # by the primary's clock: the last order to prune that was carried out
@@ -105,6 +107,7 @@ SCHEMA = schema.Schema(
     states=registry,
     types=types,
     tokens=tokens,
+    sites=sites,
     identity=identity,
     counts=counts,
     requests=requests,

@@ -18,7 +18,7 @@ _PRIMARY_ONLY = {
     "/tokens": ["GET", "POST"],
     "/tokens/{rest:path}": ["POST", "DELETE"],
     "/wait": ["POST"],
-    "/replication/{rest:path}": ["GET", "POST"],
+    "/replication/{rest:path}": ["GET", "POST", "DELETE"],
 }
 
 

@@ -23,6 +23,7 @@ AnyRow = Row[*tuple[Any, ...]]
 
 # SQLSTATE classes and codes that trying again can cure: connection, rollback, resources, operator, system, read-only.
 _PASSING = ("08", "40", "53", "57", "58", "25006", "25P03")
+_NO_SUCH_TABLE = "42P01"
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
@@ -31,6 +32,7 @@ class Database:
         assert settings.database_url, "the host starts the embedded database first"
         self._dsn, self.address = _parse_url(settings.database_url.get_secret_value())
         self._password = settings.database_password.get_secret_value() if settings.database_password else None
+        self._closed = False
         session = {
             "application_name": "geoblob",
             "TimeZone": "UTC",
@@ -59,6 +61,8 @@ class Database:
 
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
         """A connection outside the pool."""
+        if self._closed:  # a request has outlasted the role in which it began
+            raise self._outage("the site is stopping, or has changed its role")
         try:
             connection = await asyncpg.connect(self._dsn, password=self._password, timeout=10)
             try:
@@ -86,7 +90,9 @@ class Database:
             finally:
                 await connection.close()
         except exc.DBAPIError as error:
-            if error.connection_invalidated or (getattr(error.orig, "sqlstate", None) or "").startswith(_PASSING):
+            if (state := getattr(error.orig, "sqlstate", None) or "") == _NO_SUCH_TABLE:
+                raise self._outage("a table is gone, as for a moment when the site changes its role") from error
+            if error.connection_invalidated or state.startswith(_PASSING):
                 raise self._outage(error.orig) from error
             raise
         except (exc.TimeoutError, ConnectionError, asyncpg.InternalClientError) as error:
@@ -112,6 +118,7 @@ class Database:
             await cancel_all([task])
 
     async def aclose(self) -> None:
+        self._closed = True
         await self.engine.dispose()
 
     @asynccontextmanager
@@ -134,7 +141,7 @@ class Database:
                 if not ended:  # the pool must never lend out an open transaction
                     driver.terminate()
 
-    def _outage(self, cause: BaseException | None) -> GeoblobError:
+    def _outage(self, cause: object) -> GeoblobError:
         reason = str(cause).partition("\n")[0].rstrip(".") or "no answer"
         return GeoblobError("database_unavailable", f"Cannot use the database at {self.address}: {reason}.")
 

@@ -58,8 +58,8 @@ class History:
                 await asyncio.sleep(0.1)
             try:
                 await connection.run_sync(self._run, target)
-            except exc.DBAPIError as error:
-                reason = str(error.orig).partition("\n")[0].rpartition(">: ")[2]
+            except (exc.DBAPIError, exc.PendingRollbackError) as error:
+                reason = str(getattr(error, "orig", "the connection was lost")).partition("\n")[0].rpartition(">: ")[2]
                 raise GeoblobError("migration_failed", f"Cannot migrate {db.address}: {reason}.") from error
             finally:
                 await guard.execute(select(func.pg_advisory_unlock(*lock)))

@@ -46,6 +46,7 @@ class Schema:
     """Holds the verification columns. It may be `blobs` itself."""
     types: Table
     tokens: Table
+    sites: Table
     identity: Table
     counts: Table
     requests: Table
@@ -58,6 +59,10 @@ class Schema:
     """On `states`: what is wrong with the blob at this site, if anything."""
     informed_until: ColumnElement[datetime]
     """The site knows of every delete and restore before this time."""
+
+    @property
+    def tables(self) -> MetaData:
+        return self.blobs.metadata
 
     @property
     def readable(self) -> ColumnElement[bool]:
@@ -186,6 +191,22 @@ def tokens_table(name: str, metadata: MetaData) -> Table:
     )
 
 
+def sites_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
+    """The columns of a `Member`."""
+    return Table(
+        name,
+        metadata,
+        Column("name", Name, primary_key=True),
+        *secret_columns(),
+        Column("paired_hash", Sha256),  # of the token that --pair last named
+        Column("controls", JSONB, nullable=False, server_default="{}"),
+        Column("created_at", Time, nullable=False, server_default=func.now()),
+        Column("url", Text),
+        Column("site_id", Uuid),
+        *own,
+    )
+
+
 def identity_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
     """One row, made when the site first runs. Its presence records the site's role."""
     return Table(
@@ -194,6 +215,7 @@ def identity_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
         Column("singleton", Boolean, CheckConstraint("singleton"), primary_key=True, server_default="true"),
         Column("site_id", Uuid, nullable=False, server_default=func.gen_random_uuid()),
         Column("name", Text, nullable=False),
+        Column("created_at", Time, nullable=False, server_default=func.now()),
         Column("cluster_id", Uuid),
         Column("epoch", Integer, nullable=False, server_default=text("0")),
         Column("term_id", Uuid),
@@ -201,6 +223,10 @@ def identity_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
         Column("confirmed_checkpoint", BigInteger, nullable=False, server_default=text("0")),
         Column("restored_at", Time),
         Column("rechecked_at", Time, nullable=False, server_default=func.now()),
+        # From the first `promote` or `follow` on, what is recorded wins over the flags.
+        Column("reassignments", Integer, nullable=False, server_default=text("0")),
+        Column("first_role", Text, nullable=False),
+        Column("site_token", Text),  # what it presents to other sites, unless that is a setting
         *own,
     )
 

@@ -3,12 +3,13 @@
 import asyncio
 import errno
 import os
+import stat
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 from shared.files import CHANGED, Failed, FileTrouble, LocalFile
-from shared.store.base import Draft, Drafts, Store, Target
+from shared.store.base import Draft, Drafts, FileError, Store, Target
 from shared.streams import bounded
 from shared.tasks import in_thread
 from shared.wire.errors import GeoblobError
@@ -36,7 +37,7 @@ class Adopted(NamedTuple):
 class Intake:
     def __init__(self, store: Store, way: Way, failed: Failed, read: Callable[[int], None]) -> None:
         self._store, self._way, self.failed, self._read = store, way, failed, read
-        self._links = way != Way.COPY
+        self._can_link = True
         self.linked: set[LocalFile] = set()
         """Those of the last batch that share their bytes with the store."""
 
@@ -47,9 +48,27 @@ class Intake:
 
     async def take(self, drafts: Drafts, targets: Targets) -> dict[LocalFile, Draft]:
         """A file that cannot be read is reported, and left out."""
-        linked, to_copy = await self._link(drafts, targets) if self._links else ({}, targets)
+        to_link, to_copy = await in_thread(self._sort, targets)
+        linked, unlinkable = await self._link(drafts, to_link) if to_link else ({}, {})
         self.linked = set(linked)
-        return linked | await self._copy(drafts, to_copy)
+        return linked | await self._copy(drafts, {**to_copy, **unlinkable})
+
+    def _sort(self, targets: Targets) -> tuple[Targets, Targets]:
+        """Into those to link and those to copy. After a move, nobody else may have a way to change the bytes."""
+        if self._way == Way.COPY:
+            return {}, targets
+        to_link, to_copy = {}, {}
+        for file, target in targets.items():
+            try:
+                if file.is_being_written():
+                    self.failed(file.path, "A program has it open for writing.")
+                elif self._way == Way.LINK or (self._can_link and _is_ours_alone(os.stat(file.path))):
+                    to_link[file] = target
+                else:
+                    to_copy[file] = target
+            except OSError as error:
+                self.failed(file.path, error)
+        return to_link, to_copy
 
     async def _link(self, drafts: Drafts, targets: Targets) -> tuple[dict[LocalFile, Draft], Targets]:
         sums = await self._hash(targets)
@@ -68,7 +87,7 @@ class Intake:
             else:
                 self.failed(file.path, f"It cannot be linked: {link.strerror}.")
         if to_copy and not linked:
-            self._links = False  # trying would have every file read twice
+            self._can_link = False  # trying would have every file read twice
         return linked, to_copy
 
     async def _hash(self, files: Iterable[LocalFile]) -> dict[LocalFile, str]:
@@ -97,6 +116,8 @@ class Intake:
                 copied[file] = await drafts.write(targets[file], self._chunks(file))
             except FileTrouble as trouble:
                 self.failed(file.path, str(trouble))
+            except FileError as error:
+                self.failed(file.path, error.as_problem().detail)
         return copied
 
     async def _chunks(self, file: LocalFile) -> AsyncIterator[bytes]:
@@ -113,3 +134,7 @@ class Intake:
             except FileTrouble as trouble:
                 self.failed(file.path, str(trouble))
         return results
+
+
+def _is_ours_alone(status: os.stat_result) -> bool:
+    return status.st_nlink == 1 and status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH

@@ -1,6 +1,8 @@
 """A store in an S3 bucket: one object per blob."""
 
+import ctypes
 import hashlib
+import platform
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -24,13 +26,15 @@ Result = TypeVar("Result")
 # For how many seconds the last look at the marker will do.
 _WHEN_ASKED = 90  # longer than the pause between an idle site's own looks
 _BEFORE_WORK = 5
+_M_ARENA_MAX = -8
 
 
 class S3Store:
-    group_bytes = 8 * CHUNK
+    group_bytes = 4 * CHUNK
     metered = True
 
     def __init__(self, settings: Settings, owner: UUID) -> None:
+        _share_one_heap()
         self._bucket = Bucket(settings, owner)
         self._client = self._bucket.client
 
@@ -130,3 +134,9 @@ class S3Store:
                 return error
 
         return await concurrently(one, items, REQUESTS_AT_ONCE)
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, and each of obstore's would keep the room of the parts it has held."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

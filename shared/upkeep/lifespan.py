@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from shared.db import counts
+from shared.db import counts, notices
 from shared.site import Site
 from shared.tasks import cancel_all
 from shared.upkeep import marker, purge, redo, schedule
@@ -41,6 +41,7 @@ def _common_loops(site: Site) -> list[Loop]:
     )
     chore = partial(repeat, problems=site.problems, every=2 * settings.idle_pause)
     return [
+        notices.relay(site.db, site.channels),
         verifier.run(settings.idle_pause, gap=0.05, busy_gap=0.5),
         chore(marker.Checkpoints(site).step, bell=site.progress, gap=2),
         chore(partial(redo.carry_on, site), bell=site.progress, gap=1),

@@ -6,6 +6,7 @@ database. A marker above the raised number means a restored database, and one be
 
 import math
 import time
+from datetime import timedelta
 
 import structlog
 from sqlalchemy import func, select, update
@@ -18,6 +19,8 @@ from shared.upkeep import redo
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import RedoRequest
 
+HOLD_AFTER_RESTORE = timedelta(days=7)
+"""For how long a restored database is not trusted to remove what it held."""
 _METERED_PAUSE = 60
 
 log = structlog.get_logger()

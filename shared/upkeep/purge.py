@@ -8,12 +8,9 @@ from sqlalchemy import ColumnElement, and_, case, delete, exists, func, insert, 
 from shared.db.columns import among
 from shared.db.trash import in_trash
 from shared.site import Site
-from shared.upkeep.marker import checkpoint
+from shared.upkeep.marker import HOLD_AFTER_RESTORE, checkpoint
 from shared.wire.replication import BATCH_COUNT
 from shared.work.moves import lock_rows
-
-# A restored database may hold tombstones of blobs that were brought back after its backup.
-_HOLD_AFTER_RESTORE = timedelta(days=7)
 
 log = structlog.get_logger()
 
@@ -49,8 +46,9 @@ def _due(site: Site) -> ColumnElement[bool]:
     schema, retention = site.schema, timedelta(seconds=site.settings.trash_retention)
     row = schema.blobs.c
 
+    # A restored database may hold tombstones of blobs that were brought back after its backup.
     restored_at = select(schema.identity.c.restored_at).scalar_subquery()
-    hold_is_over = restored_at < func.now() - max(retention, _HOLD_AFTER_RESTORE)
+    hold_is_over = restored_at < func.now() - max(retention, HOLD_AFTER_RESTORE)
     trusted = or_(restored_at.is_(None), restored_at < row.trashed_at, hold_is_over)
 
     successor, its_state = schema.blobs.alias(), schema.states.alias()

@@ -56,6 +56,7 @@ class RegisteredSite(Controls):
     name: str = Field(examples=["berlin"])
     created_at: AwareDatetime
     last_contact_at: AwareDatetime | None
+    url: str | None = Field(default=None, description="Its address, as it last reported it.")
 
 
 class NewSite(RegisteredSite):

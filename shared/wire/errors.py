@@ -21,6 +21,11 @@ STATUS_OF_CODE = {
     "key_taken": 409,
     "foreign_primary": 409,
     "unknown_history": 409,
+    "stale_primary": 409,
+    "rival_primary": 409,
+    "not_drained": 409,
+    "not_ready": 409,
+    "cannot_follow": 409,
     "blob_deleted": 410,
     "precondition_failed": 412,
     "too_large": 413,
@@ -39,10 +44,12 @@ STATUS_OF_CODE = {
     "store_missing": 503,
     "store_foreign": 503,
     "primary_unreachable": 503,
+    "failover_in_progress": 503,
     "shutting_down": 503,
     "replication_timeout": 504,
     "store_full": 507,
 }
+FENCE_ERRORS = ("failover_in_progress", "not_primary")
 
 
 class Problem(BaseModel):

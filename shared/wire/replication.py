@@ -1,15 +1,17 @@
 """The messages between a secondary and its primary. Unknown fields are ignored, so adding one needs no new version."""
 
 from typing import Self
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from shared.wire.access import Token
 from shared.wire.admin import BlobType, Controls
 from shared.wire.blobs import Blob, Instant, Sha256
+from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER, TYPE_NAME, check_key
-from shared.wire.status import SecondaryStatus
+from shared.wire.status import SecondaryStatus, SiteProblem
+from shared.wire.urls import SiteUrl
 
 PROTOCOL_VERSION = 1
 PROTOCOL_HEADER = "geoblob-protocol"
@@ -25,8 +27,25 @@ class Term(BaseModel):
     """Which primary is speaking: its cluster, how many primaries that has had, and a random id of this one's reign."""
 
     cluster_id: UUID
-    epoch: int
+    epoch: int = Field(ge=1, lt=2**30)
     term_id: UUID
+
+    def following(self) -> Self:
+        return self.model_copy(update={"epoch": self.epoch + 1, "term_id": uuid4()})
+
+    def rivals(self, other: Self) -> bool:
+        return self.epoch == other.epoch and self.term_id != other.term_id
+
+    def admit(self, primary: Self) -> None:
+        """Raise unless a secondary that has followed this term may take that primary's word."""
+        if primary.cluster_id != self.cluster_id:
+            raise GeoblobError("foreign_primary", "The primary is not of the cluster whose copies this site holds.")
+        if primary.epoch < self.epoch:
+            detail = f"The primary is of epoch {primary.epoch}, but this site has followed one of {self.epoch}."
+            raise GeoblobError("stale_primary", f"{detail} Run `geoblob follow` with the current one's address.")
+        if primary.rivals(self):
+            detail = f"The primary is not the one of epoch {self.epoch} that this site has followed."
+            raise GeoblobError("rival_primary", f"{detail} Choose one, and have each other site `geoblob follow` it.")
 
 
 class Change(Blob):
@@ -88,15 +107,39 @@ class TokenHash(Token):
     previous_until: AwareDatetime | None
 
 
+class Member(BaseModel):
+    """A site of the cluster, with all that the next primary must know of it."""
+
+    name: str
+    token_hash: Sha256
+    previous_hash: Sha256 | None = None
+    previous_until: AwareDatetime | None = None
+    paired_hash: Sha256 | None = None
+    controls: Controls = Controls()
+    created_at: AwareDatetime
+    url: str | None = None
+    site_id: UUID | None = Field(default=None, description="Only of a site that was listed because it was the primary.")
+
+
+class Roster(BaseModel):
+    """Who may do what. Every secondary keeps it, so that it can take over alone."""
+
+    tokens: list[TokenHash]
+    primary: Member
+    secondaries: list[Member]
+
+
 class Heartbeat(BaseModel):
     term: Term | None = Field(description="The primary that the secondary follows; null before first contact.")
     cursor: str | None = Field(description="So that a position from another history is never taken for progress.")
     status: SecondaryStatus
+    url: SiteUrl | None = Field(default=None, description="Where a newly promoted primary can tell it so.")
 
 
 class HeartbeatReply(BaseModel):
     term: Term
     name: str = Field(description="The name under which the secondary is registered.")
     head: int
-    tokens: list[TokenHash]
+    roster: Roster
+    stepped_down: SiteProblem | None = Field(default=None, description="Set once another primary has taken over.")
     damaged: list[UUID] = Field(description="Blobs of which the primary needs a good copy.")

@@ -90,13 +90,14 @@ class SiteStatus(BaseModel):
 class SecondaryStatus(SiteStatus):
     role: Literal[Role.SECONDARY] = Role.SECONDARY
     in_sync: bool = False
+    primary_url: str | None = None
     primary_position: int | None = Field(default=None, description="The end of the feed; null when out of contact.")
     last_contact_at: AwareDatetime | None = None
     lag_seconds: float = Field(default=0, allow_inf_nan=False)
     pending_bytes: int = 0
     downloaded_bytes: int = 0
     stranded_count: int = 0
-    relisting: bool = Field(default=False, description="The primary was restored, and its feed is being read anew.")
+    relisting: bool = Field(default=False, description="After a restore or a failover, the feed is being read anew.")
     paused: bool = False
     bandwidth_limit: int | None = None
     download_rate: float = Field(default=0, ge=0, allow_inf_nan=False, description="Bytes a second, lately.")
@@ -110,6 +111,7 @@ class SecondaryStatus(SiteStatus):
 
 class PrimaryStatus(SiteStatus):
     role: Literal[Role.PRIMARY] = Role.PRIMARY
+    fenced: bool = Field(default=False, description="It takes no writes, because of a failover.")
     types: dict[str, PrimaryCounts]
     secondaries: list[SecondaryStatus]
 

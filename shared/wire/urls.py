@@ -1,8 +1,10 @@
 """A site's address, as people type it."""
 
 from ipaddress import ip_address
+from typing import Annotated
 
 import httpx
+from pydantic import AfterValidator
 
 
 def site_url(text: str) -> str:
@@ -15,7 +17,10 @@ def site_url(text: str) -> str:
         raise ValueError("expected an address such as http://host:8470")
     if url.userinfo:
         raise ValueError("the address must not hold a password, because it is shown and logged")
-    return str(url).rstrip("/")
+    return str(url).rstrip("/").removesuffix("/api/v1")
+
+
+SiteUrl = Annotated[str, AfterValidator(site_url)]
 
 
 def is_loopback(url: str) -> bool:

@@ -106,6 +106,18 @@ def test_what_cannot_be_adopted_is_named_and_stays(primary, type, tmp_path):
     assert_one_line_error(primary.run_here("adopt", source, type, "--storage", tmp_path / "other"), "--storage")
     assert_one_line_error(geoblob("adopt", source, type, "--dir", tmp_path / "other"), "no site", status=2)
 
-    moved = geoblob("adopt", "~/source", type, "--move", env=primary.environment | {"HOME": str(tmp_path)})
-    assert (moved.returncode, moved.stdout) == (1, "Adopted 1 file (1 B), 2 not copied.\n")
-    assert sorted(os.listdir(source)) == ["bad\x07name", "link"]
+    assert_one_line_error(primary.run_here("adopt", "", type, "--move"), "empty", status=2)
+
+    with (source / "open.log").open("w"):
+        moved = geoblob("adopt", "~/source", type, "--move", env=primary.environment | {"HOME": str(tmp_path)})
+    can_tell = os.major(source.stat().st_dev) != 0
+    assert (moved.returncode, "open for writing" in moved.stderr) == (1, can_tell)
+    assert sorted(os.listdir(source)) == ["bad\x07name", "link", *["open.log"] * can_tell]
+
+
+def test_a_moved_file_shares_no_bytes_with_a_name_that_stays(primary, type, tmp_path):
+    source = write_tree(tmp_path / "source", {"file": b"content"})
+    os.link(source / "file", tmp_path / "elsewhere")
+    assert primary.run_here("adopt", source, type, "--move").returncode == 0
+    flip_a_byte(tmp_path / "elsewhere")
+    assert primary.contents(type) == {"file": b"content"}

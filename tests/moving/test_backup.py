@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 def test_the_drill_back_up_write_more_restore_and_get_the_later_blobs_back(sites, tmp_path, database):
     pair = sites.unstarted_pair()
     primary, secondary = pair.primary.launch(**database), pair.secondary.start()
-    places = {"/backups/primary.zip": tmp_path / "primary.zip", "http://second.example:8471": secondary.url}
+    places = {"/backups/primary.zip": tmp_path / "primary.zip"}
     [create], [restore, give_back] = (
         [filled_in(words[1:], places) for words in commands_in("backup.md", heading)]
         for heading in ("Backing up", "Restoring a primary")
@@ -35,7 +35,7 @@ def test_the_drill_back_up_write_more_restore_and_get_the_later_blobs_back(sites
     assert primary.start().counts()["count"] == 1
     assert primary.status()["database_restored_at"]
     eventually(lambda: secondary.status()["stranded_count"] == 1)
-    assert primary.run(*give_back).stdout == "Returned 1 blob.\n"
+    assert secondary.run(*give_back).stdout == "Returned 1 blob.\n"
     pair.settle()
     assert pair.assert_same_blobs() == everything
     with primary.http_with(token) as reader:
@@ -70,4 +70,31 @@ def test_a_bad_file_is_refused_before_anything_changes(primary, tmp_path):
     for name, cause in {"cut": "damaged", "flipped": "damaged", "newer": "Upgrade", "absent": "No such file"}.items():
         assert_one_line_error(geoblob("backup", "restore", tmp_path / name, "--dir", tmp_path / "site"), cause)
     assert not (tmp_path / "site").exists()
-    assert_one_line_error(primary.run_here("backup", "create", tmp_path), "must name a file", status=2)
+    for no_file in (tmp_path, f"{tmp_path}/new/", "-"):
+        assert_one_line_error(primary.run_here("backup", "create", no_file), "must name a file", status=2)
+
+
+def test_force_does_not_excuse_the_backup_of_another_site(sites, primary, secondary, tmp_path):
+    site = sites.new("primary").start()
+    site.client.put("upload", "key", b"content")
+    site.stop()
+    for other, cause in ((primary, "another site"), (secondary, "not of a primary")):
+        other.run_here("backup", "create", tmp_path / "wrong")
+        assert_one_line_error(site.run_here("backup", "restore", tmp_path / "wrong", "--force"), cause)
+    assert site.start().contents() == {"key": b"content"}
+
+
+def test_a_rule_of_expiry_that_a_restore_brings_back_waits(sites, tmp_path):
+    site = sites.new("primary").start()
+    site.client.put_type("upload", expire_after=3600)
+    site.client.put("upload", "key", b"content")
+    site.run_here("backup", "create", tmp_path / "backup")
+    site.client.put_type("upload")
+    site.stop()
+    assert "Blobs of upload expire" in site.run_here("backup", "restore", tmp_path / "backup", "--force").stdout
+    site.sql("UPDATE blobs SET changed_at = changed_at - interval '1 day'")
+
+    site.start().client.wait_until_verified(30)
+    [(held_until,)] = site.sql("UPDATE primary_identity SET restored_at = restored_at - interval '7d' RETURNING now()")
+    [expired] = eventually(lambda: list(site.client.trash("upload")))
+    assert expired.deleted_at > held_until

@@ -5,7 +5,7 @@ import sys
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores
 from tests.support.damage import flip_a_byte
-from tests.support.machine import ROOT, program, tree, write_tree
+from tests.support.machine import ROOT, assert_one_line_error, program, tree, write_tree
 from tests.support.sites import archive_of
 
 FILES = {"a": b"1", "dir/back\\slash": b"", "dir/é -": b"3", "large": os.urandom(SMALL_BLOB + 1)}
@@ -31,6 +31,8 @@ def test_each_site_exports_with_no_service_running(sites, tmp_path):
         assert (out / "upload/a").stat().st_mtime_ns // 1000 == (source / "a").stat().st_mtime_ns // 1000
     (out / "upload/a").unlink()
     assert site.run_here("export", out).stdout == "Exported 1 file (1 B), 4 unchanged.\n"
+    assert site.run_here("export", out, "upload/dir/").stdout == "Exported 0 files (0 B), 2 unchanged.\n"
+    assert_one_line_error(site.run_here("export", out, "upload/dri"), "no blob")
     assert checked_by_sha256sum(out) == 5
 
 

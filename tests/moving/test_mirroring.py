@@ -44,7 +44,21 @@ def test_the_inventory_pages_through_what_the_listing_has(primary, type, tmp_pat
 
 @pytest.mark.parametrize(
     "pattern",
-    ["*.log", "tmp", "tmp/", "/tmp", "a/tmp", "/a/*.log", "a/**.log", "**/tmp", "a/***", "?.log", "[a-c].log", "[!b]*"],
+    [
+        "*.log",
+        "tmp",
+        "tmp/",
+        "/tmp",
+        "a/tmp",
+        "/a/*.log",
+        "a/**.log",
+        "**/tmp",
+        "a/***",
+        "?.log",
+        "[a-c].log",
+        "[!b]*",
+        "[[:alpha:]].log",
+    ],
 )
 def test_a_pattern_excludes_what_it_does_in_rsync(tmp_path, pattern):
     names = ["b.log", "xy.log", "tmp", "a/b.log", "a/tmp/in", "b/a/tmp", "b/a/c/d.log", "b/tmpfile", "b/b/b"]
@@ -100,6 +114,15 @@ def test_a_dash_is_standard_input_and_output(primary, type, tmp_path, size):
     assert (pulled.returncode, os.fsencode(pulled.stdout) == content, pulled.stderr) == (0, True, "")
 
 
+def test_a_wait_that_times_out_still_lists_what_was_left_out(sites, tmp_path):
+    primary, source = sites.new("primary").start(), write_tree(tmp_path / "source", {"file": b""})
+    primary.client.add_site("absent")
+    (source / "link").symlink_to("file")
+    result = primary.run("push", source, "upload", "--wait", "1", "--timeout", "0s")
+    assert (result.returncode, result.stdout) == (1, "Pushed 1 file (0 B), 1 not copied.\n")
+    assert [line.partition(":")[0] for line in result.stderr.splitlines()] == ["Not copied", "Error"]
+
+
 def test_a_dash_needs_a_whole_name(primary, type):
     assert_one_line_error(primary.run("push", "-", type), "whole name", status=2)
     assert_one_line_error(primary.run("pull", f"{type}/folder/", "-"), "whole name", status=2)
@@ -111,7 +134,9 @@ def test_a_second_pull_fetches_only_what_is_not_right(primary, type, tmp_path):
     primary.client.pull(type, "", tmp_path)
     flip_a_byte(tmp_path / "rotten")
     (tmp_path / "removed").unlink()
+    (tmp_path / "rotten").chmod(0o600)
     report = json.loads(primary.run("pull", type, tmp_path, "--json").stdout)
+    assert (tmp_path / "rotten").stat().st_mode & 0o777 == 0o600
     assert (report["copied"], report["unchanged"], tree(tmp_path)) == (2, 1, files)
 
 

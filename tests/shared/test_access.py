@@ -5,19 +5,18 @@ import httpx
 import pytest
 from fastapi.routing import iter_route_contexts
 
-import primary_service.app
-import secondary_service.app
+from geoblob.host.switchboard import app_for
 from shared.settings import Settings
 from tests.support.sites import problem_of
 from tests.support.waiting import eventually
 
 OPEN = {"/healthz", "/readyz", "/docs", "/openapi.json", "/login"}
-APPS = {"primary": primary_service.app, "secondary": secondary_service.app}
+APPS = ["primary", "secondary"]
 
 
 def routes_of(role):
     """From the application itself, so that routes hidden from the OpenAPI document are walked too."""
-    app = APPS[role].create_app(Settings(database_url="postgresql://unused", admin_token="a", site_token="b"))
+    app = app_for(role, Settings(database_url="postgresql://unused", admin_token="a", site_token="b"))
     routes = [
         (method, re.sub(r"{[^}]*}", "x", route.path))
         for route in iter_route_contexts(app.routes)

@@ -108,6 +108,10 @@ class Site:
     def blob_files(self):
         return [path for path in self.store.glob("????/???/*") if path.is_file()]
 
+    def role_now(self):
+        response = self.http.get("status")
+        return response.is_success and response.json()["role"]
+
     def contents(self, type="upload"):
         """Of this site's own copies, by key."""
         return {blob.key: self.client.get(type, blob.key, local=True) for blob in self.client.blobs(type)}
@@ -162,6 +166,16 @@ class Sites:
             site.await_serving()
         eventually(lambda: (status := pair.secondary.status())["in_sync"] and status["healthy"] and status["types"])
         return pair
+
+    def trio(self, **settings):
+        """A primary and the secondaries `b` and `c`, once each knows where the others are."""
+        pair = self.unstarted_pair(**settings)
+        a, b = pair.primary.launch(pair="b"), pair.secondary.launch()
+        token = a.await_serving().client.add_site("c").token
+        c = self.new("secondary", primary_url=a.url, site_token=token, **settings).start()
+        for site in (b.await_serving(), c):
+            eventually(lambda site=site: site.sql("SELECT count(url) FROM registry_sites") == [(3,)])
+        return a, b, c
 
     def close(self):
         for site in reversed(self._made):

@@ -1,0 +1,134 @@
+"""Making a site the primary."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import structlog
+from sqlalchemy import select, update
+
+from geoblob.host.failover import readiness, switch
+from geoblob.host.failover.to_primary import become_primary
+from primary_service.db import blobs, fence, tables
+from primary_service.site import Primary
+from secondary_service.db import identity
+from secondary_service.site import Secondary
+from shared.tasks import race
+from shared.wire.errors import GeoblobError
+from shared.wire.failover import Handover, PromoteRequest, Promotion, Succession
+from shared.wire.status import SecondaryStatus, SiteProblem
+
+_LONGEST_FENCE = 10  # how long writes are still refused after this process has died
+_LOOK_EVERY = 0.05
+
+log = structlog.get_logger()
+
+
+async def promote(site: Secondary, request: PromoteRequest) -> Promotion:
+    report = await readiness.assess(site, force=request.force)
+    if request.dry_run:
+        return report
+    _require_none(report.obstacles)
+    await Primary.history.migrate(site.db)
+    if request.force:
+        report = await readiness.assess(site, force=True)  # downloads may have gone on
+        await become_primary(site, None)
+    else:
+        await _catch_up(site, request.timeout)
+        await _take_over(site, request.timeout)
+        report.unread_count, report.missing_count, report.missing = 0, 0, []
+    [(report.epoch,)] = await site.db.fetch(select(tables.identity.c.epoch))
+    report.promoted = True
+    log.warning("promoted", epoch=report.epoch, forced=request.force, missing=report.missing_count)
+    return report
+
+
+async def promote_again(site: Primary, request: PromoteRequest) -> Promotion:
+    """A primary has nothing to do, unless it is forced to outrank the site that has fenced or rivals it."""
+    status = await site.status()
+    report = Promotion(name=site.name, url=site.url, epoch=status.epoch, position=status.position)
+    contested = [problem for problem in status.problems if problem.code in ("fenced", "rival_primary")]
+    report.already_primary, report.obstacles = not contested, [] if request.force else contested
+    if request.dry_run or not contested:
+        return report
+    _require_none(report.obstacles)
+    async with site.db.transaction() as connection:
+        await blobs.lock_all_keys(connection)
+        current = await fence.read(connection)
+        term = ((current and current.term) or site.term).following()
+        reassigned = {"fence": None, "reassignments": tables.identity.c.reassignments + 1}
+        await connection.execute(update(tables.identity).values(term.model_dump() | reassigned))
+        unheard = {"untold": True, "rival": False, "last_status": None}
+        others = await connection.execute(update(tables.sites).values(unheard).returning(tables.sites))
+        report.other_sites = {other.name: other.url for other in others}
+        await switch.announce(connection)
+    report.promoted, report.epoch = True, term.epoch
+    log.warning("promoted", epoch=report.epoch, forced=True)
+    return report
+
+
+async def _catch_up(site: Secondary, timeout: float) -> None:
+    """With what has been written so far, while writes go on. Only the rest is copied behind the fence."""
+    deadline, target, passed_at = time.monotonic() + timeout, (await identity.read(site.db)).primary_position, None
+    while True:
+        status = await _look(site, deadline)
+        if status.position >= target and not status.relisting:
+            passed_at = passed_at or status.as_of
+            if not status.unverified_since or status.unverified_since > passed_at:
+                return
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+async def _take_over(site: Secondary, timeout: float) -> None:
+    lease, handovers = min(site.settings.lease, _LONGEST_FENCE), []
+
+    async def keep_the_fence_up() -> None:
+        while True:
+            await asyncio.sleep(lease / 3)
+            await site.upstream.hold_writes(lease)
+
+    async def drain() -> None:
+        handovers.append(await _drain(site, time.monotonic() + timeout))
+
+    try:
+        await site.upstream.hold_writes(lease)
+        await race(drain(), keep_the_fence_up())
+        await become_primary(site, handovers[0])
+    except GeoblobError as error:
+        raise GeoblobError(error.code, f"{error.detail} {await _give_up(site, lease)}", **error.extra) from error
+
+
+async def _drain(site: Secondary, deadline: float) -> tuple[str, Succession]:
+    while True:
+        known, status = await identity.read(site.db), await _look(site, deadline)
+        if status.in_sync and not status.open_request_count and status.position == known.position and known.cursor:
+            try:
+                return known.cursor, await site.upstream.hand_over(Handover(cursor=known.cursor, url=site.url))
+            except GeoblobError as error:
+                if error.code != "not_drained":
+                    raise
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+async def _look(site: Secondary, deadline: float) -> SecondaryStatus:
+    status = await site.status()
+    _require_none(readiness.what_waiting_cannot_cure(site, status))
+    if time.monotonic() > deadline:
+        message = "This site has not verified everything in time. Let `geoblob status --wait` end, or raise --timeout."
+        _require_none([SiteProblem(code="behind", message=message), *status.problems])
+    return status
+
+
+async def _give_up(site: Secondary, lease: float) -> str:
+    """Returns what has become of the primary."""
+    with suppress(GeoblobError, TimeoutError):
+        async with asyncio.timeout(lease):
+            stepped_down = (await site.upstream.resume_writes()).stepped_down
+        return stepped_down.message if stepped_down else "The primary has not handed over."
+    return f"Unless the primary has handed over, its fence ends within {lease:g} seconds. `promote` can be repeated."
+
+
+def _require_none(obstacles: list[SiteProblem]) -> None:
+    if obstacles:
+        detail = " ".join(obstacle.message for obstacle in obstacles)
+        raise GeoblobError("not_ready", detail, obstacles=[obstacle.model_dump() for obstacle in obstacles])

@@ -1,0 +1,78 @@
+"""Whether a secondary can take over, and what it would lack."""
+
+import asyncio
+
+from sqlalchemy import func, select
+
+from secondary_service.db import identity
+from secondary_service.db.tables import SCHEMA, registry, sites
+from secondary_service.site import Secondary
+from shared.units import count_of
+from shared.wire.blobs import Blob
+from shared.wire.errors import GeoblobError
+from shared.wire.failover import Promotion
+from shared.wire.failures import Cause
+from shared.wire.status import SecondaryStatus, SiteProblem
+
+_MOST_LISTED = 1000
+_PRIMARY_ANSWERS_WITHIN = 5
+_MISSING = (registry.c.deleted_at.is_(None), ~SCHEMA.readable)
+
+
+async def assess(site: Secondary, *, force: bool) -> Promotion:
+    obstacles = [] if force else await _trouble_with_the_primary(site)
+    try:
+        await site.store.check()
+    except GeoblobError as error:
+        obstacles.append(SiteProblem(code=error.code, message=error.detail))
+    status, known = await site.status(), await identity.read(site.db)
+    if not known.primary_name:
+        obstacles.append(SiteProblem(code="empty", message="This site has never been in contact with a primary."))
+    report = Promotion(
+        name=known.name,
+        url=site.url,
+        obstacles=obstacles + ([] if force else what_waiting_cannot_cure(site, status)),
+        epoch=known.epoch,
+        position=known.position,
+        former_primary=known.primary_name,
+        last_contact_at=known.last_contact_at,
+        unread_count=max(known.primary_position - known.position, 0),
+        stranded_count=status.stranded_count,
+        other_sites={row.name: row.url for row in await site.db.fetch(select(sites)) if row.name != known.name},
+    )
+    if any(type.excluded_count or type.verified_count < type.count for type in status.types.values()):
+        [(report.missing_count,)] = await site.db.fetch(select(func.count()).where(*_MISSING))
+        report.missing = (await site.catalog.listing(Blob, ("type", "key"), None, _MOST_LISTED, *_MISSING)).items
+    return report
+
+
+def what_waiting_cannot_cure(site: Secondary, status: SecondaryStatus) -> list[SiteProblem]:
+    """A planned promotion needs a verified copy of every live blob here."""
+    obstacles = [problem for problem in status.problems if problem.code in ("stranded", Cause.LOST_ON_PRIMARY)]
+    if status.paused:
+        message = f"This site is paused. Run `geoblob sites resume {status.name}` at the primary."
+        obstacles.append(SiteProblem(code="paused", message=message))
+    if excluded := sum(type.excluded_count for type in status.types.values()):
+        message = (
+            f"This site leaves out {count_of(excluded, 'blob')}. At the primary, lift its filters with "
+            "`geoblob sites set`, and switch every type on with `geoblob types enable`."
+        )
+        obstacles.append(SiteProblem(code="excluded", message=message))
+    if not site.is_within_reach:
+        message = f"The primary could not follow this site at {site.url}. Restart it with --host and --public-url."
+        obstacles.append(SiteProblem(code="out_of_reach", message=message))
+    return obstacles
+
+
+async def _trouble_with_the_primary(site: Secondary) -> list[SiteProblem]:
+    try:
+        async with asyncio.timeout(_PRIMARY_ANSWERS_WITHIN):
+            await site.beat()
+    except TimeoutError:
+        code, message = "primary_unreachable", f"The primary at {site.upstream.url} does not answer."
+    except GeoblobError as error:
+        code, message = error.code, error.detail
+    else:
+        return []
+    advice = " If it is lost, add --force." if code == "primary_unreachable" else ""
+    return [SiteProblem(code=code, message=message + advice)]

@@ -1,0 +1,85 @@
+"""Building a primary's tables from a secondary's registry."""
+
+from uuid import uuid4
+
+from sqlalchemy import case, delete, exists, func, insert, select, true, update
+
+import primary_service.db.tables as new
+import secondary_service.db.tables as old
+from geoblob.host.failover.switch import copy, identity_after, switching, verdicts_of
+from primary_service.db.feed import Cursor
+from primary_service.site import Primary
+from secondary_service.db.identity import store_roster, term_of
+from secondary_service.db.stranded import STRANDED
+from secondary_service.site import Secondary
+from shared.db.engine import AnyRow, Connection
+from shared.site import ADMIN
+from shared.wire.failover import Succession
+
+_row = old.registry.c
+_LIVE = _row.deleted_at.is_(None)
+
+
+async def become_primary(site: Secondary, handover: tuple[str, Succession] | None) -> None:
+    """`handover` is the cursor at which the old primary gave way, with its answer. None is a forced promotion."""
+    async with switching(site, Primary) as (connection, known):
+        if handover:
+            term = handover[1].term
+            await store_roster(connection, handover[1].roster, known.primary_url)
+        else:
+            followed = term_of(known)
+            assert followed, "a site that has never had contact is not promoted"
+            term = followed.following()
+        downloaded = await connection.scalar(select(old.traffic.c.downloaded_bytes))
+        own = {"site_token": site.token, "downloaded_bytes": downloaded}
+        await connection.execute(identity_after(known, new.identity, term, **own))
+        await connection.execute(copy(old.sites, new.sites, old.sites.c.name != known.name, untold=true()))
+        await _carry_tokens(connection, known, site.admin_token_hash)
+        await _settle_the_undecided(connection)
+        count = await _carry_blobs(connection)
+        await _begin_feed(connection, known, count, goes_on=handover is not None and handover[0] == known.cursor)
+
+
+async def _carry_tokens(connection: Connection, known: AnyRow, own_admin_hash: str) -> None:
+    """`admin` is about to be this site's own. The former primary's goes on working under another name."""
+    ours, theirs = (f"{ADMIN}-{name}"[:63] for name in (known.name, known.primary_name))
+    token = old.tokens.c
+    await connection.execute(delete(old.tokens).where(token.name.in_([ours, theirs])))
+    renamed = case((token.name == ADMIN, theirs), else_=token.name)
+    await connection.execute(copy(old.tokens, new.tokens, token.token_hash != own_admin_hash, name=renamed))
+
+
+async def _settle_the_undecided(connection: Connection) -> None:
+    """A primary has only live blobs and tombstones. Stranded ones are returned, as `stranded return` would have it."""
+    other = old.registry.alias()
+    key_is_free = ~exists().where(other.c.type == _row.type, other.c.key == _row.key, other.c.deleted_at.is_(None))
+    age = func.row_number().over(partition_by=(_row.type, _row.key), order_by=_row.created_at.desc()).label("age")
+    candidates = select(_row.id, age).where(STRANDED, key_is_free).subquery()
+    newest = select(candidates.c.id).where(candidates.c.age == 1)
+    change = update(old.registry).values(revision=_row.revision + 1, changed_at=func.now(), stranded_at=None)
+    await connection.execute(change.where(_row.id.in_(newest)).values(deleted_at=None, deleted_by=None))
+    # This also takes the blobs that were displaced by one whose own tombstone never arrived.
+    await connection.execute(
+        change.where(~_LIVE, _row.trashed_at.is_(None)).values(trashed_at=func.now(), replaced=True)
+    )
+
+
+async def _carry_blobs(connection: Connection) -> int:
+    """A live blob that never arrived gets a state too: verification finds it missing, and has it repaired."""
+    position = func.row_number().over(order_by=_row.position)
+    not_pruned = {name: case((~_LIVE, _row[name])) for name in ("trashed_at", "purged_at")}
+    added = await connection.execute(copy(old.registry, new.blobs, position=position, **not_pruned))
+    await connection.execute(copy(old.registry, new.states, _LIVE | _row.has_copy, **verdicts_of(old.registry)))
+    return added.rowcount
+
+
+async def _begin_feed(connection: Connection, known: AnyRow, count: int, *, goes_on: bool) -> None:
+    """Sites that had read the old feed to its very end go on from there. All others list the new one anew."""
+    if goes_on and count <= known.position:
+        end = Cursor.parse(known.cursor)
+        marks = {end.position - 1: uuid4(), end.position: end.mark}
+    else:
+        marks = {max(count, known.position) + 1: uuid4()}
+    for position, mark in marks.items():
+        if position > 0:
+            await connection.execute(insert(new.feed_marks).values(position=position, mark=mark))

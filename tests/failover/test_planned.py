@@ -1,0 +1,215 @@
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from geoblob import GeoblobError
+from tests.failover.writers import more_than, writing_to
+from tests.support.buckets import on_both_stores
+from tests.support.damage import die_at
+from tests.support.machine import assert_one_line_error
+from tests.support.proxy import Hold
+from tests.support.sites import archive_of, problem_of
+from tests.support.waiting import eventually
+
+HELD_AS_A_SECONDARY = "SELECT downloaded_bytes FROM primary_identity"
+
+
+def assert_settled(primary, *secondaries):
+    status = primary.client.wait_until_verified(60)
+    assert (status.role, status.problems, len(status.secondaries)) == ("primary", [], len(secondaries))
+    for site in secondaries:
+        assert site.contents() == primary.contents()
+        eventually(lambda site=site: not site.problems())
+
+
+@on_both_stores
+def test_from_a_to_b_and_back_while_writers_run(sites):
+    a, b, c = sites.trio()
+    a.client.put_type("wiki", expire_after=86_400)
+    a.client.put_archive("upload", archive_of({"kept": b"1", "deleted": b"2"}))
+    a.client.control_site("c", exclude=["wiki"])
+    token = a.client.add_token("ci", "write", types=["upload"]).token
+    a.client.wait_until_verified(60)
+    a.client.delete("upload", "deleted")
+    processes = [site.process.pid for site in (a, b, c)]
+
+    with writing_to(a, b) as acknowledged:
+        promoted = b.run("promote")
+        assert promoted.stdout.splitlines()[0] == f"b is the primary now, of epoch 2. Send writes to {b.url}."
+        assert "primary follows it." in promoted.stdout
+        assert f"geoblob follow {b.url} --url {c.url}" in promoted.stdout
+        eventually(lambda: c.problems() == {"not_primary"})
+        assert c.run("follow", b.url).returncode == 0
+        more_than(acknowledged)
+
+    assert_settled(b, a, c)
+    assert b.contents().items() >= acknowledged.items()
+    assert a.http.put("blobs/upload/key").json()["primary_url"] == b.url
+    assert [type.expire_after for type in b.client.types() if type.name == "wiki"] == [86_400]
+    assert [(site.name, site.exclude) for site in b.client.sites()] == [("c", ["wiki"]), ("primary", [])]
+    for old_token in (token, a.token):
+        with b.http_with(old_token) as http:
+            assert http.put("blobs/upload/again", content="3").is_success
+    assert b.client.restore("upload", key="deleted").count == 1
+    assert_settled(b, a, c)
+    assert c.status()["downloaded_bytes"] == c.counts()["bytes"]
+    assert a.status()["downloaded_bytes"] == a.counts()["bytes"] - b.sql(HELD_AS_A_SECONDARY)[0][0]
+
+    downloaded = [site.status()["downloaded_bytes"] for site in (b, c)]
+    assert a.client.promote().epoch == 3
+    c.client.follow(a.url)
+    eventually(lambda: b.role_now() == "secondary")
+    assert_settled(a, b, c)
+    assert [site.status()["downloaded_bytes"] for site in (b, c)] == downloaded
+    assert [token.name for token in a.client.tokens()] == ["admin", "admin-b", "ci"]
+    assert [(site.process.pid, site.process.poll()) for site in (a, b, c)] == [(pid, None) for pid in processes]
+
+
+def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(sites):
+    a, b = pair = sites.pair()
+    twins = [sites.another_process_of(site).launch() for site in pair]
+    a.client.put("upload", "before", b"1")
+    for twin in twins:
+        twin.await_serving()
+
+    b.client.promote()
+
+    eventually(lambda: [site.role_now() for site in (a, b, *twins)] == ["secondary", "primary"] * 2)
+    twins[1].client.put("upload", "after", b"2")
+    assert_settled(b, a)
+    for site in (*twins, *pair):
+        site.stop()
+    for site in [site.launch() for site in pair]:
+        site.await_serving()
+    b.client.put("upload", "restarted", b"3")
+    assert_settled(b, a)
+    assert b.run("promote").stdout == "secondary is the primary already, of epoch 2.\n"
+    assert a.run_here("check").returncode == 0
+    assert "read again" not in a.log.read_text()  # it went on from the end of its own feed
+
+
+def test_the_rehearsal_names_each_obstacle_and_a_refusal_changes_nothing(sites):
+    a, b = pair = sites.pair()
+
+    def obstacles():
+        result = b.run("promote", "--dry-run", "--json")
+        report = json.loads(result.stdout)
+        assert result.returncode == (not report["ready"])
+        return [obstacle["code"] for obstacle in report["obstacles"]], [blob["key"] for blob in report["missing"]]
+
+    assert "nothing would be lost" in b.run("promote", "--dry-run").stdout
+    a.client.control_site("secondary", paused=True, exclude=["lfs_object"])
+    a.client.put("upload", "waiting", b"1")
+    a.client.put("lfs_object", "left out", b"2")
+    eventually(lambda: obstacles() == (["paused", "excluded"], ["left out", "waiting"]))
+    assert_one_line_error(b.run("promote"), "sites resume", "filters")
+
+    a.client.control_site("secondary", paused=False, exclude=[])
+    pair.settle()
+    a.stop()
+    assert obstacles() == (["primary_unreachable"], [])
+    assert_one_line_error(b.run("promote"), "--force")
+    assert (a.start().status()["fenced"], a.status()["epoch"], b.role_now()) == (False, 1, "secondary")
+
+
+def test_a_drain_that_takes_too_long_gives_the_primary_its_writes_back(sites, proxy):
+    a, b = sites.pair(through=proxy)
+    hold = Hold()
+
+    def write_just_before_the_fence(path):
+        if path.endswith("/fence") and not hold.reached.is_set():
+            proxy.rule = hold
+            a.client.put("upload", "last", b"content")
+            hold.reached.wait(30)
+
+    proxy.before = write_just_before_the_fence
+    with ThreadPoolExecutor() as threads:
+        promotion = threads.submit(b.run, "promote", "--timeout", "3s")
+        eventually(lambda: a.status()["fenced"])
+        for write in (a.http.put("blobs/upload/key"), a.http.delete("blobs/upload/last"), a.http.put("types/new")):
+            assert problem_of(write) == (503, "failover_in_progress")
+        assert a.client.get("upload", "last") == b"content"
+        assert_one_line_error(promotion.result(), "in time", "has not handed over")
+    a.client.put("upload", "later", b"2")
+
+    hold.released.set()
+    assert b.client.promote().promoted
+    assert b.contents() == {"last": b"content", "later": b"2"}
+
+
+STEPS_OF_THE_NEW_PRIMARY = {
+    "the fence is up": ("secondary_service.upstream.Upstream.hold_writes", False),
+    "the handover is recorded": ("secondary_service.upstream.Upstream.hand_over", True),
+    "its tables are half built": ("geoblob.host.failover.to_primary._carry_blobs", True),
+    "its tables are committed": ("geoblob.host.failover.promotion.become_primary", True),
+}
+
+
+@pytest.mark.parametrize("step", STEPS_OF_THE_NEW_PRIMARY)
+def test_a_kill_of_the_new_primary_once(sites, step):
+    function, has_handed_over = STEPS_OF_THE_NEW_PRIMARY[step]
+    a, b = sites.unstarted_pair(lease=2)
+    b.sabotage = partial(die_at, function, after=True)
+    for site in [a.launch(), b.launch()]:
+        site.await_serving()
+
+    with writing_to(a, b) as acknowledged:
+        with pytest.raises(GeoblobError, match="broke off"):
+            b.client.promote()
+        assert b.process.wait(10) == -signal.SIGKILL
+        if has_handed_over:
+            a.stop()
+            assert a.start().problems() == {"fenced"}
+            assert problem_of(a.http.put("blobs/upload/key")) == (503, "failover_in_progress")
+        else:
+            more_than(acknowledged)
+        b.sabotage = None
+        assert b.start().client.promote().epoch == 2
+        more_than(acknowledged)
+
+    eventually(lambda: a.role_now() == "secondary")
+    assert_settled(b, a)
+    assert b.contents().items() >= acknowledged.items()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "primary_service.replication.succession.hold_writes",
+        "primary_service.replication.succession.hand_over",
+        "geoblob.host.failover.to_secondary._carry_blobs",
+    ],
+)
+def test_a_kill_of_the_old_primary_after(sites, function):
+    a, b = sites.unstarted_pair(lease=2)
+    a.sabotage = partial(die_at, function, after=True)
+    for site in [a.launch(), b.launch()]:
+        site.await_serving()
+
+    with writing_to(a, b) as acknowledged:
+        with suppress(GeoblobError):
+            b.client.promote()
+        assert a.process.wait(30) == -signal.SIGKILL
+        a.sabotage = None
+        a.start()
+        assert b.client.promote().epoch == 2
+        more_than(acknowledged)
+
+    eventually(lambda: a.role_now() == "secondary")
+    assert_settled(b, a)
+    assert b.contents().items() >= acknowledged.items()
+
+
+def test_of_two_planned_promotions_at_once_one_wins(sites):
+    a, b, c = sites.trio()
+    with writing_to(a, b, c) as acknowledged, ThreadPoolExecutor() as threads:
+        results = list(threads.map(lambda site: site.run("promote"), (b, c)))
+        assert sorted(result.returncode for result in results) == [0, 1]
+        winner, loser = (b, c) if results[0].returncode == 0 else (c, b)
+        loser.client.follow(winner.url)
+    assert_settled(winner, a, loser)
+    assert winner.contents().items() >= acknowledged.items()
