@@ -32,7 +32,7 @@ class Fence(BaseModel):
         if not self.term:
             return None
         if self.handed_over and not self.taken_over:
-            news = f"It has handed over to {self.by}. If it stops, run `geoblob promote --url {self.url}` again."
+            news = f"It has handed over to {self.by}. If this lasts, repeat `geoblob promote --url {self.url}`."
         elif self.url:
             news = f"{self.by} has taken over. At each other site, run `geoblob follow {self.url}`."
         else:

@@ -59,6 +59,8 @@ class History:
             try:
                 await connection.run_sync(self._run, target)
             except (exc.DBAPIError, exc.PendingRollbackError) as error:
+                if isinstance(error.__context__, asyncio.CancelledError):  # Alembic's clean-up fails, and hides it
+                    raise error.__context__ from None
                 reason = str(getattr(error, "orig", "the connection was lost")).partition("\n")[0].rpartition(">: ")[2]
                 raise GeoblobError("migration_failed", f"Cannot migrate {db.address}: {reason}.") from error
             finally:

@@ -64,8 +64,6 @@ async def repeat(
         try:
             more = await step()
         except Exception as error:
-            if (task := asyncio.current_task()) and task.cancelling():  # its clean-up failed, and hid the cancellation
-                raise asyncio.CancelledError from error
             await asyncio.sleep(problems.note(step, error))
         else:
             problems.clear(step)

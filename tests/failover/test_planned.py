@@ -59,7 +59,7 @@ def test_from_a_to_b_and_back_while_writers_run(sites):
     assert c.status()["downloaded_bytes"] == c.counts()["bytes"]
     assert a.status()["downloaded_bytes"] == a.counts()["bytes"] - b.sql(HELD_AS_A_SECONDARY)[0][0]
 
-    downloaded = [site.status()["downloaded_bytes"] for site in (b, c)]
+    downloaded = [b.sql(HELD_AS_A_SECONDARY)[0][0], c.status()["downloaded_bytes"]]
     assert a.client.promote().epoch == 3
     c.client.follow(a.url)
     eventually(lambda: b.role_now() == "secondary")
