@@ -12,7 +12,8 @@ from pathlib import Path
 
 from benchmarks.processes import program
 from benchmarks.seaweed import seaweedfs
-from tests.chaos.history import IN_DOUBT
+from tests.chaos import deployments
+from tests.chaos.history import is_in_doubt, is_refused
 from tests.chaos.run import run
 from tests.chaos.sabotage import SABOTAGES
 from tests.support.machine import free_port
@@ -28,10 +29,11 @@ def seeds(text):
 
 
 def tally(entries):
-    writes = [entry.status for entry in entries if entry.action != "read"]
+    writes = [entry for entry in entries if entry.action != "read"]
     return {
-        "acknowledged writes": sum(status in (200, 201, 204) for status in writes),
-        "in doubt": sum(status in IN_DOUBT for status in writes),
+        "acknowledged writes": sum(entry.status in (200, 201, 204) for entry in writes),
+        "in doubt": sum(map(is_in_doubt, writes)),
+        "refused": sum(map(is_refused, writes)),
         "whole downloads": sum(entry.action == "read" and entry.status == 200 for entry in entries),
     }
 
@@ -42,7 +44,8 @@ def summary(faults, entries):
 
 def run_seed(seed, options, s3):
     folder, began = Path(tempfile.mkdtemp(prefix=f"geoblob-chaos-{seed}-")), time.monotonic()
-    result = run(folder, seed, options.faults, SABOTAGES.get(options.sabotage), s3)
+    deployment = deployments.with_all_features if options.all_features else deployments.plain
+    result = run(folder, seed, options.faults, SABOTAGES.get(options.sabotage), s3, deployment)
     verdict = f"FAILED with {len(result.violations)} violations, kept in {folder}" if result.violations else "ok"
     times = f"{time.monotonic() - began:.0f} s, of which {result.quiet_seconds:.0f} s quiet"
     print(f"seed {seed}: {verdict}; {summary(result.faults, result.entries)}; {times}")
@@ -60,6 +63,7 @@ def main():
     parser.add_argument("--faults", type=int, default=25, help="for each seed")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break the product, to see the audit fail")
     parser.add_argument("--s3", action="store_true", help="keep both sites' blobs in SeaweedFS, on loopback")
+    parser.add_argument("--all-features", action="store_true", help="S3, TLS, tokens, expiry, a third site and more")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     for name in [name for name in os.environ if name.startswith(("GEOBLOB_", "AWS_"))]:
@@ -67,7 +71,9 @@ def main():
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        seaweedfs(program("weed"), Path(folder), free_port) if options.s3 else nullcontext() as s3,
+        seaweedfs(program("weed"), Path(folder), free_port)
+        if options.s3 or options.all_features
+        else nullcontext() as s3,
     ):
         results = [run_seed(seed, options, s3) for seed in options.seeds]
     faults = [str(fault) for result in results for fault in result.faults]

@@ -1,10 +1,11 @@
-"""Compares a ledger with two sites, through HTTP and their folders. It must share no code with the product."""
+"""Compares a ledger with the sites, through HTTP and their stores. It must share no code with the product."""
 
 import hashlib
 import json
+import ssl
 from collections import defaultdict
 from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
@@ -17,17 +18,37 @@ _WHEN_ALL_IS_WELL = {
 }
 
 
-class Subject(NamedTuple):
-    """A site, as the audit sees it."""
+class Selection(NamedTuple):
+    include: tuple = ()
+    exclude: tuple = ()
 
+    def wants(self, name):
+        def under(selectors):
+            return any(f"{name}/".startswith(f"{selector}/") for selector in selectors)
+
+        return (not self.include or under(self.include)) and not under(self.exclude)
+
+
+class Subject(NamedTuple):
+    """A process of a site, as the audit sees it."""
+
+    name: str
     role: str
     port: int
     token: str
     store: Path
     log: Path
+    ca_file: Path | None = None
+    selection: Selection = Selection()
+
+    def _connect(self):
+        if not self.ca_file:
+            return HTTPConnection("127.0.0.1", self.port, timeout=30)
+        context = ssl.create_default_context(cafile=self.ca_file)
+        return HTTPSConnection("127.0.0.1", self.port, timeout=30, context=context)
 
     def get(self, path, **query):
-        with closing(HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
+        with closing(self._connect()) as connection:
             headers = {"Authorization": f"Bearer {self.token}"}
             connection.request("GET", f"/api/v1/{quote(path)}?{urlencode(query)}", headers=headers)
             response = connection.getresponse()
@@ -36,7 +57,7 @@ class Subject(NamedTuple):
     def json(self, path, **query):
         status, body = self.get(path, **query)
         if status != 200:
-            raise HTTPException(f"{self.role} answers {path} with {status}: {body!r}")
+            raise HTTPException(f"{self.name} answers {path} with {status}: {body!r}")
         return json.loads(body)
 
     def listing(self, route):
@@ -61,9 +82,9 @@ class Subject(NamedTuple):
         return files
 
 
-def audit(entries, primary, secondary):
+def audit(entries, *sites):
     """Every violation. A download of a damaged copy would heal it, so downloads wait until all else is in order."""
-    history, sites = History(entries), (primary, secondary)
+    history = History(entries)
     final = [*history.violations, *(violation for site in sites for violation in _tracebacks(site))]
     try:
         return final + (unsettled(entries, *sites) or [v for site in sites for v in _downloads(site, history)])
@@ -71,28 +92,46 @@ def audit(entries, primary, secondary):
         return [*final, f"no answer: {error!r}"]
 
 
-def unsettled(entries, primary, secondary):
-    """The violations that time may still cure. Looking for them changes nothing at either site."""
-    history, violations = History(entries), []
-    files = {site: site.walk() for site in (primary, secondary)}
+def unsettled(entries, primary, *others):
+    """The violations that time may still cure. Looking for them changes nothing at any site."""
+    history, violations, sites = History(entries), [], (primary, *others)
+    files = {store: site.walk() for store, site in {site.store: site for site in sites}.items()}
     try:
-        blobs = {site: site.blobs() for site in files}
-        for site in files:
+        blobs = {site: site.blobs() for site in sites}
+        deleted = {entry.id for entry in entries} - {blob["id"] for blob in blobs[primary].values()}
+        for site in sites:
+            status, held = site.json("status"), files[site.store]
+            wanted = {name: blob for name, blob in blobs[site].items() if site.selection.wants(name)}
             found = [
                 *_keys(blobs[site], history),
-                *_copies(blobs[site], files[site]),
-                *_status(site, blobs[site], files[site]),
+                *_differences(blobs[primary], blobs[site]),
+                *_copies(wanted, held),
+                *_excluded(site, entries, blobs[site], held),
+                *_status(site, status, blobs[site], wanted, held),
                 *_leftovers(site),
+                *_unpurged(site, status, deleted & held.keys()),
             ]
-            violations += [f"{site.role}: {violation}" for violation in found]
+            violations += [f"{site.name}: {violation}" for violation in found]
     except (OSError, HTTPException) as error:
         return [f"no answer: {error!r}"]
+    return violations
 
-    ours, theirs = blobs.values()
-    violations += [f"the sites differ: {name}" for name in sorted(ours | theirs) if ours.get(name) != theirs.get(name)]
-    # Not asked of a secondary: a worker that wakes after a purge may leave a file there, which no row knows.
-    deleted = {entry.id for entry in entries} - {blob["id"] for blob in ours.values()}
-    return violations + [f"primary: file not purged: {id}" for id in sorted(deleted & files[primary].keys())]
+
+def _differences(ours, theirs):
+    return [f"the sites differ: {name}" for name in sorted(ours | theirs) if ours.get(name) != theirs.get(name)]
+
+
+def _excluded(site, entries, blobs, files):
+    names = {entry.id: entry.name for entry in entries} | {blob["id"]: name for name, blob in blobs.items()}
+    for id in sorted(names.keys() & files.keys()):
+        if not site.selection.wants(names[id]):
+            yield f"excluded file: {id} of {names[id]}"
+
+
+def _unpurged(site, status, ids):
+    """On a secondary, a worker that wakes after a purge may leave a file. The site must then count it as unknown."""
+    if site.role == "primary" or len(ids) > status["unknown_file_count"]:
+        yield from (f"file not purged: {id}" for id in sorted(ids))
 
 
 def _keys(blobs, history):
@@ -113,16 +152,20 @@ def _copies(blobs, files):
             yield f"{'damaged' if blob['id'] in files else 'missing'} file: {blob['id']} of {name}"
 
 
-def _status(site, blobs, files):
-    status = site.json("status")
+def _status(site, status, blobs, wanted, files):
+    if status["role"] != site.role:
+        yield f"wrong role: {status['role']}"
+        return
     if not status["healthy"]:
         yield f"unhealthy: {status['problems']}"
     for secondary in (status, *status.get("secondaries", ())):
         if secondary["role"] == "secondary" and not (secondary["in_sync"] and secondary["healthy"]):
             yield f"out of sync: {secondary['name']} {secondary['problems']}"
     for type, counts in status["types"].items():
-        sizes = [blob["size"] for blob in blobs.values() if blob["type"] == type and _is_intact(blob, files)]
+        sizes = [blob["size"] for blob in wanted.values() if blob["type"] == type and _is_intact(blob, files)]
         walked = {"bytes": sum(sizes)} | dict.fromkeys(_WHEN_ALL_IS_WELL[site.role], len(sizes))
+        if site.role == "secondary":
+            walked["excluded_count"] = sum(blobs[name]["type"] == type for name in blobs.keys() - wanted.keys())
         if (reported := {field: counts[field] for field in walked}) != walked:
             yield f"wrong counts: {type} has {reported}, but its files make {walked}"
 
@@ -134,7 +177,7 @@ def _leftovers(site):
 
 def _tracebacks(site):
     if count := site.log.read_text().count("Traceback"):
-        yield f"{site.role}: traceback: {count} in {site.log}"
+        yield f"{site.name}: traceback: {count} in {site.log}"
 
 
 def _downloads(site, history):
@@ -142,5 +185,9 @@ def _downloads(site, history):
     for name in sorted(history.names()):
         status, body = site.get(f"blobs/{name}", local="true")
         found = (status, hashlib.sha256(body).hexdigest() if status == 200 else None)
-        if found != ((200, blobs[name]["sha256"]) if name in blobs else (404, None)):
-            yield f"{site.role}: wrong download: {name} gives {found}"
+        if name in blobs and not site.selection.wants(name):
+            expected = (503, None)
+        else:
+            expected = (200, blobs[name]["sha256"]) if name in blobs else (404, None)
+        if found != expected:
+            yield f"{site.name}: wrong download: {name} gives {found}"

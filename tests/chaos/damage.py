@@ -39,38 +39,37 @@ FAULTS = (flip_file, truncate_file, remove_file)
 class Vandal:
     """Does one thing at a time, or two faults could each take one of a blob's copies."""
 
-    def __init__(self, pair):
-        self._pair = pair
-        self.unrestorable = set()
-        """Keys that were damaged on the primary. Once deleted, their good copy is the secondary's to purge."""
+    def __init__(self, cluster):
+        self._cluster = cluster
 
-    def damage(self, site, fault, random):
-        """Returns the blob's name."""
+    def damage(self, role, fault, random):
+        """Returns the site that it hit, and the blob's name."""
 
         def attempt():
             with suppress(httpx.HTTPError, FileNotFoundError):
-                return self._attempt(site, fault, random)
+                return self._attempt(role, fault, random)
 
         return eventually(attempt, 60)
 
-    def _attempt(self, site, fault, random):
+    def _attempt(self, role, fault, random):
+        primary, secondary = pair = self._cluster.pair
+        site = primary if role == "primary" else secondary
         type, _, home = random.choice(WRITERS).partition("/")
         query = {"prefix": f"{home}/{random.choice(['hot', 'cold'])}", "state": "synced"}
-        synced = _get(self._pair.secondary, f"registry/{type}", **query)["items"]
+        synced = _get(secondary, f"registry/{type}", **query)["items"]
         if not (blobs := [blob for blob in synced if blob["size"] or fault is remove_file]):
             return None
         blob = random.choice(blobs)
         name = f"{type}/{blob['key']}"
-        if site is self._pair.primary:
-            self.unrestorable.add(name)  # before the checks, so that no restore can slip in after them
-        ours, theirs = _get(self._pair.primary, f"checksums/{name}"), _get(self._pair.secondary, f"registry/{name}")
+        site.damaged.add(name)  # before the checks, so that no restore can slip in after them
+        ours, theirs = _get(primary, f"checksums/{name}"), _get(secondary, f"registry/{name}")
         if not (ours["id"] == theirs["id"] == blob["id"] and ours["verified_at"] and theirs["state"] == "synced"):
             return None
-        files = {each: _good_file(each, blob) for each in self._pair}
+        files = {each: _good_file(each, blob) for each in pair}
         if not all(files.values()):
             return None
         fault(files[site], random)
-        return name
+        return site, name
 
 
 def _get(site, path, **query):

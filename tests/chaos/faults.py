@@ -5,10 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
 from tests.chaos import damage, network, processes
+from tests.chaos.failover import fail_over
 from tests.chaos.load import now
 
 
@@ -20,23 +22,33 @@ class Fault(NamedTuple):
         return f"{self.target} {self.action.__name__.replace('_', ' ')}"
 
 
-KINDS = [
-    *(Fault(action, role) for role in ("primary", "secondary") for action in (*processes.FAULTS, *damage.FAULTS)),
-    *(Fault(action, "proxy") for action in network.FAULTS),
-]
+FAILOVER = Fault(fail_over, "cluster")
+_FAILOVER_EVERY = 6
 
 
-def plan(random, count):
-    """Dealt like cards, so that every kind comes once before any comes twice."""
+def kinds_for(cluster):
+    kinds = [Fault(action, role) for role in ("primary", "secondary") for action in (*processes.FAULTS, *damage.FAULTS)]
+    if cluster.proxies:
+        kinds += [Fault(action, "proxy") for action in network.FAULTS]
+    if cluster.followers:
+        kinds += [Fault(action, "follower") for action in processes.FAULTS]
+    return kinds
+
+
+def plan(random, count, kinds):
+    """Dealt like cards, so that every kind comes once before any comes twice. Failovers go in between."""
     faults = []
     while len(faults) < count:
-        faults += random.sample(KINDS, len(KINDS))
+        faults += random.sample(kinds, len(kinds))
+    for place in range(min(2, count - 1), count, _FAILOVER_EVERY):
+        faults.insert(place, FAILOVER)
     return faults[:count]
 
 
 class Inflicter:
-    def __init__(self, pair, proxy, vandal, readers, log):
-        self._pair, self._proxy, self._vandal, self._readers, self._log = pair, proxy, vandal, readers, log
+    def __init__(self, cluster, readers, log):
+        self._cluster, self._readers, self._log = cluster, readers, log
+        self._vandal = damage.Vandal(cluster)
         self._locks = defaultdict(threading.Lock)
 
     def inflict(self, faults, random):
@@ -45,20 +57,33 @@ class Inflicter:
             list(threads.map(self._inflict, faults, [Random(random.random()) for _ in faults]))
 
     def _inflict(self, fault, random):
-        with self._locks["files" if fault.action in damage.FAULTS else fault.target]:
-            self._note(f"{fault} begins")
-            if fault.action in network.FAULTS:
-                network.spoil(self._proxy, fault.action, random)
-            elif fault.action in processes.FAULTS:
-                fault.action(getattr(self._pair, fault.target), random)
-            else:
-                name = self._vandal.damage(getattr(self._pair, fault.target), fault.action, random)
-                self._note(f"{fault} hit {name}")
-                if "/hot/" in name:
-                    self._readers[fault.target].read(name)  # before it is healed or overwritten
-            self._note(f"{fault} ends")
-            if fault.action in processes.FAULTS:
+        if fault.action in processes.FAULTS:
+            site = self._site(fault.target, random)
+            with self._alone(site.name, fault):
+                fault.action(site, random)
                 time.sleep(random.uniform(0, 1))  # so that the next fault often finds work in flight
+        elif fault.action in damage.FAULTS:
+            with self._alone("files", fault):
+                site, name = self._vandal.damage(fault.target, fault.action, random)
+                self._note(f"{fault} hit {name} at {site.name}")
+                if "/hot/" in name:
+                    self._readers[site].read(name)  # before it is healed or overwritten
+        elif fault.action in network.FAULTS:
+            with self._alone("proxies", fault):
+                network.spoil(self._cluster.proxies, fault.action, random)
+        else:
+            with self._alone("roles", fault):
+                fault.action(self._cluster, random)
+
+    def _site(self, role, random):
+        return random.choice(self._cluster.followers) if role == "follower" else getattr(self._cluster, role)
+
+    @contextmanager
+    def _alone(self, victim, fault):
+        with self._locks[victim]:
+            self._note(f"{fault} begins ({victim})")
+            yield
+            self._note(f"{fault} ends")
 
     def _note(self, text):
         with self._log.open("a") as file:

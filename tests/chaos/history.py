@@ -3,8 +3,20 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from tests.chaos.expiry import early_expiries, expires
+
 # The answer was lost, the upload stalled, or the database went away, perhaps just after the commit.
-IN_DOUBT = (None, 408, 503)
+_IN_DOUBT = (None, 408, 503)
+_REFUSALS = ((409, "not_primary"), (503, "failover_in_progress"))
+
+
+def is_refused(entry):
+    return (entry.status, entry.code) in _REFUSALS and not entry.stored
+
+
+def is_in_doubt(entry):
+    """An archive may be refused after some of its members."""
+    return not is_refused(entry) and (entry.status in _IN_DOUBT or (entry.status, entry.code) in _REFUSALS)
 
 
 class State(NamedTuple):
@@ -14,7 +26,7 @@ class State(NamedTuple):
 
 class History:
     def __init__(self, entries):
-        self.violations = []
+        self.violations = list(early_expiries(entries))
         self._states = defaultdict(lambda: {State()})
         self._sent = {(entry.name, entry.sha256) for entry in entries if entry.action in ("put", "member")}
         for entry in entries:
@@ -24,12 +36,16 @@ class History:
         return set(self._states)
 
     def allowed(self, name):
-        """Checksums, and None if the key may be absent."""
+        """Checksums, and None if the key may be absent in the end."""
+        if expires(name):
+            return {None}
         return {state.sha256 if state.live else None for state in self._states.get(name, {State()})}
 
     def _write(self, entry):
         before = self._states[entry.name]
-        if entry.status in IN_DOUBT:
+        if is_refused(entry):
+            after = before
+        elif is_in_doubt(entry):
             after = before | {_applied(entry, state) for state in before}
         elif not (after := {new for state in before if (new := _answered(entry, state))}):
             self.violations.append(f"impossible answer: {entry} after {before}")

@@ -12,7 +12,9 @@ class Entry(NamedTuple):
     sha256: str | None = None  # of the bytes that were sent, or received
     id: str | None = None  # of the blob that a put made
     etag: str | None = None  # what a read was said to be
-    site: str = "primary"
+    code: str | None = None  # of the error that a write was answered with
+    stored: int = 0  # members of an archive that, by that error, were stored before it
+    site: str = ""
     at: str = ""
 
 

@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 
 import httpx
 
+from tests.chaos.expiry import EXPIRING
 from tests.chaos.ledger import Entry
 from tests.support.sites import archive_of
 
 WRITERS = ("upload/a", "upload/b", "job_artifact/c")
 """Each writer has a type and a prefix to itself."""
+READERS = "readers"
 
 _HOT_KEYS = 12
 _LARGE = 4 * 2**20
@@ -29,34 +31,43 @@ def _sha256(content):
 
 
 class Writer:
-    def __init__(self, home, primary, ledger, random, unrestorable):
-        self._home, self._http, self._ledger, self._random = home, primary.http, ledger, random
-        self._unrestorable = unrestorable
-        self._deleted = []
+    def __init__(self, home, cluster, ledger, random):
+        self._home, self._cluster, self._ledger, self._random = home, cluster, ledger, random
+        self._deleted, self._deleted_at = [], {}
 
     def step(self):
         [action] = self._random.choices([self._put, self._archive, self._delete, self._restore], [10, 1, 4, 3])
-        action()
+        action(self._cluster.primary)
 
-    def _put(self):
-        name, content = self._name(cold=0.15), self._content()
-        self._send([Entry("put", name, None, _sha256(content))], "PUT", f"blobs/{name}", content=content)
+    def _put(self, site):
+        self.put(site, self._name(cold=0.15))
 
-    def _archive(self):
+    def put(self, site, name):
+        content = self._content()
+        self._send(site, [Entry("put", name, None, _sha256(content))], "PUT", f"blobs/{name}", content=content)
+
+    def _archive(self, site):
         files = {self._name(cold=0.5): self._content() for _ in range(self._random.randint(2, 12))}
         entries = [Entry("member", name, None, _sha256(content)) for name, content in files.items()]
-        archive = archive_of({name.partition("/")[2]: content for name, content in files.items()})
-        self._send(entries, "POST", f"blobs/{self._home.partition('/')[0]}", content=archive)
+        archive = archive_of({name.removeprefix(f"{self._home}/"): content for name, content in files.items()})
+        type, _, prefix = self._home.partition("/")
+        self._send(site, entries, "POST", f"blobs/{type}", params={"prefix": prefix}, content=archive)
 
-    def _delete(self):
+    def _delete(self, site):
         self._deleted.append(name := self._name(cold=0))
-        self._send([Entry("delete", name, None)], "DELETE", f"blobs/{name}")
+        self._deleted_at[name] = now()
+        self._send(site, [Entry("delete", name, None)], "DELETE", f"blobs/{name}")
 
-    def _restore(self):
+    def _restore(self, site):
         name = self._random.choice(self._deleted[-6:] or [self._name(cold=0)])
-        if name not in self._unrestorable:
-            type, _, key = name.partition("/")
-            self._send([Entry("restore", name, None)], "POST", "trash/restore", json={"type": type, "key": key})
+        if name in site.damaged:
+            return
+        type, _, key = name.partition("/")
+        request = {"type": type, "key": key}
+        if name in self._deleted_at and self._deleted_at[name] <= site.promoted_at:
+            # The site may never have held the last version, and would then bring back an older one.
+            request["deleted_since"] = self._deleted_at[name]
+        self._send(site, [Entry("restore", name, None)], "POST", "trash/restore", json=request)
 
     def _name(self, cold):
         if self._random.random() < cold:
@@ -69,13 +80,14 @@ class Writer:
         )
         return self._random.randbytes(self._random.randint(least, most))
 
-    def _send(self, entries, method, path, **body):
-        """Outwaits every freeze: a request that was given up could commit after the key's next write."""
-        answer = {"at": now()}
+    def _send(self, site, entries, method, path, **body):
+        answer = {"at": now(), "site": site.name}
         try:
-            response = self._http.request(method, path, timeout=60, **body)
+            response = site.request(self._random, method, path, self._cluster.tokens.get(self._home), **body)
             answer["status"] = response.status_code
-            if method == "PUT" and response.is_success:
+            if response.is_error:
+                answer |= {field: value for field, value in response.json().items() if field in ("code", "stored")}
+            elif method == "PUT":
                 answer["id"] = response.json()["id"]
         except httpx.ConnectError:
             return  # nothing was sent
@@ -85,16 +97,32 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, site, ledger, random):
-        self._site, self._ledger, self._random = site, ledger, random
+    def __init__(self, site, cluster, ledger, random):
+        self._site, self._token, self._ledger, self._random = site, cluster.tokens.get(READERS), ledger, random
 
     def step(self):
         self.read(hot_name(self._random, self._random.choice(WRITERS)))
 
-    def read(self, name):
+    def read(self, name, **query):
         try:
-            response = self._site.http.get(f"blobs/{name}", timeout=60)
+            response = self._site.request(self._random, "GET", f"blobs/{name}", self._token, params=query)
         except (httpx.NetworkError, httpx.RemoteProtocolError):
             return  # a download may break off
-        entry = Entry("read", name, response.status_code, _sha256(response.content), site=self._site.role, at=now())
+        entry = Entry("read", name, response.status_code, _sha256(response.content), site=self._site.name, at=now())
         self._ledger.add(entry._replace(etag=response.headers.get("etag", "").strip('"')))
+
+
+class ExpiryWatcher:
+    """Writes blobs that expire, and keeps asking every site for the latest."""
+
+    def __init__(self, cluster, ledger, random):
+        self._cluster, self._random, self._names = cluster, random, []
+        self._writer = Writer(EXPIRING, cluster, ledger, random)
+        self._readers = [Reader(site, cluster, ledger, random) for site in cluster.members]
+
+    def step(self):
+        if not self._names or self._random.random() < 0.1:
+            self._names.append(f"{EXPIRING}/{len(self._names)}")
+            self._writer.put(self._cluster.primary, self._names[-1])
+        else:
+            self._random.choice(self._readers).read(self._random.choice(self._names[-6:]), local="true")

@@ -1,4 +1,4 @@
-"""Faults of the proxy between the secondary and the primary. Each spoils one response."""
+"""Faults of the proxies through which the sites reach each other. Each spoils one response."""
 
 import gzip
 import threading
@@ -47,8 +47,8 @@ def flip_content(exchange, random):
 FAULTS = (truncate, stall, compress, login_page, bad_gateway, flip_content)
 
 
-def spoil(proxy, fault, random):
-    """Apply the fault to most responses for a while, and to at least one with blob content."""
+def spoil(proxies, fault, random):
+    """Apply the fault to most responses for a while, and to at least one with blob content. The roles may swap."""
     hit_content = threading.Event()
 
     def rule(exchange):
@@ -57,12 +57,14 @@ def spoil(proxy, fault, random):
             if exchange.route == "content":
                 hit_content.set()
 
-    proxy.rule = rule
+    for proxy in proxies:
+        proxy.rule = rule
     try:
         time.sleep(random.uniform(0.3, 1.2))
         assert hit_content.wait(60), "the secondary has stopped downloading"
     finally:
-        proxy.behave()
+        for proxy in proxies:
+            proxy.behave()
 
 
 def _replace_body(exchange, body, headers):

@@ -15,21 +15,21 @@ _FREEZES = (0.3, 0.8, 1.5, 2.5, 3, 5.5)
 
 
 def kill_service(site, random):
-    _assert_alive(site)
-    site.kill()
+    _assert_alive(process := random.choice(site.processes))
+    process.kill()
     time.sleep(random.uniform(0, 0.5))
-    site.start()
+    process.start()
     _await_ready(site)
 
 
 def freeze_service(site, random):
-    with _frozen([site.process.pid]):
+    with _frozen([random.choice(site.processes).process.pid]):
         time.sleep(random.choice(_FREEZES))
     _await_ready(site)
 
 
 def kill_database(site, random):
-    """The site has to start it again by itself."""
+    """Whatever runs it has to start it again, and the site has to reconnect by itself."""
     postmaster = _postmaster(site)
     _signal([postmaster], signal.SIGSTOP)  # so that it forks no more
     _signal([*descendants(postmaster), postmaster], signal.SIGKILL)
@@ -46,8 +46,8 @@ FAULTS = (kill_service, freeze_service, kill_database, freeze_database)
 
 
 def _postmaster(site):
-    pid = int((site.dir / "postgres/postmaster.pid").read_text().partition("\n")[0])
-    assert pid in descendants(site.process.pid), f"process {pid} is not the {site.role}'s database"
+    pid = int((site.database / "postgres/postmaster.pid").read_text().partition("\n")[0])
+    assert pid in descendants(os.getpid()), f"process {pid} is not the database of {site.name}"
     return pid
 
 
@@ -66,15 +66,15 @@ def _frozen(pids):
         _signal(pids, signal.SIGCONT)
 
 
-def _assert_alive(site):
-    if (status := site.process.poll()) is not None:
-        raise RuntimeError(f"the {site.role} ended by itself, with status {status}")
+def _assert_alive(process):
+    if (status := process.process.poll()) is not None:
+        raise RuntimeError(f"{process.dir.name} ended by itself, with status {status}")
 
 
 def _await_ready(site):
-    def ready():
-        _assert_alive(site)
+    def ready(process):
+        _assert_alive(process)
         with suppress(httpx.TransportError):
-            return site.http.get(f"{site.url}/readyz").is_success
+            return process.http.get(f"{process.url}/readyz").is_success
 
-    eventually(ready, 60)
+    eventually(lambda: all(map(ready, site.processes)), 60)

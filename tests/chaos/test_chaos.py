@@ -8,10 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.chaos.audit import audit
+from tests.chaos.audit import Selection, Subject, audit
+from tests.chaos.deployments import with_all_features
+from tests.chaos.expiry import EXPIRING, expires
+from tests.chaos.faults import FAILOVER
 from tests.chaos.history import History
 from tests.chaos.ledger import Entry
-from tests.chaos.run import run, subjects
+from tests.chaos.run import run
 from tests.support.machine import ROOT
 from tests.support.sites import Sites
 from tests.support.waiting import eventually
@@ -20,15 +23,17 @@ KEPT, DELETED = "upload/kept", "upload/deleted"
 
 
 def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
-    result = run(tmp_path, seed=6, fault_count=7)
+    result = run(tmp_path, seed=6, fault_count=4)
     assert result.violations == []
+    assert FAILOVER in result.faults
     assert {"put", "member", "delete", "restore", "read"} == {entry.action for entry in result.entries}
 
 
-def test_no_write_is_lost_in_a_short_chaos_run_on_s3(tmp_path, s3):
-    result = run(tmp_path, seed=2, fault_count=6, s3=s3)
+def test_no_write_is_lost_in_a_short_chaos_run_with_all_features(tmp_path, s3):
+    result = run(tmp_path, seed=2, fault_count=3, s3=s3, deployment=with_all_features)
     assert result.violations == []
-    assert any(entry.status == 201 for entry in result.entries)
+    assert FAILOVER in result.faults
+    assert {expires(entry.name) for entry in result.entries if entry.status == 201} == {True, False}
 
 
 def test_the_audit_imports_only_the_standard_library():
@@ -66,6 +71,20 @@ def test_an_answer_that_contradicts_an_acknowledged_write_is_a_violation(step):
     assert history_of(("put", 201, "a"), step).violations
 
 
+@pytest.mark.parametrize(("status", "code"), [(409, "not_primary"), (503, "failover_in_progress")])
+@pytest.mark.parametrize(("stored", "allowed"), [(0, {"a"}), (1, {"a", "b"})])
+def test_a_refused_write_must_leave_no_trace(status, code, stored, allowed):
+    history = History([Entry("put", "key", 201, "a"), Entry("member", "key", status, "b", code=code, stored=stored)])
+    assert (history.allowed("key"), history.violations) == (allowed, [])
+
+
+@pytest.mark.parametrize(("site", "second", "early"), [("a", 2, True), ("a", 4, False), ("b", 2, False)])
+def test_a_blob_must_expire_but_not_before_its_time(site, second, early):
+    put = Entry("put", f"{EXPIRING}/0", 201, "a", site="a", at="2026-01-01T00:00:00")
+    history = History([put, Entry("read", put.name, 404, site=site, at=f"2026-01-01T00:00:0{second}")])
+    assert (history.allowed(put.name), bool(history.violations)) == ({None}, early)
+
+
 @pytest.fixture(scope="module")
 def settled(tmp_path_factory, postgres):
     """A pair that passes the audit, and that looks at its files again only when they are downloaded."""
@@ -77,8 +96,9 @@ def settled(tmp_path_factory, postgres):
             entries.append(Entry("put", name, 201, hashlib.sha256(name.encode()).hexdigest(), id))
         entries.append(Entry("delete", DELETED, pair.primary.http.delete(f"blobs/{DELETED}").status_code))
 
-        def violations(entries=entries):
-            return "\n".join(audit(entries, *subjects(pair)))
+        def violations(entries=entries, **of_secondary):
+            ours, theirs = (Subject(site.role, site.role, site.port, site.token, site.store, site.log) for site in pair)
+            return "\n".join(audit(entries, ours, theirs._replace(**of_secondary)))
 
         eventually(lambda: not violations())
         yield SimpleNamespace(pair=pair, entries=entries, violations=violations)
@@ -112,6 +132,14 @@ def test_the_audit_finds_a_file_that_was_not_purged(settled):
     kept, deleted, _ = settled.entries
     with replaced(settled.pair.primary.file_of(kept).with_name(deleted.id), b""):
         assert "file not purged" in settled.violations()
+
+
+def test_the_audit_finds_a_copy_that_should_be_excluded(settled):
+    assert "secondary: excluded file" in settled.violations(selection=Selection(exclude=(KEPT,)))
+
+
+def test_the_audit_finds_a_site_in_the_wrong_role(settled):
+    assert "secondary: wrong role" in settled.violations(role="primary")
 
 
 def test_the_audit_finds_a_temporary_file(settled):
