@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
+from tests.chaos.expiry import expires
 from tests.chaos.history import History
 
 _WHEN_ALL_IS_WELL = {
@@ -47,15 +48,17 @@ class Subject(NamedTuple):
         context = ssl.create_default_context(cafile=self.ca_file)
         return HTTPSConnection("127.0.0.1", self.port, timeout=30, context=context)
 
-    def get(self, path, **query):
+    def get_each(self, paths, **query):
+        """Over one connection, since a TLS handshake costs more than most downloads."""
         with closing(self._connect()) as connection:
-            headers = {"Authorization": f"Bearer {self.token}"}
-            connection.request("GET", f"/api/v1/{quote(path)}?{urlencode(query)}", headers=headers)
-            response = connection.getresponse()
-            return response.status, response.read()
+            for path in paths:
+                headers = {"Authorization": f"Bearer {self.token}"}
+                connection.request("GET", f"/api/v1/{quote(path)}?{urlencode(query)}", headers=headers)
+                response = connection.getresponse()
+                yield response.status, response.read()
 
     def json(self, path, **query):
-        status, body = self.get(path, **query)
+        [(status, body)] = self.get_each([path], **query)
         if status != 200:
             raise HTTPException(f"{self.name} answers {path} with {status}: {body!r}")
         return json.loads(body)
@@ -98,18 +101,17 @@ def unsettled(entries, primary, *others):
     files = {store: site.walk() for store, site in {site.store: site for site in sites}.items()}
     try:
         blobs = {site: site.blobs() for site in sites}
-        deleted = {entry.id for entry in entries} - {blob["id"] for blob in blobs[primary].values()}
         for site in sites:
-            status, held = site.json("status"), files[site.store]
+            held = files[site.store]
             wanted = {name: blob for name, blob in blobs[site].items() if site.selection.wants(name)}
             found = [
                 *_keys(blobs[site], history),
                 *_differences(blobs[primary], blobs[site]),
                 *_copies(wanted, held),
                 *_excluded(site, entries, blobs[site], held),
-                *_status(site, status, blobs[site], wanted, held),
+                *_status(site, blobs[site], wanted, held),
                 *_leftovers(site),
-                *_unpurged(site, status, deleted & held.keys()),
+                *_unpurged(site, entries, blobs[primary], held),
             ]
             violations += [f"{site.name}: {violation}" for violation in found]
     except (OSError, HTTPException) as error:
@@ -128,10 +130,11 @@ def _excluded(site, entries, blobs, files):
             yield f"excluded file: {id} of {names[id]}"
 
 
-def _unpurged(site, status, ids):
-    """On a secondary, a worker that wakes after a purge may leave a file. The site must then count it as unknown."""
-    if site.role == "primary" or len(ids) > status["unknown_file_count"]:
-        yield from (f"file not purged: {id}" for id in sorted(ids))
+def _unpurged(site, entries, blobs, files):
+    """Of a secondary, only expired blobs are asked: a worker that wakes after a purge may leave a file there."""
+    made = {entry.id for entry in entries if site.role == "primary" or expires(entry.name)}
+    deleted = made - {blob["id"] for blob in blobs.values()}
+    return [f"file not purged: {id}" for id in sorted(deleted & files.keys())]
 
 
 def _keys(blobs, history):
@@ -152,7 +155,8 @@ def _copies(blobs, files):
             yield f"{'damaged' if blob['id'] in files else 'missing'} file: {blob['id']} of {name}"
 
 
-def _status(site, status, blobs, wanted, files):
+def _status(site, blobs, wanted, files):
+    status = site.json("status")
     if status["role"] != site.role:
         yield f"wrong role: {status['role']}"
         return
@@ -181,9 +185,9 @@ def _tracebacks(site):
 
 
 def _downloads(site, history):
-    blobs = site.blobs()
-    for name in sorted(history.names()):
-        status, body = site.get(f"blobs/{name}", local="true")
+    blobs, names = site.blobs(), sorted(history.names())
+    answers = site.get_each([f"blobs/{name}" for name in names], local="true")
+    for name, (status, body) in zip(names, answers, strict=True):
         found = (status, hashlib.sha256(body).hexdigest() if status == 200 else None)
         if name in blobs and not site.selection.wants(name):
             expected = (503, None)

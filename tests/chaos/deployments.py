@@ -1,5 +1,6 @@
 """The two clusters that a run can start: a plain pair, and one that uses the features together."""
 
+import signal
 import subprocess
 from contextlib import ExitStack, closing, contextmanager
 
@@ -16,6 +17,8 @@ from tests.support.sites import Sites
 from tests.support.waiting import eventually
 
 _SETTINGS = {"lease": 2, "silence_timeout": SILENCE_TIMEOUT, "reverify_every": 4}
+# Six processes and S3 on a small machine would otherwise do little but verify and time out.
+_FOR_A_CROWD = {"lease": 4, "silence_timeout": 5, "reverify_every": 15}
 # While `a` is the primary the others purge first, so some restores make them download a blob again.
 _TRASH_RETENTION = {"a": 3, "b": 1, "c": 1}
 _SELECTION = Selection(include=("upload", EXPIRING), exclude=("upload/b/hot",))
@@ -41,7 +44,7 @@ def with_all_features(folder, s3, sabotage):
     with ExitStack() as stack:
         databases = {name: stack.enter_context(_database(folder / name)) for name in "abc"}
         sites = stack.enter_context(closing(Sites(folder, postgres=None, s3=s3)))
-        common = _SETTINGS | _certificate(folder)
+        common = _SETTINGS | _FOR_A_CROWD | _certificate(folder)
 
         def launch(name, role, **settings):
             first = _over_tls(sites.new(role, database_url=databases[name], **common, **settings))
@@ -61,6 +64,16 @@ def with_all_features(folder, s3, sabotage):
         for process in (*b.processes, *c.processes):
             eventually(lambda process=process: _knows(process, tokens[READERS]))
         yield cluster
+        _stop([process for member in cluster.members for process in member.processes])
+
+
+def _stop(processes):
+    """All at once, since each spends its whole grace on any idle TLS connection."""
+    for process in processes:
+        process.http.close()
+        process.process.send_signal(signal.SIGTERM)
+    for process in processes:
+        process.process.wait(60)
 
 
 def _database(folder):

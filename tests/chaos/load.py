@@ -121,7 +121,7 @@ class ExpiryWatcher:
         self._readers = [Reader(site, cluster, ledger, random) for site in cluster.members]
 
     def step(self):
-        if not self._names or self._random.random() < 0.1:
+        if not self._names or self._random.random() < 0.2:
             self._names.append(f"{EXPIRING}/{len(self._names)}")
             self._writer.put(self._cluster.primary, self._names[-1])
         else:

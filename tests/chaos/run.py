@@ -18,7 +18,7 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.load import WRITERS, ExpiryWatcher, Reader, Writer
 from tests.support.waiting import eventually
 
-_PAUSE = 0.02  # between one client's requests, which leaves the sites time for their own work
+_PAUSE = 0.01  # for each process, between one client's requests, which leaves the sites time for their own work
 _PATIENCE = 60
 
 
@@ -50,17 +50,17 @@ def _storm(cluster, ledger, random, fault_count, log):
     readers = {site: Reader(site, cluster, ledger, Random(random.random())) for site in cluster.members}
     if EXPIRING in cluster.primary.processes[0].status()["types"]:
         writers.append(ExpiryWatcher(cluster, ledger, Random(random.random())))
-    with _running([*writers, *readers.values()]):
+    with _running([*writers, *readers.values()], _PAUSE * len(cluster.subjects())):
         faults.Inflicter(cluster, readers, log).inflict(planned, random)
     return planned
 
 
 @contextmanager
-def _running(clients):
+def _running(clients, pause):
     stop = threading.Event()
 
     def keep_going(client):
-        while not stop.wait(_PAUSE):
+        while not stop.wait(pause):
             client.step()
 
     with ThreadPoolExecutor(len(clients)) as threads:
