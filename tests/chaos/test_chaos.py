@@ -23,7 +23,7 @@ KEPT, DELETED = "upload/kept", "upload/deleted"
 
 
 def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
-    result = run(tmp_path, seed=3574, fault_count=4)
+    result = run(tmp_path, seed=2634, fault_count=4)
     assert result.violations == []
     assert FAILOVER in result.faults
     assert {"put", "member", "delete", "restore", "read"} == {entry.action for entry in result.entries}
