@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -9,22 +10,9 @@ import psutil
 from benchmarks import chart
 from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
-from benchmarks.scenarios import (
-    bandwidth,
-    buckets,
-    copying,
-    footprint,
-    latency,
-    many_blobs,
-    many_rows,
-    moving_in,
-    uploads,
-)
 
-SCENARIOS = {
-    module.__name__.rpartition(".")[2]: module.measure
-    for module in (copying, uploads, latency, many_blobs, many_rows, moving_in, footprint, buckets, bandwidth)
-}
+_NAMES = "copying uploads latency many_blobs many_rows moving_in failover footprint buckets bandwidth"
+SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
 _RESULTS = Path(__file__).with_name("results.json")
 _CHART = Path(__file__).parents[1] / "docs/performance.svg"
 

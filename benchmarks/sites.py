@@ -43,8 +43,8 @@ class Site:
         password = (self.folder / "postgres-password").read_text().strip()
         return f"postgresql://geoblob:{password}@127.0.0.1:{port}/postgres"
 
-    def push(self, workload: Workload) -> None:
-        run(GEOBLOB, "push", workload.folder, "upload", GEOBLOB_URL=self.client.url, GEOBLOB_TOKEN=TOKEN)
+    def push(self, workload: Workload, *flags: str) -> None:
+        run(GEOBLOB, "push", workload.folder, "upload", *flags, GEOBLOB_URL=self.client.url, GEOBLOB_TOKEN=TOKEN)
 
     def verified(self) -> int:
         status = self.client.status()
@@ -101,8 +101,12 @@ def waiting_secondary(
     def thaw() -> None:
         of.process.send_signal(signal.SIGCONT)
 
+    def remove() -> None:
+        if of.client.status().role == "primary":
+            of.client.remove_site(registered.name)
+
     with ExitStack() as stack:
-        stack.callback(of.client.remove_site, registered.name)
+        stack.callback(remove)
         stack.callback(thaw)
         of.process.send_signal(signal.SIGSTOP)
         yield stack.enter_context(_site(bench, "secondary", **settings)), thaw

@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, aclosing, contextmanager
 
-import asyncpg
 import httpx
 from pydantic import SecretStr
 
-from benchmarks import sites
+from benchmarks import rows, sites
 from benchmarks.bench import Bench
 from benchmarks.processes import seconds
 from benchmarks.sites import Site
@@ -23,26 +22,6 @@ from shared.work.queue import Queue
 
 _COUNTS = (100_000, 1_000_000)
 _SAMPLES = 15
-_BLOBS = """
-    SELECT uuidv7() AS id, 'upload' AS type, md5(n::text) AS key, 4096 AS size, sha256(n::text::bytea) AS checksum,
-        'text/plain' AS content_type, '{}'::jsonb AS metadata, now() AS created_at, 'admin' AS created_by,
-        now() AS changed_at, n AS position
-    FROM generate_series(1, $1) AS n
-"""
-_COLUMNS = "id, type, key, size, checksum, content_type, metadata, created_at, created_by, changed_at, position"
-_FILL_PRIMARY = f"""
-    WITH new AS (INSERT INTO blobs ({_COLUMNS}) {_BLOBS} RETURNING *),
-    marks AS (INSERT INTO feed_marks SELECT generate_series(10, $1, 10))
-    INSERT INTO blob_states (id, type, size, checksum, verification_state, verified_at, unverified_since)
-    SELECT id, type, size, checksum, 2, now(), NULL FROM new
-"""
-# Half of the registry is verified, and half waits for its download.
-_FILL_SECONDARY = f"""
-    INSERT INTO blob_registry ({_COLUMNS}, wanted, state, verification_state, verified_at, unverified_since)
-    SELECT {_COLUMNS}, true, 2 * done::int, 2 * done::int,
-        CASE WHEN done THEN now() END, CASE WHEN NOT done THEN now() END
-    FROM ({_BLOBS}) AS blobs, LATERAL (SELECT position <= $1 / 2 AS done) AS progress
-"""
 
 
 def measure(bench: Bench) -> None:
@@ -51,7 +30,7 @@ def measure(bench: Bench) -> None:
         bench.settle()
         for name in few:
             times = bench.interleave({"100,000": few[name], "1,000,000": many[name]})
-            before, after = (bench.report(f"{name} at {rows} rows", "ms", *runs) for rows, runs in times.items())
+            before, after = (bench.report(f"{name} at {size} rows", "ms", *runs) for size, runs in times.items())
             bench.report(f"{name}: growth", "x", after / before, under=1.5)
 
 
@@ -63,8 +42,8 @@ def _operations(bench: Bench, count: int) -> Iterator[dict[str, Callable[[], flo
         sites.cut_off_secondary(bench) as secondary,
         httpx.Client(trust_env=False) as http,
     ):
-        asyncio.run(_fill(primary, _FILL_PRIMARY, count))
-        asyncio.run(_fill(secondary, _FILL_SECONDARY, count))
+        asyncio.run(rows.fill_primary(primary, count))
+        asyncio.run(rows.fill_secondary(secondary, count, verified=count // 2))
         site_token = primary.client.add_site("reader").token
 
         def get(site: Site, path: str, token: str = sites.TOKEN) -> httpx.Response:
@@ -85,14 +64,6 @@ def _operations(bench: Bench, count: int) -> Iterator[dict[str, Callable[[], flo
             "a feed page of 1,000": typical(primary, f"replication/changes?cursor={feed}", site_token),
             "a claim of 2,000": lambda: asyncio.run(_claim(secondary)),
         }
-
-
-async def _fill(site: Site, statement: str, count: int) -> None:
-    connection = await asyncpg.connect(site.database_url)
-    await connection.execute(statement, count)
-    await connection.execute("VACUUM ANALYZE")  # else it runs by itself, in the middle of the measurement
-    await connection.execute("CHECKPOINT")
-    await connection.close()
 
 
 async def _claim(secondary: Site) -> float:

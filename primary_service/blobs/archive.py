@@ -12,6 +12,7 @@ from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.settings import Settings
 from shared.store.base import Draft, Drafts, FileError
+from shared.store.small_files import SmallFiles
 from shared.units import format_size
 from shared.wire.access import Grant
 from shared.wire.blobs import ArchiveResult, Skipped, guess_content_type
@@ -69,10 +70,9 @@ class _Unpacker:
         self.result = ArchiveResult()
         self._site, self._drafts, self._type, self._prefix, self._by = site, drafts, type, prefix, by
         self._budget = _Budget(site.settings)
-        # Small members wait in memory, to be written many at once; written ones wait for the batch's commit.
-        self._unwritten: dict[str, tuple[Member, bytes]] = {}
-        self._unwritten_bytes = 0
-        self._batch: dict[str, Upload] = {}
+        self._small = SmallFiles(drafts, site.store.group_bytes, self._add)
+        self._uncommitted: set[str] = set()
+        self._batch: list[Upload] = []
         self._batch_bytes = 0
         # Hashes of what this archive stored, so that a hard link cannot pick up another writer's blob.
         self._stored: set[int] = set()
@@ -112,18 +112,16 @@ class _Unpacker:
         except GeoblobError as error:
             return self._skip(member.name, error.detail)
 
-        if key in self._batch or key in self._unwritten or target in self._batch or target in self._unwritten:
+        if key in self._uncommitted or target in self._uncommitted:
             await self._commit()
+        self._uncommitted.add(key)
         if target:
             await self._take_link(key, member, target)
         elif isinstance(member.content, bytes):
-            self._unwritten[key] = (member, member.content)
-            self._unwritten_bytes += member.size
+            await self._small.add((key, member), new_target(), member.content)
         else:
-            self._add(key, member, await self._drafts.write(new_target(member.size), member.content))
-        if self._unwritten_bytes >= self._site.store.group_bytes:
-            await self._write()
-        if len(self._batch) + len(self._unwritten) >= BATCH_COUNT or self._batch_bytes >= BATCH_BYTES:
+            self._add((key, member), await self._drafts.write(new_target(member.size), member.content))
+        if len(self._uncommitted) >= BATCH_COUNT or self._batch_bytes >= BATCH_BYTES:
             await self._commit()
         return None
 
@@ -139,7 +137,7 @@ class _Unpacker:
             raise self._site.no_copy(original) from None
         if draft.sha256 != original.sha256:
             raise self._site.no_copy(original)
-        return self._add(key, member, draft)
+        return self._add((key, member), draft)
 
     def _key(self, name: str) -> str:
         while name.startswith("./"):
@@ -151,21 +149,18 @@ class _Unpacker:
         if len(self.result.skipped) < _MAX_REPORTED:
             self.result.skipped.append(Skipped(name=printable(name[:1100]), reason=reason))
 
-    def _add(self, key: str, member: Member, draft: Draft) -> None:
+    def _add(self, named: tuple[str, Member], draft: Draft) -> None:
+        key, member = named
         if member.sha256 not in (None, draft.sha256):
             raise BrokenArchive(f"{key} does not match the checksum in its header")
-        self._batch[key] = Upload(key, draft, Description(guess_content_type(key), {}, member.modified_at), self._check)
+        self._batch.append(
+            Upload(key, draft, Description(guess_content_type(key), {}, member.modified_at), self._check)
+        )
         self._batch_bytes += draft.size
 
-    async def _write(self) -> None:
-        unwritten, self._unwritten, self._unwritten_bytes = self._unwritten, {}, 0
-        drafts = await self._drafts.write_many([(new_target(), content) for _, content in unwritten.values()])
-        for (key, (member, _)), draft in zip(unwritten.items(), drafts, strict=True):
-            self._add(key, member, draft)
-
     async def _commit(self) -> None:
-        await self._write()
-        uploads, self._batch, self._batch_bytes = list(self._batch.values()), {}, 0
+        await self._small.write()
+        uploads, self._batch, self._batch_bytes, self._uncommitted = self._batch, [], 0, set()
         if uploads:
             results = await commit(self._site, self._drafts, self._type, uploads, self._by.name)
             stored = [result.blob for result in results if isinstance(result, Written)]

@@ -13,6 +13,7 @@ from shared.db.engine import AnyRow, Connection
 from shared.db.trash import in_trash
 from shared.wire.admin import BlobType, Controls
 from shared.wire.replication import FeedPage, Prune
+from shared.work.moves import locked
 
 _row = registry.c
 _LIVE = _row.deleted_at.is_(None)
@@ -72,7 +73,7 @@ def _filters_differ(page: FeedPage, site: AnyRow) -> bool:
 
 async def _choose_again(connection: Connection, page: FeedPage, only: ColumnElement[bool]) -> None:
     """A copy that is wanted again leaves the trash and is verified anew, or is downloaded if it has been purged."""
-    flipping = _locked(_LIVE, only, _row.wanted != wanted(_row.type, _row.key).self_group())
+    flipping = locked(registry, _LIVE, only, _row.wanted != wanted(_row.type, _row.key).self_group())
     flip = update(registry).where(flipping).values(wanted=~_row.wanted, trashed_at=None, purged_at=None)
     off_the_schedule = verification.statement("reset", flipping, ~_row.wanted, _row.has_copy)
     await connection.execute(off_the_schedule, parameters(page.types, page.controls))
@@ -82,7 +83,9 @@ async def _choose_again(connection: Connection, page: FeedPage, only: ColumnElem
 
 async def _prune(connection: Connection, order: Prune) -> None:
     """The rows stay live: only this site's copies go to its trash."""
-    excluded = _locked(_LIVE, ~_row.wanted, _row.has_copy, _row.trashed_at.is_(None), ~wanted(_row.type, _row.key))
+    excluded = locked(
+        registry, _LIVE, ~_row.wanted, _row.has_copy, _row.trashed_at.is_(None), ~wanted(_row.type, _row.key)
+    )
     trashing = update(registry).where(excluded).values(trashed_at=func.now())
     await connection.execute(trashing, parameters(order.types, order.controls))
     # An old version waits in the trash for its successor's copy, which an excluded key never gets.
@@ -90,12 +93,7 @@ async def _prune(connection: Connection, order: Prune) -> None:
     never_comes = exists().where(
         successor.type == _row.type, successor.key == _row.key, successor.deleted_at.is_(None), ~successor.wanted
     )
-    waiting = _locked(in_trash(SCHEMA), _row.replaced, never_comes, ~wanted(_row.type, _row.key))
+    waiting = locked(registry, in_trash(SCHEMA), _row.replaced, never_comes, ~wanted(_row.type, _row.key))
     releasing = update(registry).where(waiting).values(replaced=False)
     await connection.execute(releasing, parameters(order.types, order.controls))
     await connection.execute(update(identity).values(pruned_at=order.requested_at))
-
-
-def _locked(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    rows = select(_row.id).where(*conditions).order_by(_row.id).with_for_update(key_share=True)
-    return _row.id.in_(rows.correlate(None))

@@ -11,7 +11,7 @@ from secondary_service.db.tables import registry
 from shared.db.columns import Rows, among
 from shared.db.engine import Connection, Database
 from shared.wire.replication import BATCH_COUNT, Change
-from shared.work.moves import lock_rows
+from shared.work.moves import lock_rows, locked
 
 _row = registry.c
 STRANDED = _row.stranded_at.is_not(None)
@@ -53,8 +53,9 @@ async def strand_forgotten(db: Database, ids: Sequence[UUID], listing: int) -> N
 
 async def discard(db: Database, only: ColumnElement[bool], by: str) -> int:
     """Into this site's trash, from where the retention removes them."""
-    locked = select(_row.id).where(STRANDED, only).order_by(_row.id).with_for_update(key_share=True)
     trashed = {"stranded_at": None, "trashed_at": func.now(), "deleted_by": by}
     async with db.transaction() as connection:
         await identity.lock(connection)
-        return (await connection.execute(update(registry).where(_row.id.in_(locked)).values(trashed))).rowcount
+        return (
+            await connection.execute(update(registry).where(locked(registry, STRANDED, only)).values(trashed))
+        ).rowcount

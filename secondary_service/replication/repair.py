@@ -24,7 +24,7 @@ class Repairer:
 
     async def step(self) -> bool:
         site = self._site
-        if not await self._due():
+        if not await self._due():  # spares the heartbeat
             return False
         await site.beat()  # the list may be from before the last upload ended
         repaired = 0

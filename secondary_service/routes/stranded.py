@@ -1,12 +1,10 @@
 """Listing, returning and discarding stranded blobs."""
 
 from fastapi import Request
-from sqlalchemy import ColumnElement
 
 from secondary_service.db import stranded
 from secondary_service.replication import returns
 from secondary_service.routes import ThisSecondary
-from shared.db.catalog import selected
 from shared.web.listings import LISTING_ANSWERS
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.recovery import SELECTION_ANSWERS
@@ -19,29 +17,23 @@ from shared.wire.recovery import Returned, Selection, StrandedBlob
 router = api_router("Stranded")
 
 
-async def _rows(site: ThisSecondary, selection: Selection) -> ColumnElement[bool]:
-    if selection.type is not None:
-        await site.catalog.check_type(selection.type)
-    return selected(site.schema.blobs, selection)
-
-
 @router.get("/stranded", responses=LISTING_ANSWERS)
 @needs(Scope.READ)
 async def list_stranded(site: ThisSecondary, paging: Paging, type: str | None = None) -> Page[StrandedBlob]:
-    """Copies that the primary forgot when its database was restored, by type and key."""
-    only = (stranded.STRANDED, await _rows(site, Selection(type=type, prefix=paging.prefix)))
+    """Copies that the primary does not know, after a restore or a failover, by type and key."""
+    only = (stranded.STRANDED, await site.catalog.selected(Selection(type=type, prefix=paging.prefix)))
     return await site.catalog.listing(StrandedBlob, returns.ORDER, paging.cursor, paging.limit, *only)
 
 
 @router.post("/stranded/return", responses=answers(*BODY_ERRORS, *STORE_ERRORS, "unknown_type", "primary_unreachable"))
 async def return_stranded(site: ThisSecondary, body: Selection) -> Returned:
     """Upload them to the primary under their ids. One whose key is taken goes to the trash."""
-    return await returns.return_stranded(site, await _rows(site, body))
+    return await returns.return_stranded(site, await site.catalog.selected(body))
 
 
 @router.post("/stranded/discard", responses=SELECTION_ANSWERS)
 async def discard_stranded(request: Request, site: ThisSecondary, body: Selection) -> Affected:
     """Move them to this site's trash."""
-    count = await stranded.discard(site.db, await _rows(site, body), request.user)
+    count = await stranded.discard(site.db, await site.catalog.selected(body), request.user)
     site.progress.ring()
     return Affected(count=count)

@@ -7,6 +7,7 @@ from uuid import UUID
 from secondary_service.sync.meter import Meter
 from secondary_service.upstream import Refused, TransferBroken, Upstream
 from shared.store.base import Draft, Drafts, Target
+from shared.store.small_files import SmallFiles
 from shared.wire.failures import Cause
 from shared.wire.frames import Answer
 from shared.work.queue import Job
@@ -32,8 +33,7 @@ class Download:
         self.deleted: list[UUID] = []
 
     async def fetch_together(self, group_bytes: int) -> None:
-        arrived: dict[Job, bytes] = {}
-        unwritten = 0
+        arrived = SmallFiles(self._drafts, group_bytes, self._check)
         try:
             async with aclosing(self._upstream.batch(list(self.awaited))) as frames:
                 async for id, answer, content in frames:
@@ -42,17 +42,14 @@ class Download:
                     if answer != Answer.CONTENT:
                         self._refused(job, answer)
                         continue
-                    arrived[job] = content
                     await self._meter.count(len(content))
-                    if (unwritten := unwritten + len(content)) >= group_bytes:
-                        await self._write(arrived)
-                        arrived, unwritten = {}, 0
+                    await arrived.add(job, _target(job), content)
             if self.awaited:
                 raise TransferBroken("it ended early")
         except TransferBroken:
-            await self._write(arrived)
+            await arrived.write()
             raise
-        await self._write(arrived)
+        await arrived.write()
 
     async def fetch_alone(self) -> None:
         [job] = self.awaited.values()
@@ -81,11 +78,6 @@ class Download:
             except TransferBroken:
                 if position - start < _PROGRESS:
                     raise
-
-    async def _write(self, arrived: dict[Job, bytes]) -> None:
-        files = [(_target(job), content) for job, content in arrived.items()]
-        for job, draft in zip(arrived, await self._drafts.write_many(files), strict=True):
-            self._check(job, draft)
 
     def _check(self, job: Job, draft: Draft) -> None:
         if draft.sha256 == job.checksum:

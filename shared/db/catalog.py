@@ -76,6 +76,12 @@ class Catalog:
             hint = f"`geoblob types add {name}` makes it" if re.fullmatch(TYPE_NAME, name) else "see `geoblob types`"
             raise GeoblobError("unknown_type", f"There is no type {name[:80]!r}; {hint}.")
 
+    async def selected(self, selection: Selection) -> ColumnElement[bool]:
+        """Refuses an unknown type and a bad key."""
+        if selection.type is not None:
+            await self.check_type(selection.type)
+        return selected(self.schema.blobs, selection)
+
     async def live(self, view: type[View], type: str, key: str) -> View | None:
         await self.check_type(type)
         rows = await self._db.fetch(_live_blob(self.schema, view), of_type=type, of_key=check_key(key))

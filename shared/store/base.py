@@ -23,6 +23,8 @@ from pydantic import BaseModel
 
 from shared.wire.errors import GeoblobError
 
+STORE_FORMAT = 1
+
 
 class FileError(Exception):
     """One file cannot be read, written or put in place."""
@@ -38,6 +40,7 @@ class FileMissing(FileError):
 class Marker(BaseModel):
     """Whose store this is, and how far its database had got."""
 
+    format: int = STORE_FORMAT
     site_id: UUID
     epoch: int
     checkpoint: int

@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from shared.store.base import Marker
+from shared.store.base import STORE_FORMAT, Marker
 from shared.wire.errors import GeoblobError
 
 MARKER = "geoblob-store.json"
@@ -26,6 +26,8 @@ def require_own(marker: Marker | None, owner: UUID, place: object, if_missing: s
             f"{place} is not this site's store: it has no {MARKER}. "
             f"{if_missing}, `geoblob accept-store` has it refilled.",
         )
+    if marker.format > STORE_FORMAT:
+        raise GeoblobError("store_unavailable", f"{place} has been written by a newer geoblob. Upgrade this one.")
     if marker.site_id != owner:
         raise GeoblobError(
             "store_foreign",

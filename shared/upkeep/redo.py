@@ -22,9 +22,7 @@ async def record(connection: Connection, site: Site, action: Redo, request: Redo
 
 async def submit(site: Site, action: Redo, request: RedoRequest) -> Queued:
     """A small request is carried out before the answer; a large one goes on in the background."""
-    if request.type is not None:
-        await site.catalog.check_type(request.type)
-    selected(site.schema.blobs, request)  # refuses a bad key now
+    await site.catalog.selected(request)  # so that a bad one is refused before it is recorded
     async with site.db.transaction() as connection:
         id = await record(connection, site, action, request)
         count, done = await _next_batch(connection, site, id)

@@ -48,11 +48,11 @@ _METHODS = {"GET", "HEAD", "PUT", "POST", "PATCH", "DELETE"}
 @needs(access.Scope.MONITOR)
 async def get_metrics(request: Request, site: ThisSite) -> Response:
     """Everything in the status, for Prometheus. The primary also reports each secondary's."""
-    text = generate_latest(_StatusCollector(await site.status())) + generate_latest(request.app.state.traffic.registry)
+    text = generate_latest(StatusCollector(await site.status())) + generate_latest(request.app.state.traffic.registry)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-class _StatusCollector:
+class StatusCollector:
     """It walks the status model, so that a new field cannot be left out."""
 
     def __init__(self, status: PrimaryStatus | SecondaryStatus) -> None:
@@ -101,6 +101,12 @@ class Traffic:
         self.received = Counter("geoblob_http_received_bytes", "Of request bodies.", route, registry=registry)
         self.sent = Counter("geoblob_http_sent_bytes", "Of response bodies.", route, registry=registry)
 
+    def record(self, method: str, route: str, status: int, *, seconds: float, received: int, sent: int) -> None:
+        self.requests.labels(method, route, status).inc()
+        self.duration.labels(method, route).observe(seconds)
+        self.received.labels(method, route).inc(received)
+        self.sent.labels(method, route).inc(sent)
+
 
 class CountTraffic:
     """By the route's name, so that no key and no caller's invention becomes a label."""
@@ -129,8 +135,5 @@ class CountTraffic:
             return await self._app(scope, counted_receive, counted_send)
         finally:
             method = scope["method"] if scope["method"] in _METHODS else "other"
-            route, traffic = (method, getattr(scope.get("endpoint"), "__name__", "none")), self._traffic
-            traffic.requests.labels(*route, status).inc()
-            traffic.duration.labels(*route).observe(time.perf_counter() - started)
-            traffic.received.labels(*route).inc(received)
-            traffic.sent.labels(*route).inc(sent)
+            route, seconds = getattr(scope.get("endpoint"), "__name__", "none"), time.perf_counter() - started
+            self._traffic.record(method, route, status, seconds=seconds, received=received, sent=sent)

@@ -164,6 +164,12 @@ async def lock_rows(connection: Connection, table: Table, ids: Sequence[UUID]) -
         await connection.execute(_locking(table), {"ids": ids})
 
 
+def locked(table: Table, *conditions: Guard) -> Guard:
+    """For a statement's WHERE: the rows that meet the conditions, locked as `lock_rows` does."""
+    rows = select(table.c.id).where(*conditions).order_by(table.c.id).with_for_update(key_share=True)
+    return table.c.id.in_(rows.correlate(None))
+
+
 @cache
 def _locking(table: Table) -> Select[int]:
     rows = select(table.c.id).where(among_given(table.c.id, "ids")).order_by(table.c.id)

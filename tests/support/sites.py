@@ -153,9 +153,9 @@ class Sites:
     def another_process_of(self, site):
         return self.new(site.role, **site.settings)
 
-    def unstarted_pair(self, through=None, **settings):
+    def unstarted_pair(self, through=None, site_token=None, **settings):
         """`through` is a proxy for the secondary to use."""
-        token = new_token()
+        token = site_token or new_token()
         primary = self.new("primary", pair="secondary", site_token=token, **settings)
         primary_url = through.aim_at(primary.url) if through else primary.url
         return Pair(primary, self.new("secondary", primary_url=primary_url, site_token=token, **settings), token)
