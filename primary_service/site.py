@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from sqlalchemy import delete
 
@@ -62,6 +62,14 @@ class Primary(Site):
 
     async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
         await connection.execute(delete(tables.states).where(among(tables.states.c.id, ids)))
+
+    async def recall_epoch(self, epoch: int) -> None:
+        later = self.term.model_copy(update={"epoch": epoch, "term_id": uuid4()})
+        async with self.db.transaction() as connection:
+            await blobs.lock_all_keys(connection)
+            current = await fence.read(connection)
+            if not (current and current.term and current.term.epoch >= epoch):
+                await fence.write(connection, fence.Fence(by="This site's store", term=later))
 
     def after_write(self) -> None:
         self.to_sequence.ring()

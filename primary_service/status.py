@@ -89,9 +89,7 @@ def _as_seen_from_here(site: AnyRow, head: int, now: datetime, url: str) -> Seco
 def _why_never_heard(site: AnyRow, url: str) -> str:
     if not (site.url or site.untold):
         return "It has never been in contact. Start it with the command that `geoblob sites add` printed."
-    danger = "It was the primary, and may be taking writes until it can be reached. " * bool(
-        site.site_id and site.untold
-    )
+    danger = "It was the primary, and may be taking writes: it has not answered. " * bool(site.site_id and site.untold)
     return (
         f"{danger}It does not follow this primary yet. Run `geoblob follow {url} --url {site.url or 'ITS_ADDRESS'}`, "
         f"or if it is gone for good, `geoblob sites rm {site.name}`."

@@ -164,6 +164,8 @@ class Upstream:
     async def _request(
         self, method: str, path: str, body: BaseModel | None = None, *, of_one_blob: bool = False, **options: Any
     ) -> AsyncIterator[httpx.Response]:
+        if self._http.is_closed:  # a request has outlasted the role in which it began
+            raise GeoblobError("failover_in_progress", "The site is changing its role. Try again.")
         if body:
             options |= {"content": body.model_dump_json(), "headers": {"Content-Type": "application/json"}}
         try:

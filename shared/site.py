@@ -122,6 +122,9 @@ class Site(ABC):
         """Another site's name and its copy of a blob that has no good copy here."""
         raise self.no_copy(blob)
 
+    async def recall_epoch(self, epoch: int) -> None:  # noqa: B027 - optional
+        """The store has seen a failover that the database, which was restored, knows nothing of."""
+
     def wake_workers(self) -> None:
         self.to_verify.ring()
         self.progress.ring()

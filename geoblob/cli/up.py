@@ -84,5 +84,5 @@ def _outlast(*members: Member) -> None:
         time.sleep(0.2)
         for member in [member for member in running if member.process.poll() is not None]:
             running.remove(member)
-            warn(f"The {member.role} has stopped; its log is {member.folder.log}.")
+            warn(f"The site named {member.role} has stopped; its log is {member.folder.log}.")
     raise typer.Exit(1)

@@ -222,10 +222,10 @@ class Api(Session):
 
     def rotate_token(self, name: str, overlap: float = DEFAULT_OVERLAP) -> NewToken:
         """The old token works for `overlap` more seconds."""
-        return self._call(NewToken, "POST", f"tokens/{check_site_name(name)}/rotate", json={"overlap": overlap})
+        return self._call(NewToken, "POST", f"{_token_path(name)}/rotate", json={"overlap": overlap})
 
     def revoke_token(self, name: str) -> None:
-        self._send("DELETE", f"tokens/{check_site_name(name)}")
+        self._send("DELETE", _token_path(name))
 
     def trash(self, type: str, prefix: str = "", *, deleted_since: datetime | None = None) -> Iterator[TrashedBlob]:
         """Deleted and replaced blobs whose bytes this site still has."""
@@ -290,6 +290,11 @@ class Api(Session):
 
 def _blob_path(route: str, type: str, key: str) -> str:
     return f"{route}/{check_type_name(type)}/{quote(check_key(key))}"
+
+
+def _token_path(name: str) -> str:
+    """A former primary's admin token is named `admin@SITE`."""
+    return "tokens/" + "@".join(map(check_site_name, name.split("@")))
 
 
 def _selection(type: str | None, key: str | None, prefix: str | None) -> dict[str, Any]:

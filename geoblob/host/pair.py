@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from geoblob.host.ports import listen, local_url
 from shared.environment import secret_from_environment
 from shared.tokens import secret_in
 from shared.wire.errors import GeoblobError
-from shared.wire.status import Role
+from shared.wire.status import Role, SecondaryStatus
+from shared.wire.urls import is_loopback
 
 # Settings that must differ between the two sites. Others, such as GEOBLOB_LEASE, reach both.
 _PER_SITE = ("DATABASE_", "STORAGE", "SITE_TOKEN", "PUBLIC_URL", "PAIR", "PRIMARY_URL", "TLS_")
@@ -59,6 +60,7 @@ def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator
         _wait_until_serving(primary, secondary)
         if secondary.folder.rank() > primary.folder.rank():  # after a failover
             primary, secondary = secondary, primary
+        _follow_a_new_port(secondary, primary.url)
         _wait_for_contact(secondary)
         yield primary, secondary
 
@@ -97,6 +99,14 @@ def _answers(client: Client) -> bool:
             raise
         return False
     return True
+
+
+def _follow_a_new_port(secondary: Member, primary_url: str) -> None:
+    """After a failover, the flags no longer tell it. Its status says why, if it cannot follow."""
+    with secondary.client() as client, suppress(GeoblobError):
+        known = status.primary_url if isinstance(status := client.status(), SecondaryStatus) else None
+        if known and known != primary_url and is_loopback(known):
+            client.follow(primary_url)
 
 
 def _wait_for_contact(secondary: Member) -> None:

@@ -38,7 +38,9 @@ TABLES = {
         first_role text NOT NULL,
         site_token text,
         fence jsonb,
-        downloaded_bytes bigint NOT NULL DEFAULT 0
+        downloaded_bytes bigint NOT NULL DEFAULT 0,
+        paired_hash bytea,
+        controls jsonb NOT NULL DEFAULT '{}'
     """,
     "blobs": """
         id uuid PRIMARY KEY,

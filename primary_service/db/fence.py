@@ -37,7 +37,7 @@ class Fence(BaseModel):
             news = f"{self.by} has taken over. At each other site, run `geoblob follow {self.url}`."
         else:
             news = (
-                f"{self.by} has followed one of epoch {self.term.epoch}. Have each site `geoblob follow` that. "
+                f"{self.by} knows of one of epoch {self.term.epoch}. Have each site `geoblob follow` that. "
                 "If it is gone, run `geoblob promote --force` at the freshest site."
             )
         return SiteProblem(code="fenced", message=f"The primary takes no more writes. {news}")

@@ -1,5 +1,6 @@
 """The registered secondaries."""
 
+from collections.abc import Sequence
 from uuid import UUID
 
 from sqlalchemy import Update, delete, func, select, type_coerce, update
@@ -11,6 +12,7 @@ from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.wire.admin import ControlsChange, RegisteredSite, SiteRequest
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Heartbeat, Member
+from shared.wire.status import SILENCE_LIMIT
 
 _ALL = select(sites).order_by(sites.c.name)
 _HEARD = update(sites).values(last_contact_at=func.now(), untold=False, rival=False)
@@ -73,9 +75,10 @@ async def record_heartbeat(db: Database, name: str, heartbeat: Heartbeat) -> Non
     await db.execute(statement, last_status=heartbeat.status.model_dump_json(), url=heartbeat.url)
 
 
-async def untold(db: Database) -> dict[str, str]:
-    """The addresses of the sites that may not know of this site's promotion."""
-    return {row.name: row.url for row in await db.fetch(_ALL) if row.untold and row.url}
+async def silent(db: Database) -> Sequence[AnyRow]:
+    """Those with an address."""
+    unheard = func.coalesce(sites.c.last_contact_at < func.now() - SILENCE_LIMIT, True)
+    return await db.fetch(_ALL.where(sites.c.url.is_not(None), sites.c.untold | unheard))
 
 
 async def record_told(db: Database, name: str, *, rival: bool) -> None:

@@ -29,7 +29,10 @@ identity = schema.identity_table(
     "primary_identity",
     metadata,
     Column("fence", JSONB(none_as_null=True)),
-    Column("downloaded_bytes", BigInteger, nullable=False, server_default=text("0")),  # while it was a secondary
+    # From its time as a secondary, for the next one.
+    Column("downloaded_bytes", BigInteger, nullable=False, server_default=text("0")),
+    Column("paired_hash", Sha256),
+    Column("controls", JSONB, nullable=False, server_default="{}"),
 )
 counts = schema.counts_table("blob_counts", metadata)
 requests = schema.requests_table("blob_requests", metadata)

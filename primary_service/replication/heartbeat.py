@@ -22,6 +22,5 @@ async def answer(site: Primary, name: str, heartbeat: Heartbeat) -> HeartbeatRep
 
 
 async def roster(site: Primary) -> Roster:
-    token_hash = hash_token(site.identity.site_token)
-    own = Member(name=site.name, token_hash=token_hash, created_at=site.identity.created_at, site_id=site.id)
+    own = Member(**site.identity._mapping, token_hash=hash_token(site.identity.site_token))
     return Roster(tokens=await tokens.listed(site.db), primary=own, secondaries=await sites.members(site.db))

@@ -74,7 +74,8 @@ async def hear_of(site: Primary, name: str, term: Term, url: str | None = None) 
 async def standing(site: Primary, name: str) -> Standing:
     async with site.db.autocommit() as connection:
         current = await fence.read(connection)
-    return Standing(term=site.term, name=name, stepped_down=current.as_problem() if current else None)
+    stepped_down = current.as_problem() if current else None
+    return Standing(term=site.term, name=name, primary_name=site.name, stepped_down=stepped_down)
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import insert
 from secondary_service.db.tables import identity, sites, tokens
 from shared.db.engine import AnyRow, Connection, Database
 from shared.wire.errors import GeoblobError
+from shared.wire.failover import Standing
 from shared.wire.replication import HeartbeatReply, Member, Roster, Term, TokenHash
 from shared.wire.status import Role
 
@@ -72,9 +73,10 @@ async def store_roster(connection: Connection, roster: Roster, primary_url: str)
             await connection.execute(insert(table), [each.model_dump() for each in given])
 
 
-async def follow(connection: Connection, primary_url: str, token: str | None, term: Term) -> None:
+async def follow(connection: Connection, primary_url: str, token: str | None, primary: Standing) -> None:
     """An operator's word, so it also sets the term of a rival aside."""
-    moved = {"primary_url": primary_url, "reassignments": _site.reassignments + 1, **term.model_dump()}
+    moved = {"primary_url": primary_url, "reassignments": _site.reassignments + 1}
+    moved |= {"primary_name": primary.primary_name, **primary.term.model_dump()}
     await connection.execute(update(identity).values(moved | ({"site_token": token} if token else {})))
 
 

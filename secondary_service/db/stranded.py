@@ -15,6 +15,8 @@ from shared.work.moves import lock_rows, locked
 
 _row = registry.c
 STRANDED = _row.stranded_at.is_not(None)
+NO_DELETE = 0
+"""The revision of a tombstone that no primary made. If this site is promoted, whoever has the blob keeps it."""
 _NOT_DELETED = _row.trashed_at.is_(None) | _row.deleted_at.is_(None)  # a pruned copy is in the trash, but live
 _OUT_OF_LIFE = {"deleted_at": func.coalesce(_row.deleted_at, func.now()), "replaced": False}
 
@@ -44,7 +46,9 @@ async def unlisted(db: Database, listing: int, after: UUID) -> list[UUID]:
 async def strand_forgotten(db: Database, ids: Sequence[UUID], listing: int) -> None:
     """Those that never arrived here have nothing to keep, and become plain tombstones."""
     fate = {"stranded_at": case((_row.has_copy, func.now())), "trashed_at": case((~_row.has_copy, func.now()))}
+    revision = case((_row.has_copy, _row.revision), else_=NO_DELETE)
     forgotten = update(registry).where(among(_row.id, ids), _unlisted(listing)).values(fate | _OUT_OF_LIFE)
+    forgotten = forgotten.values(revision=revision)
     async with db.transaction() as connection:
         if (await identity.lock(connection)).listing == listing:
             await lock_rows(connection, registry, ids)
@@ -53,7 +57,7 @@ async def strand_forgotten(db: Database, ids: Sequence[UUID], listing: int) -> N
 
 async def discard(db: Database, only: ColumnElement[bool], by: str) -> int:
     """Into this site's trash, from where the retention removes them."""
-    trashed = {"stranded_at": None, "trashed_at": func.now(), "deleted_by": by}
+    trashed = {"stranded_at": None, "trashed_at": func.now(), "deleted_by": by, "revision": NO_DELETE}
     async with db.transaction() as connection:
         await identity.lock(connection)
         return (

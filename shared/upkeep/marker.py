@@ -35,6 +35,8 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
         marker = await site.db.during(guard, site.store.read_marker())
         if marker or (known.confirmed_checkpoint and not accept_empty):
             await site.store.check()
+        if marker and marker.epoch > known.epoch:
+            await site.recall_epoch(marker.epoch)
         found = marker.checkpoint if marker else 0
         in_step = known.confirmed_checkpoint <= found <= known.checkpoint
         if marker and in_step and not advance:

@@ -83,4 +83,5 @@ class Standing(BaseModel):
 
     term: Term
     name: str = Field(description="The caller's.")
+    primary_name: str
     stepped_down: SiteProblem | None = None

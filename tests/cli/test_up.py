@@ -9,7 +9,7 @@ from tests.support.up import running_up
 from tests.support.waiting import eventually
 
 
-def test_up_from_first_start_to_second(tmp_path):
+def test_up_from_first_start_to_one_after_a_failover(tmp_path):
     files = {"a": b"1", "dir/b": b""}
     source, output = write_tree(tmp_path / "source", files), tmp_path / "output"
     env = {"XDG_DATA_HOME": str(tmp_path / "data home")}
@@ -38,8 +38,13 @@ def test_up_from_first_start_to_second(tmp_path):
     with running_up([GEOBLOB, "up", "--push", source], output, env) as up:
         assert "Pushed 0 files (0 B), 2 unchanged." in up.text
 
+        assert "primary follows it" in geoblob("promote", env=env).stdout
+        assert json.loads(geoblob("status", "--json", env=env).stdout)["name"] == "secondary"
+
+    files["after the failover"] = b"2"
+    with running_up([GEOBLOB, "up", "--push", write_tree(source, files)], output, env) as up:  # on other ports
         os.kill(up.pids["primary"], signal.SIGTERM)
-        eventually(lambda: "The primary has stopped" in output.read_text())
+        eventually(lambda: "named secondary has stopped" in output.read_text())
         assert geoblob("pull", "upload", tmp_path / "out", "--local", env=env).returncode == 0
         assert tree(tmp_path / "out") == files
 

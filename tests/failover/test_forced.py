@@ -120,6 +120,34 @@ def test_a_primary_restored_from_before_a_failover_is_fenced_until_it_is_forced(
     assert b.contents() == {"later": b"1"}
 
 
+def test_a_restored_former_primary_takes_no_write(sites, postgres):
+    a, b = sites.pair()
+    backup = back_up(a, postgres)
+    b.client.promote()
+    eventually(lambda: a.role_now() == "secondary")
+    for site in (a, b):
+        site.stop()
+    assert problem_of(a.start(database_url=backup).http.put("blobs/upload/key")) == (409, "not_primary")
+
+
+def test_a_blob_that_the_next_primary_only_heard_of_is_stranded_and_not_deleted(sites):
+    a, b, c = sites.trio()
+    b.stop()
+    a.client.control_site("c", paused=True)
+    a.client.put("upload", "only at a", b"1")
+    eventually(lambda: knows(c, "only at a"))
+    a.kill()
+    b.start().client.promote(force=True)
+    c.client.follow(b.url)
+    eventually(lambda: not knows(c, "only at a") and not c.status()["paused"])
+    c.client.promote()
+
+    a.start().client.follow(c.url)
+    eventually(lambda: a.status()["stranded_count"] == 1)
+    a.client.return_stranded()
+    assert c.contents() == {"only at a": b"1"}
+
+
 def test_only_a_member_of_the_cluster_can_fence(pair, primary, secondary):
     [(cluster,)] = primary.sql("SELECT cluster_id::text FROM primary_identity")
 

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+import asyncpg
 import pytest
 
 from geoblob import GeoblobError
@@ -32,6 +33,7 @@ def test_from_a_to_b_and_back_while_writers_run(sites):
     a.client.put_type("wiki", expire_after=86_400)
     a.client.put_archive("upload", archive_of({"kept": b"1", "deleted": b"2"}))
     a.client.control_site("c", exclude=["wiki"])
+    a.client.control_site("b", bandwidth_limit=10**9)
     token = a.client.add_token("ci", "write", types=["upload"]).token
     a.client.wait_until_verified(60)
     a.client.delete("upload", "deleted")
@@ -65,7 +67,9 @@ def test_from_a_to_b_and_back_while_writers_run(sites):
     eventually(lambda: b.role_now() == "secondary")
     assert_settled(a, b, c)
     assert [site.status()["downloaded_bytes"] for site in (b, c)] == downloaded
-    assert [token.name for token in a.client.tokens()] == ["admin", "admin-b", "ci"]
+    assert [token.name for token in a.client.tokens()] == ["admin", "admin@b", "ci"]
+    assert b.status()["bandwidth_limit"] == 10**9
+    a.client.revoke_token("admin@b")
     assert [(site.process.pid, site.process.poll()) for site in (a, b, c)] == [(pid, None) for pid in processes]
 
 
@@ -90,6 +94,30 @@ def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(si
     assert b.run("promote").stdout == "secondary is the primary already, of epoch 2.\n"
     assert a.run_here("check").returncode == 0
     assert "read again" not in a.log.read_text()  # it went on from the end of its own feed
+
+
+def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):
+    a, b = pair = sites.pair()
+    rotated = a.client.rotate_site_token("secondary", overlap=0).token
+    b.client.follow(a.url, rotated)
+    for new, old in ((b, a), (a, b)):
+        new.client.promote()
+        eventually(lambda old=old: old.role_now() == "secondary")
+    assert_settled(a, b)
+    with a.http_with(pair.site_token) as http:
+        assert problem_of(http.get("replication/changes")) == (401, "unauthorized")
+
+
+async def test_a_backup_that_is_running_is_found_before_writes_are_refused(sites):
+    a, b = sites.pair()
+    reader = await asyncpg.connect(b.settings["database_url"])
+    await reader.execute("BEGIN; LOCK blob_registry IN ACCESS SHARE MODE")
+    assert_one_line_error(b.run("promote"), "such as a backup")
+    await reader.close()
+    assert "handed over" not in a.log.read_text()
+
+    with ThreadPoolExecutor() as threads:
+        assert [report.epoch for report in threads.map(lambda _: b.client.promote(), range(2))] == [2, 2]
 
 
 def test_the_rehearsal_names_each_obstacle_and_a_refusal_changes_nothing(sites):

@@ -12,34 +12,33 @@ from secondary_service.upstream import Upstream
 from shared.upkeep.lifespan import Loop
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import Introduction
+from shared.wire.status import SILENCE_LIMIT
 from shared.work.loops import repeat
 
-_CALL_EVERY = 1
-_ANSWER_WITHIN = 10
+_ANSWER_WITHIN = 5
 
 
 def loops_of(site: Primary) -> list[Loop]:
-    return [
-        repeat(partial(_tell_the_others, site), site.problems, every=3600),
-        repeat(partial(_follow_the_successor, site), site.problems, every=60, bell=site.fenced),
-    ]
+    loops = [repeat(partial(_follow_the_successor, site), site.problems, every=60, bell=site.fenced)]
+    if site.term.epoch > 1:
+        loops.append(repeat(partial(_call_the_silent, site), site.problems, every=SILENCE_LIMIT.total_seconds()))
+    return loops
 
 
-async def _tell_the_others(site: Primary) -> None:
-    """The former primary steps down when it hears. Any other site may turn out to be a rival."""
-    calls = [_keep_calling(site, name, url) for name, url in (await sites.untold(site.db)).items()]
-    await asyncio.gather(*calls)
+async def _call_the_silent(site: Primary) -> bool:
+    """Any of them may take itself for the primary: the former one, a rival, or one that was restored from a backup."""
+    silent = await sites.silent(site.db)
+    await asyncio.gather(*(_call(site, other.name, other.url) for other in silent))
+    if urgent := any(other.untold for other in silent):
+        await asyncio.sleep(1)
+    return urgent
 
 
-async def _keep_calling(site: Primary, name: str, url: str) -> None:
-    async with aclosing(Upstream(url, site.identity.site_token, site.settings)) as other:
-        while True:
-            with suppress(GeoblobError, TimeoutError):  # the status lists it as silent
-                if name in await sites.untold(site.db):
-                    async with asyncio.timeout(_ANSWER_WITHIN):
-                        await sites.record_told(site.db, name, rival=await _is_a_rival(site, name, other))
-                return
-            await asyncio.sleep(_CALL_EVERY)
+async def _call(site: Primary, name: str, url: str) -> None:
+    with suppress(GeoblobError, TimeoutError):  # the status lists it as silent
+        upstream = Upstream(url, site.identity.site_token, site.settings)
+        async with aclosing(upstream), asyncio.timeout(_ANSWER_WITHIN):
+            await sites.record_told(site.db, name, rival=await _is_a_rival(site, name, upstream))
 
 
 async def _is_a_rival(site: Primary, name: str, other: Upstream) -> bool:

@@ -24,13 +24,13 @@ async def follow(site: Primary | Secondary, url: str, given_token: str | None) -
         standing = await _introduce(site, site.term, url, token)
         if standing.term == site.term:
             raise GeoblobError("cannot_follow", f"{url} is this site itself.")
-        await become_secondary(site, url, token, standing.term)
+        await become_secondary(site, url, token, standing)
     else:
         standing = await _introduce(
             site, identity.term_of(await identity.read(site.db)), url, given_token or site.token
         )
         async with site.db.transaction() as connection:
-            await identity.follow(connection, url, given_token, standing.term)
+            await identity.follow(connection, url, given_token, standing)
             await switch.announce(connection)
     log.warning("following", primary=url, epoch=standing.term.epoch)
     return Following(name=standing.name, primary_url=url, epoch=standing.term.epoch)

@@ -2,17 +2,18 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 import structlog
 from sqlalchemy import select, update
 
 from geoblob.host.failover import readiness, switch
 from geoblob.host.failover.to_primary import become_primary
-from primary_service.db import blobs, fence, tables
+from primary_service.db import blobs, feed, fence, tables
 from primary_service.site import Primary
 from secondary_service.db import identity
 from secondary_service.site import Secondary
+from shared.db.engine import AnyRow, Database
 from shared.tasks import race
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import Handover, PromoteRequest, Promotion, Succession
@@ -24,7 +25,28 @@ _LOOK_EVERY = 0.05
 log = structlog.get_logger()
 
 
-async def promote(site: Secondary, request: PromoteRequest) -> Promotion:
+async def promote(site: Primary | Secondary, request: PromoteRequest) -> Promotion:
+    if isinstance(site, Primary):
+        return await _promote_again(site, request)
+    try:
+        return await _promote_secondary(site, request)
+    except GeoblobError:
+        if known := await _as_promoted_meanwhile(site):
+            return Promotion(
+                name=known.name, url=site.url, already_primary=True, epoch=known.epoch, position=known.head
+            )
+        raise
+
+
+async def _as_promoted_meanwhile(site: Secondary) -> AnyRow | None:
+    """A promotion goes on when its caller has left, so one that is repeated may be overtaken by it."""
+    with suppress(GeoblobError):
+        async with aclosing(Database(site.settings)) as db:
+            return next(iter(await db.fetch(select(tables.identity, feed.HEAD.label("head")))), None)
+    return None
+
+
+async def _promote_secondary(site: Secondary, request: PromoteRequest) -> Promotion:
     report = await readiness.assess(site, force=request.force)
     if request.dry_run:
         return report
@@ -32,18 +54,18 @@ async def promote(site: Secondary, request: PromoteRequest) -> Promotion:
     await Primary.history.migrate(site.db)
     if request.force:
         report = await readiness.assess(site, force=True)  # downloads may have gone on
-        await become_primary(site, None)
+        report.epoch = await become_primary(site, None)
     else:
         await _catch_up(site, request.timeout)
-        await _take_over(site, request.timeout)
+        await switch.require_possible(site)
+        report.epoch = await _take_over(site, request.timeout)
         report.unread_count, report.missing_count, report.missing = 0, 0, []
-    [(report.epoch,)] = await site.db.fetch(select(tables.identity.c.epoch))
     report.promoted = True
     log.warning("promoted", epoch=report.epoch, forced=request.force, missing=report.missing_count)
     return report
 
 
-async def promote_again(site: Primary, request: PromoteRequest) -> Promotion:
+async def _promote_again(site: Primary, request: PromoteRequest) -> Promotion:
     """A primary has nothing to do, unless it is forced to outrank the site that has fenced or rivals it."""
     status = await site.status()
     report = Promotion(name=site.name, url=site.url, epoch=status.epoch, position=status.position)
@@ -79,7 +101,7 @@ async def _catch_up(site: Secondary, timeout: float) -> None:
         await asyncio.sleep(_LOOK_EVERY)
 
 
-async def _take_over(site: Secondary, timeout: float) -> None:
+async def _take_over(site: Secondary, timeout: float) -> int:
     lease, handovers = min(site.settings.lease, _LONGEST_FENCE), []
 
     async def keep_the_fence_up() -> None:
@@ -93,7 +115,7 @@ async def _take_over(site: Secondary, timeout: float) -> None:
     try:
         await site.upstream.hold_writes(lease)
         await race(drain(), keep_the_fence_up())
-        await become_primary(site, handovers[0])
+        return await become_primary(site, handovers[0])
     except GeoblobError as error:
         raise GeoblobError(error.code, f"{error.detail} {await _give_up(site, lease)}", **error.extra) from error
 

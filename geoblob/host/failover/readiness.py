@@ -26,7 +26,7 @@ async def assess(site: Secondary, *, force: bool) -> Promotion:
     except GeoblobError as error:
         obstacles.append(SiteProblem(code=error.code, message=error.detail))
     status, known = await site.status(), await identity.read(site.db)
-    if not known.primary_name:
+    if not known.cluster_id:
         obstacles.append(SiteProblem(code="empty", message="This site has never been in contact with a primary."))
     report = Promotion(
         name=known.name,

@@ -5,6 +5,7 @@ It ends by dropping the old role's tables, so a process that has not noticed yet
 
 import asyncio
 import itertools
+import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -17,6 +18,7 @@ from shared.wire.blobs import VerificationState
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Term
 
+_PATIENCE = 30
 _LOCK_TROUBLE = ("55P03", "40P01")
 _INDEXES_AND_KEYS = text("""
     SELECT 'DROP INDEX ' || indexrelid::regclass, pg_get_indexdef(indexrelid)
@@ -34,7 +36,7 @@ async def switching(site: Site, to: type[Site]) -> AsyncIterator[tuple[Connectio
     old, new = site.schema, to.schema
     async with site.db.transaction() as connection:
         await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-        await _lock(connection, [*old.tables.tables, *new.tables.tables])
+        await _lock(connection, [*old.tables.tables, *new.tables.tables], _PATIENCE)
         identity = (await connection.execute(select(old.identity))).one()
         if identity.reassignments != site.identity.reassignments:
             raise GeoblobError("failover_in_progress", "Another request has just changed this site's role. Look again.")
@@ -48,6 +50,12 @@ async def switching(site: Site, to: type[Site]) -> AsyncIterator[tuple[Connectio
         await connection.exec_driver_sql(f"ANALYZE {new.blobs.name}, {new.states.name}")
         await site.history.drop(connection, old.tables)
         await announce(connection)
+
+
+async def require_possible(site: Site) -> None:
+    """Before writes are refused, find out whether something like a backup would keep the switch waiting."""
+    async with site.db.transaction() as connection:
+        await _lock(connection, site.schema.tables.tables, patience=5)
 
 
 async def announce(connection: Connection) -> None:
@@ -79,10 +87,13 @@ def identity_after(identity: AnyRow, table: Table, term: Term, **more: Any) -> I
     return insert(table).values(kept | term.model_dump() | {"reassignments": identity.reassignments + 1} | more)
 
 
-async def _lock(connection: Connection, tables: Iterable[str]) -> None:
+async def _lock(connection: Connection, tables: Iterable[str], patience: float) -> None:
     """All at once or none: holding some while waiting would deadlock with the site's own work."""
-    statement = f"LOCK TABLE {', '.join(tables)}"
+    statement, deadline = f"LOCK TABLE {', '.join(tables)}", time.monotonic() + patience
     for attempt in itertools.count(1):
+        if time.monotonic() > deadline:
+            detail = "A long transaction, such as a backup, is using this site's tables. End it, and try again."
+            raise GeoblobError("not_ready", detail, obstacles=[{"code": "busy", "message": detail}])
         await connection.exec_driver_sql("SAVEPOINT locking")
         await connection.exec_driver_sql(f"SET LOCAL lock_timeout = {min(100 * attempt, 800)}")
         try:

@@ -10,18 +10,19 @@ from geoblob.host.failover.switch import copy, identity_after, switching, verdic
 from primary_service.db.feed import Cursor
 from primary_service.site import Primary
 from secondary_service.db.identity import store_roster, term_of
-from secondary_service.db.stranded import STRANDED
+from secondary_service.db.stranded import NO_DELETE, STRANDED
 from secondary_service.site import Secondary
 from shared.db.engine import AnyRow, Connection
 from shared.site import ADMIN
 from shared.wire.failover import Succession
+from shared.wire.status import Role
 
 _row = old.registry.c
 _LIVE = _row.deleted_at.is_(None)
 
 
-async def become_primary(site: Secondary, handover: tuple[str, Succession] | None) -> None:
-    """`handover` is the cursor at which the old primary gave way, with its answer. None is a forced promotion."""
+async def become_primary(site: Secondary, handover: tuple[str, Succession] | None) -> int:
+    """Returns the new epoch. `handover` is the cursor at which the old primary gave way and its answer, if it did."""
     async with switching(site, Primary) as (connection, known):
         if handover:
             term = handover[1].term
@@ -31,18 +32,21 @@ async def become_primary(site: Secondary, handover: tuple[str, Succession] | Non
             assert followed, "a site that has never had contact is not promoted"
             term = followed.following()
         downloaded = await connection.scalar(select(old.traffic.c.downloaded_bytes))
-        own = {"site_token": site.token, "downloaded_bytes": downloaded}
+        paired_hash = await connection.scalar(select(old.sites.c.paired_hash).where(old.sites.c.name == known.name))
+        own = {"site_token": site.token, "downloaded_bytes": downloaded, "paired_hash": paired_hash}
+        own["controls"] = known.controls | {"paused": False}
         await connection.execute(identity_after(known, new.identity, term, **own))
         await connection.execute(copy(old.sites, new.sites, old.sites.c.name != known.name, untold=true()))
         await _carry_tokens(connection, known, site.admin_token_hash)
         await _settle_the_undecided(connection)
         count = await _carry_blobs(connection)
         await _begin_feed(connection, known, count, goes_on=handover is not None and handover[0] == known.cursor)
+    return term.epoch
 
 
 async def _carry_tokens(connection: Connection, known: AnyRow, own_admin_hash: str) -> None:
-    """`admin` is about to be this site's own. The former primary's goes on working under another name."""
-    ours, theirs = (f"{ADMIN}-{name}"[:63] for name in (known.name, known.primary_name))
+    """`admin` is about to be this site's own. The former primary's gets a name that no other token can have."""
+    ours, theirs = (f"{ADMIN}@{name}" for name in (known.name, known.primary_name or Role.PRIMARY))
     token = old.tokens.c
     await connection.execute(delete(old.tokens).where(token.name.in_([ours, theirs])))
     renamed = case((token.name == ADMIN, theirs), else_=token.name)
@@ -56,12 +60,12 @@ async def _settle_the_undecided(connection: Connection) -> None:
     age = func.row_number().over(partition_by=(_row.type, _row.key), order_by=_row.created_at.desc()).label("age")
     candidates = select(_row.id, age).where(STRANDED, key_is_free).subquery()
     newest = select(candidates.c.id).where(candidates.c.age == 1)
-    change = update(old.registry).values(revision=_row.revision + 1, changed_at=func.now(), stranded_at=None)
-    await connection.execute(change.where(_row.id.in_(newest)).values(deleted_at=None, deleted_by=None))
-    # This also takes the blobs that were displaced by one whose own tombstone never arrived.
-    await connection.execute(
-        change.where(~_LIVE, _row.trashed_at.is_(None)).values(trashed_at=func.now(), replaced=True)
-    )
+    change = update(old.registry).values(changed_at=func.now(), stranded_at=None)
+    revived = change.values(revision=_row.revision + 1, deleted_at=None, deleted_by=None)
+    await connection.execute(revived.where(_row.id.in_(newest)))
+    # This also takes the blobs that were displaced, and whose own tombstone never arrived.
+    trashed = change.values(revision=NO_DELETE, trashed_at=func.now(), replaced=True)
+    await connection.execute(trashed.where(~_LIVE, _row.trashed_at.is_(None)))
 
 
 async def _carry_blobs(connection: Connection) -> int:

@@ -10,18 +10,18 @@ from primary_service.site import Primary
 from secondary_service.site import Secondary
 from shared.db.engine import Connection
 from shared.wire.blobs import SyncState
-from shared.wire.replication import Term
+from shared.wire.failover import Standing
 
 
-async def become_secondary(site: Primary, primary_url: str, token: str, term: Term) -> None:
+async def become_secondary(site: Primary, primary_url: str, token: str, primary: Standing) -> None:
     """It is as if the site had read its own feed. If the new primary does not know that cursor, the site lists anew,
     and what only it has becomes stranded."""
     await Secondary.history.migrate(site.db)
     async with switching(site, Secondary) as (connection, known):
         end = await feed.end(connection, known.cluster_id)
         progress = {"cursor": str(end), "position": end.position} if end else {"listing": 1, "relisting": True}
-        own = {"primary_url": primary_url, "site_token": token, **progress}
-        await connection.execute(identity_after(known, new.identity, term, **own))
+        own = {"primary_url": primary_url, "primary_name": primary.primary_name, "site_token": token}
+        await connection.execute(identity_after(known, new.identity, primary.term, controls={}, **own, **progress))
         await connection.execute(insert(new.traffic).values(downloaded_bytes=known.downloaded_bytes))
         await connection.execute(copy(old.tokens, new.tokens))
         await connection.execute(copy(old.sites, new.sites))
