@@ -58,9 +58,10 @@ class Secondary(Site):
 
     async def establish_identity(self) -> AnyRow:
         given = self.settings.site_token and self.settings.site_token.get_secret_value()
-        known = await identity.establish(self.db, self.settings.primary_url)
-        if not (token := known.site_token or given):
-            raise GeoblobError("invalid_setting", "A secondary needs --site-token; `geoblob sites add` prints one.")
+        known = await identity.establish(self.db, self.settings.primary_url if given else None)
+        if not (token := (known and known.site_token) or given) or not known:
+            missing = "--primary-url" if token else "--site-token"
+            raise GeoblobError("invalid_setting", f"A secondary needs {missing}; `geoblob sites add` prints one.")
         self.token = token
         self.controls = Controls(**known.controls)
         self.upstream = Upstream(known.primary_url, self.token, self.settings)

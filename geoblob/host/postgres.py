@@ -102,6 +102,8 @@ class _Server:
             password.seek(0)
             hand_over(descriptor := password.fileno())
             login = ["-U", "geoblob", "-A", "scram-sha-256", f"--pwfile=/dev/fd/{descriptor}"]
+            # Stretching a password of 192 random bits protects nothing, and would slow every new connection.
+            login += ["-c", "scram_iterations=1"]
             command = [program("initdb"), "-D", name, "-E", "UTF8", "--locale=C", *login]
             if self._spawn(command, options | {"pass_fds": [descriptor]}).wait():
                 raise self._failure("PostgreSQL could not make its folder")

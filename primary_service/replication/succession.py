@@ -65,7 +65,8 @@ async def hear_of(site: Primary, name: str, term: Term, url: str | None = None) 
         if current and current.term:
             if (current.term.epoch, current.taken_over) >= (term.epoch, news.taken_over):
                 return
-            news.handed_over = current.handed_over and current.by == name and news.taken_over
+            if current.handed_over and current.by == name and news.taken_over:
+                news.handed_over, news.url = True, current.url  # the one that `promote` named, whichever process calls
         await fence.write(connection, news)
     log.warning("another primary has taken over", told_by=name, epoch=term.epoch)
     site.fenced.ring()

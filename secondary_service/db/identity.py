@@ -7,7 +7,6 @@ from sqlalchemy.dialects.postgresql import insert
 
 from secondary_service.db.tables import identity, sites, tokens
 from shared.db.engine import AnyRow, Connection, Database
-from shared.wire.errors import GeoblobError
 from shared.wire.failover import Standing
 from shared.wire.replication import HeartbeatReply, Member, Roster, Term, TokenHash
 from shared.wire.status import Role
@@ -23,16 +22,14 @@ _RECORD_CONTACT = update(identity).values(
 _ALL_OF = {table: select(table) for table in (tokens, sites)}
 
 
-async def establish(db: Database, primary_url: str | None) -> AnyRow:
+async def establish(db: Database, primary_url: str | None) -> AnyRow | None:
     if primary_url:
         first_start = insert(identity).values(name=Role.SECONDARY, first_role=Role.SECONDARY, primary_url=primary_url)
         moved = {"primary_url": primary_url}
         await db.execute(
             first_start.on_conflict_do_update(index_elements=["singleton"], set_=moved, where=_site.reassignments == 0)
         )
-    if not (rows := await db.fetch(_READ)):
-        raise GeoblobError("invalid_setting", "A secondary needs --primary-url; `geoblob sites add` prints one.")
-    return rows[0]
+    return next(iter(await db.fetch(_READ)), None)
 
 
 async def read(db: Database) -> AnyRow:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Annotated, Generic, TypeVar
 from uuid import UUID
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema
 
 DEFAULT_CONTENT_TYPE = "application/octet-stream"
 METADATA_HEADER_PREFIX = "geoblob-meta-"
@@ -104,7 +104,11 @@ class Page(BaseModel, Generic[Item]):
     next_cursor: str | None = Field(default=None, description="Pass it as `cursor` for the next page.")
 
 
-Stock = tuple[str, int, int | None, str, bool]
+Stock = Annotated[
+    tuple[str, int, int | None, str, bool],
+    # Several tools cannot read the schema of a tuple.
+    WithJsonSchema({"type": "array", "items": {}, "minItems": 5, "examples": [["a.txt", 6, None, "5891…", True]]}),
+]
 """A live blob in brief: its key, size, modification time in microseconds, SHA-256, and whether its copy is sound."""
 
 

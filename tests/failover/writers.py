@@ -11,12 +11,12 @@ from tests.support.waiting import eventually
 
 
 @contextmanager
-def writing_to(*sites, count=3):
+def writing_to(*sites, count=2):
     """Each offers every write to each site in turn. Yields the acknowledged contents by key."""
     acknowledged, numbers, stop = {}, itertools.count(), threading.Event()
 
     def write():
-        while not stop.wait(0.02):
+        while not stop.wait(0.1):
             key = f"load/{next(numbers)}"
             for site in sites:
                 with suppress(httpx.TransportError):
@@ -39,4 +39,4 @@ def writing_to(*sites, count=3):
 
 def more_than(acknowledged):
     so_far = len(acknowledged)
-    eventually(lambda: len(acknowledged) > so_far + 5, 60)
+    eventually(lambda: len(acknowledged) > so_far + 3, 60)

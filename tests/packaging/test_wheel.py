@@ -23,7 +23,10 @@ def test_an_installed_wheel_replicates_the_standard_library(tmp_path):
     run(uv, "export", "--frozen", "--no-dev", "--no-emit-project", "--no-hashes", "-o", tmp_path / "locked", cwd=ROOT)
     run(uv, "venv", "--python", sys.executable, "clean")
     run(uv, "pip", "install", "--python", "clean", "--constraint", "locked", *tmp_path.glob("*.whl"))
-    geoblob, env = tmp_path / "clean/bin/geoblob", {"GEOBLOB_DIR": str(tmp_path / "sites")}
+    geoblob, env = (
+        tmp_path / "clean/bin/geoblob",
+        {"GEOBLOB_DIR": str(tmp_path / "sites"), "PYTHONDONTWRITEBYTECODE": ""},
+    )
 
     def not_plain_source(folder, names):
         return [

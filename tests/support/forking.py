@@ -8,9 +8,7 @@ import sys
 from geoblob.cli.main import main
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [*(f"geoblob.host.{name}" for name in ("serve", "adopt", "backup", "export")), __name__]
-)
+_context.set_forkserver_preload([__name__, "tests.support.warm_up"])
 
 
 def _run(arguments, env, log, sabotage, error_log, input):

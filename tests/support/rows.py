@@ -10,9 +10,9 @@ CHECKSUM = hashlib.sha256(b"x").hexdigest()
 def add_blobs(url, tables, count, type="upload", size=1, **columns):
     """Returns the ids. `columns` are SQL expressions for the table that holds the states."""
     blob = {
-        "id": "gen_random_uuid()",
+        "id": "uuidv7()",
         "type": f"'{type}'",
-        "key": "gen_random_uuid()::text",
+        "key": "uuidv7()::text",
         "size": size,
         "checksum": f"'\\x{CHECKSUM}'",
         "content_type": "'text/plain'",
