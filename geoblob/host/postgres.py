@@ -29,7 +29,7 @@ _SETTINGS = {
     "log_min_messages": "warning",
     "log_min_error_statement": "panic",
     "log_checkpoints": "off",
-    "autovacuum_naptime": "10s",  # the queues' indexes fill with dead entries quickly
+    "autovacuum_naptime": "20s",  # the queues' indexes fill with dead entries quickly
 }
 
 

@@ -26,7 +26,7 @@ from shared.logs import configure_logging
 from shared.settings import DEFAULT_PORTS, Settings
 from shared.site import Site
 from shared.store.opening import check_settings
-from shared.tasks import race
+from shared.tasks import race, wait_for
 from shared.tokens import secret_in
 from shared.web.problems import problem_response
 from shared.wire.errors import GeoblobError
@@ -121,6 +121,7 @@ def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
 class _Server(uvicorn.Server):
     def __init__(self, board: Switchboard) -> None:
         self._board = board
+        self._loop, self._signalled = asyncio.get_running_loop(), asyncio.Event()
         config = uvicorn.Config(
             _answering_when_cut_short(board),
             http="httptools",
@@ -140,6 +141,12 @@ class _Server(uvicorn.Server):
         """Unlike uvicorn's, this does not raise the signal again: leases and the database are still to be closed."""
         self.force_exit = self.should_exit and sig == signal.SIGINT
         self.should_exit = True
+        self._loop.call_soon_threadsafe(self._signalled.set)
+
+    async def main_loop(self) -> None:
+        """uvicorn's wakes ten times a second, which is much of what an idle site costs. A tick renews the Date."""
+        while not await self.on_tick(0):
+            await wait_for(self._signalled, 1)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._board.site.begin_shutdown()
