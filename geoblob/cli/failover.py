@@ -38,7 +38,7 @@ def promote(
     if json:
         print_json(report)
     elif report.already_primary:
-        say(f"{report.name} is the primary already, of epoch {report.epoch}.")
+        say(f"The site {report.name} is the primary already, of epoch {report.epoch}.")
     elif dry_run:
         _print_rehearsal(report, force)
     else:
@@ -64,7 +64,7 @@ def follow(
     if json:
         print_json(followed)
     else:
-        say(f"{followed.name} follows {followed.primary_url}, of epoch {followed.epoch}.")
+        say(f"The site {followed.name} follows {followed.primary_url}, of epoch {followed.epoch}.")
         say(f"`geoblob status --wait --url {client.url}` returns once it has caught up, and shows what is stranded.")
 
 
@@ -80,9 +80,12 @@ def _await_former_primary(client: Client, report: Promotion) -> set[str]:
 
 def _print_rehearsal(report: Promotion, force: bool) -> None:
     if report.ready:
-        say(f"{report.name} is ready to take over{' by force' if force else ', and nothing would be lost'}.", "green")
+        say(
+            f"The site {report.name} is ready to take over{' by force' if force else ', and nothing would be lost'}.",
+            "green",
+        )
     else:
-        say(f"{report.name} is not ready to take over.", "red")
+        say(f"The site {report.name} is not ready to take over.", "red")
     for obstacle in report.obstacles:
         say(f"  {obstacle.code}: {obstacle.message}")
     say(f"It is at epoch {report.epoch}, position {report.position:,}.")
@@ -93,12 +96,12 @@ def _print_rehearsal(report: Promotion, force: bool) -> None:
 
 
 def _print_promotion(report: Promotion, force: bool, followers: set[str]) -> None:
-    say(f"{report.name} is the primary now, of epoch {report.epoch}. Send writes to {report.url}.", "green")
+    say(f"The site {report.name} is the primary now, of epoch {report.epoch}. Send writes to {report.url}.", "green")
     if force:
         _print_losses(report, "It goes without")
     for name, url in report.other_sites.items():
         if name in followers:
-            say(f"{name} follows it.")
+            say(f"The site {name} follows it.")
         elif name == report.former_primary and not force:
             say(f"{name} takes no writes, and will follow by itself. If not, `geoblob status --url {url}` says why.")
         else:

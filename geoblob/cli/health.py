@@ -12,7 +12,7 @@ from geoblob.cli.progress import verification_bars
 from geoblob.client import Client
 from shared.units import count_of, format_duration, format_size
 from shared.wire.errors import GeoblobError, printable
-from shared.wire.status import PrimaryStatus, SecondaryStatus, sites_in
+from shared.wire.status import PrimaryStatus, Role, SecondaryStatus, sites_in
 
 app = SiteCommands(rich_help_panel="Health")
 
@@ -78,7 +78,8 @@ def print_status(status: PrimaryStatus | SecondaryStatus) -> None:
 
 
 def _headline(site: PrimaryStatus | SecondaryStatus) -> Text:
-    name = site.name if site.name == site.role else f"{site.name} ({site.role})"
+    role = f"now the {site.role}" if site.name in set(Role) else site.role
+    name = site.name if site.name == site.role else f"{site.name} ({role})"
     line = Text.assemble(
         (printable(name), "bold"), ": ", ("healthy", "green") if site.healthy else ("unhealthy", "red")
     )

@@ -16,6 +16,8 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown", add_completion=False
 )
 for commands in (up, host, data, copying, blobs, trash, health, healing, stranded, failover, types, sites, tokens):
+    for command in commands.app.registered_commands:
+        command.rich_help_panel = commands.app.rich_help_panel  # typer passes it on only to a named group
     app.add_typer(commands.app)
 
 

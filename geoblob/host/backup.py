@@ -114,7 +114,7 @@ def restore(settings: Settings, file: Path, *, force: bool) -> Backup:
         raise GeoblobError(
             "wrong_role", f"{file} is a backup of the {backup.role} {backup.name}, not of a {settings.role}."
         )
-    settings = in_own_folder(settings.model_copy(update={"role": settings.role or backup.first_role}))
+    settings = in_own_folder(settings.model_copy(update={"role": backup.first_role}))
     with with_database(settings) as located, zipfile.ZipFile(file) as archive:
         if (known := recorded(located)) and not force:
             detail = (

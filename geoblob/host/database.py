@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import SecretStr
 from sqlalchemy import func, select
 
+from geoblob.client.local import SiteFolder
 from geoblob.host.postgres import embedded_postgres
 from primary_service.site import Primary
 from secondary_service.site import Secondary
@@ -37,7 +38,10 @@ def in_own_folder(settings: Settings) -> Settings:
 
 
 def of_existing_site(settings: Settings) -> Settings:
-    settings = in_own_folder(settings)
+    """Of a pair, the site that has the role now; by default, the primary."""
+    if names_a_pair(settings):
+        first, second = sorted((SiteFolder(settings.dir / role) for role in Role), key=SiteFolder.rank, reverse=True)
+        settings = settings.model_copy(update={"dir": (second if settings.role == Role.SECONDARY else first).path})
     if not settings.database_url and not (settings.dir / "postgres").exists():
         raise GeoblobError("invalid_setting", f"There is no site in {settings.dir}. Give --dir or --database-url.")
     return settings

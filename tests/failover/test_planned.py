@@ -41,7 +41,7 @@ def test_from_a_to_b_and_back_while_writers_run(sites):
 
     with writing_to(a, b) as acknowledged:
         promoted = b.run("promote")
-        assert promoted.stdout.splitlines()[0] == f"b is the primary now, of epoch 2. Send writes to {b.url}."
+        assert promoted.stdout.splitlines()[0] == f"The site b is the primary now, of epoch 2. Send writes to {b.url}."
         assert "primary follows it." in promoted.stdout
         assert f"geoblob follow {b.url} --url {c.url}" in promoted.stdout
         eventually(lambda: c.problems() == {"not_primary"})
@@ -91,7 +91,7 @@ def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(si
         site.await_serving()
     b.client.put("upload", "restarted", b"3")
     assert_settled(b, a)
-    assert b.run("promote").stdout == "secondary is the primary already, of epoch 2.\n"
+    assert b.run("promote").stdout == "The site secondary is the primary already, of epoch 2.\n"
     assert a.run_here("check").returncode == 0
     assert "read again" not in a.log.read_text()  # it went on from the end of its own feed
 
