@@ -39,7 +39,7 @@ async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
 
 async def _last_deleted(site: Primary, request: RestoreRequest) -> AsyncIterator[Sequence[AnyRow]]:
     """For each key, the most recently deleted of the blobs that the request names."""
-    only = [in_trash(SCHEMA), _HELD, selected(SCHEMA.blobs, request)]
+    only = [in_trash(SCHEMA), selected(SCHEMA.blobs, request)]
     if request.id:
         only.append(_row.id == request.id)
     if request.deleted_since:
@@ -62,7 +62,7 @@ async def _restore_batch(
     async with site.db.transaction() as connection:
         now = await blobs.lock_keys(connection, request.type, keys)
         holders = await blobs.holders(connection, request.type, keys, also_lock=ids)
-        still_there = select(_row.id, _row.key).where(among(_row.id, ids), in_trash(SCHEMA)).order_by(_row.key)
+        still_there = select(_row.id, _row.key).where(among(_row.id, ids), in_trash(SCHEMA), _HELD).order_by(_row.key)
         found = (await connection.execute(still_there)).all()
         conflicts = [] if request.replace else [key for _, key in found if key in holders]
         restored = {key: id for id, key in found if request.replace or key not in holders}
