@@ -1,6 +1,7 @@
 """Starting, timing and waiting for programs."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -46,6 +47,12 @@ def seconds(action: Callable[..., object], *arguments: Any, **options: Any) -> f
     started = time.perf_counter()
     action(*arguments, **options)
     return time.perf_counter() - started
+
+
+def peak_memory(pid: int) -> int:
+    """In bytes; 0 for a process that has ended."""
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) * 1024 if peak else 0
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """geoblob sites as users run them: `geoblob serve` with its default settings and its embedded PostgreSQL."""
 
 import asyncio
-import re
 import secrets
 import signal
 import subprocess
@@ -17,7 +16,7 @@ import psutil
 import uvloop
 
 from benchmarks.bench import Bench
-from benchmarks.processes import PATIENCE, run, server, wait_until
+from benchmarks.processes import PATIENCE, peak_memory, run, server, wait_until
 from benchmarks.workloads import Workload
 from geoblob import Client, SecondaryStatus
 from geoblob.host.ports import free_port
@@ -51,11 +50,6 @@ class Site:
         assert isinstance(status, SecondaryStatus)
         return status.types["upload"].verified_count if status.types else 0
 
-    def peak_memory(self) -> int:
-        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{self.process.pid}/status").read_text())
-        assert peak
-        return int(peak[1]) * 1024
-
     def cpu_seconds(self) -> float:
         """Of the service and its PostgreSQL, with the processes that have ended."""
         service = psutil.Process(self.process.pid)
@@ -76,7 +70,7 @@ def _site(bench: Bench, role: str, **settings: str) -> Iterator[Site]:
         ):
             client.types()  # answered once the site is serving
             yield (site := Site(folder, port, process, client))
-            bench.note_memory(role, site.peak_memory())
+            bench.note_memory(role, peak_memory(process.pid))
         assert "Traceback" not in log.read_text(), log.read_text()
 
 
