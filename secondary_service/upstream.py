@@ -34,7 +34,8 @@ _REFUSALS = {
     "blob_unavailable": frames.Answer.LOST,
     "not_found": frames.Answer.UNKNOWN,
 }
-_LATEST = 250
+LATEST = 250
+"""How many positions count as the end of the feed."""
 _PASSED_ON = {
     *("foreign_primary", "stale_primary", "rival_primary", "unknown_history", "unsupported_protocol"),
     *("failover_in_progress", "not_drained"),
@@ -85,7 +86,7 @@ class Upstream:
         return await self._call(FeedPage, "GET", "changes", params=query)
 
     async def latest_changes(self, cursor: str | None) -> FeedPage:
-        query = {"cursor": cursor or "", "limit": _LATEST, "latest": True}
+        query = {"cursor": cursor or "", "limit": LATEST, "latest": True}
         return await self._call(FeedPage, "GET", "changes", params=query)
 
     async def heartbeat(self, heartbeat: Heartbeat) -> HeartbeatReply:

@@ -11,7 +11,7 @@ from secondary_service.db.tables import SCHEMA
 from secondary_service.site import Secondary
 from secondary_service.sync.download import Download
 from secondary_service.sync.meter import Meter
-from secondary_service.upstream import TransferBroken
+from secondary_service.upstream import LATEST, TransferBroken
 from shared.store.base import Drafts, FileError
 from shared.tasks import race
 from shared.wire.blobs import SyncState as State
@@ -24,10 +24,12 @@ _row, _site = sync.table.c, SCHEMA.identity.c
 # From both ends: a backfill holds up no new blob, and new blobs never starve a backfill.
 _ENDS = (_row.position.desc(), _row.position)
 _END_OF_FEED = select(func.greatest(_site.primary_position, _site.scout_position)).scalar_subquery()
+_IS_NEWEST = _row.position > _END_OF_FEED - LATEST
 LANES = [
-    *(Lane(State.PENDING, order, large=False) for order in _ENDS),
-    # While those two are busy with full batches, the newest few blobs need not wait for them.
-    Lane(State.PENDING, _row.position.desc(), large=False, only=_row.position > _END_OF_FEED - 100),
+    Lane(State.PENDING, _row.position, large=False),
+    # The newest few have a lane to themselves, so that they neither wait for a full batch nor travel in one.
+    Lane(State.PENDING, _row.position.desc(), large=False, only=_IS_NEWEST),
+    Lane(State.PENDING, _row.position.desc(), large=False, only=~_IS_NEWEST),
     *(Lane(State.PENDING, order, large=True) for order in 2 * _ENDS),
     *(Lane(State.FAILED, _row.retry_at, large) for large in (False, True)),
 ]

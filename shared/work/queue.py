@@ -19,7 +19,6 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
-    true,
     update,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
@@ -43,7 +42,7 @@ class Lane:
     source: str
     order: ColumnElement[Any]
     large: bool
-    only: ColumnElement[bool] = field(default_factory=true)
+    only: ColumnElement[bool] | None = None
 
 
 class Job(NamedTuple):
@@ -148,7 +147,8 @@ def _expired(machine: RowMachine) -> Select[UUID]:
 def _waiting(machine: RowMachine, lane: Lane) -> Select[UUID, int]:
     row, small = machine.table.c, literal_column(str(SMALL_BLOB), Integer)
     sized = row.size > small if lane.large else row.size <= small
-    return select(row.id, row.size).where(machine.can("start", lane.source), sized, lane.only).order_by(lane.order)
+    waiting = select(row.id, row.size).where(machine.can("start", lane.source), sized).order_by(lane.order)
+    return waiting if lane.only is None else waiting.where(lane.only)
 
 
 @cache

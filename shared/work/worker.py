@@ -47,7 +47,7 @@ class Worker(ABC):
         for lane in idle:
             if lane in with_work and (batch := await self.queue.claim(lane)):
                 self._running[lane] = asyncio.create_task(self._run_lane(batch))
-                if not batch.is_full:  # then it took all that its twin would find
+                if not batch.is_full and lane.only is None:  # then it took all that its twins would find
                     with_work = [other for other in with_work if other.large or other.source != lane.source]
         # A problem lasts until a batch of its kind succeeds, or there is no such work.
         for kind in {*map(self._kind, idle)} - {*map(self._kind, self._running)}:
