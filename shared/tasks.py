@@ -29,15 +29,15 @@ async def cancel_all(tasks: Collection[asyncio.Future[Any]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def race(*coroutines: Coroutine[Any, Any, None]) -> None:
-    """Run until the first one ends, stop the others, and raise what the first one raised."""
+async def race(*coroutines: Coroutine[Any, Any, Result]) -> Result:
+    """Run until the first one ends, stop the others, and return or raise what the first one did."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await cancel_all(tasks)
-    for task in done:
-        task.result()
+    results = [task.result() for task in tasks if task in done]
+    return results[0]
 
 
 async def concurrently(

@@ -14,7 +14,7 @@ MOST_PARTS = 10_000
 UNDECLARED_LIMIT = 80 * 2**30
 
 _SMALLEST_PART = 5 * CHUNK
-_BYTES_IN_FLIGHT = 16 * CHUNK
+_PARTS_AT_ONCE = 2
 _ABORT_WITHIN = 4
 
 
@@ -63,9 +63,8 @@ async def _in_parts(bucket: Bucket, path: str, chunks: AsyncIterator[bytes], par
                 yield chunk
         raise EOFError
 
-    at_once = max(_BYTES_IN_FLIGHT // part, 2)
     put = asyncio.ensure_future(
-        bucket.patient_client.put_async(path, source(), chunk_size=part, max_concurrency=at_once)
+        bucket.patient_client.put_async(path, source(), chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
     )
     try:
         await asyncio.wait([put])

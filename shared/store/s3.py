@@ -16,6 +16,7 @@ from shared.store.layout import MARKER, name_at, path_of
 from shared.store.s3_drafts import REQUESTS_AT_ONCE, S3Drafts
 from shared.streams import CHUNK
 from shared.tasks import concurrently, in_thread
+from shared.wire.replication import SMALL_BLOB
 
 if TYPE_CHECKING:
     from obstore import GetOptions
@@ -90,7 +91,8 @@ class S3Store:
             if answer.meta["size"] <= CHUNK // 16:
                 return hashlib.sha256(await answer.bytes_async()).hexdigest()
             digest = hashlib.sha256()
-            async for chunk in answer.stream(CHUNK // 2):
+            # Small blobs are read many at once, so each may hold only a little.
+            async for chunk in answer.stream(CHUNK // 8 if answer.meta["size"] <= SMALL_BLOB else CHUNK // 2):
                 await in_thread(digest.update, chunk)
             return digest.hexdigest()
 

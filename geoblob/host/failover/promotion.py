@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import aclosing, suppress
+from typing import NoReturn
 
 import structlog
 from sqlalchemy import select, update
@@ -54,7 +55,7 @@ async def _promote_secondary(site: Secondary, request: PromoteRequest) -> Promot
     await Primary.history.migrate(site.db)
     if request.force:
         report = await readiness.assess(site, force=True)  # downloads may have gone on
-        report.epoch = await become_primary(site, None)
+        report.epoch = await become_primary(site)
     else:
         await _catch_up(site, request.timeout)
         await switch.require_possible(site)
@@ -102,20 +103,17 @@ async def _catch_up(site: Secondary, timeout: float) -> None:
 
 
 async def _take_over(site: Secondary, timeout: float) -> int:
-    lease, handovers = min(site.settings.lease, _LONGEST_FENCE), []
+    lease = min(site.settings.lease, _LONGEST_FENCE)
 
-    async def keep_the_fence_up() -> None:
+    async def keep_the_fence_up() -> NoReturn:
         while True:
             await asyncio.sleep(lease / 3)
             await site.upstream.hold_writes(lease)
 
-    async def drain() -> None:
-        handovers.append(await _drain(site, time.monotonic() + timeout))
-
     try:
         await site.upstream.hold_writes(lease)
-        await race(drain(), keep_the_fence_up())
-        return await become_primary(site, handovers[0])
+        cursor, handover = await race(_drain(site, time.monotonic() + timeout), keep_the_fence_up())
+        return await become_primary(site, handover, cursor)
     except GeoblobError as error:
         raise GeoblobError(error.code, f"{error.detail} {await _give_up(site, lease)}", **error.extra) from error
 

@@ -21,12 +21,12 @@ _row = old.registry.c
 _LIVE = _row.deleted_at.is_(None)
 
 
-async def become_primary(site: Secondary, handover: tuple[str, Succession] | None) -> int:
-    """Returns the new epoch. `handover` is the cursor at which the old primary gave way and its answer, if it did."""
+async def become_primary(site: Secondary, handover: Succession | None = None, drained_to: str | None = None) -> int:
+    """Returns the new epoch. A planned promotion gives the old primary's answer, and the cursor that it was for."""
     async with switching(site, Primary) as (connection, known):
         if handover:
-            term = handover[1].term
-            await store_roster(connection, handover[1].roster, known.primary_url)
+            term = handover.term
+            await store_roster(connection, handover.roster, known.primary_url)
         else:
             followed = term_of(known)
             assert followed, "a site that has never had contact is not promoted"
@@ -40,7 +40,7 @@ async def become_primary(site: Secondary, handover: tuple[str, Succession] | Non
         await _carry_tokens(connection, known, site.admin_token_hash)
         await _settle_the_undecided(connection)
         count = await _carry_blobs(connection)
-        await _begin_feed(connection, known, count, goes_on=handover is not None and handover[0] == known.cursor)
+        await _begin_feed(connection, known, count, goes_on=drained_to is not None and drained_to == known.cursor)
     return term.epoch
 
 
