@@ -69,7 +69,7 @@ def _site(bench: Bench, role: str, **settings: str) -> Iterator[Site]:
             Client(f"http://127.0.0.1:{port}", TOKEN) as client,
         ):
             client.types()  # answered once the site is serving
-            yield (site := Site(folder, port, process, client))
+            yield Site(folder, port, process, client)
             bench.note_memory(role, peak_memory(process.pid))
         assert "Traceback" not in log.read_text(), log.read_text()
 
