@@ -113,8 +113,11 @@ class Store(Protocol):
 
     async def read_marker(self) -> Marker | None: ...
 
-    async def write_marker(self, marker: Marker) -> None:
-        """Makes the store if there is none. Updating a marker must work on a full disk, since purging waits for it."""
+    async def write_marker(self, marker: Marker, *, update: bool = False) -> None:
+        """Makes the store if there is none, unless `update`: a mount may have been lost since the marker was read.
+
+        Updating must work on a full disk, since purging waits for it.
+        """
 
     async def check(self) -> None:
         """Raise unless the store is this site's. A metered store may go by a recent `read_marker`."""

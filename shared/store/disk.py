@@ -51,13 +51,19 @@ class Disk:
             except (FileNotFoundError, ValueError):
                 return None
 
-    def write_marker(self, marker: Marker) -> None:
-        with self.as_site_problem():
-            durable.make_folder(self.root)
-            with open(os.open(self.root / MARKER, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0) as file:
+    def write_marker(self, marker: Marker, update: bool) -> None:
+        try:
+            if not update:
+                durable.make_folder(self.root)
+            flags = os.O_WRONLY if update else os.O_WRONLY | os.O_CREAT
+            with open(os.open(self.root / MARKER, flags, 0o666), "wb", buffering=0) as file:
                 file.write(marker.model_dump_json().encode().ljust(_MARKER_SIZE - 1) + b"\n")
             durable.sync_path(self.root / MARKER)
             durable.sync_path(self.root)
+        except OSError as error:
+            if update:
+                self.check()
+            raise self._site_problem(error) from error
 
     def check(self) -> None:
         require_own(self.read_marker(), self._owner, self.root, "Check --storage and its mount. If this is a new disk")

@@ -33,8 +33,8 @@ class FolderStore:
     async def read_marker(self) -> Marker | None:
         return await in_thread(self._disk.read_marker)
 
-    async def write_marker(self, marker: Marker) -> None:
-        await in_thread(self._disk.write_marker, marker)
+    async def write_marker(self, marker: Marker, *, update: bool = False) -> None:
+        await in_thread(self._disk.write_marker, marker, update)
 
     async def check(self) -> None:
         await in_thread(self._disk.check)

@@ -42,7 +42,8 @@ class S3Store:
     async def read_marker(self) -> Marker | None:
         return await self._bucket.read_marker()
 
-    async def write_marker(self, marker: Marker) -> None:
+    async def write_marker(self, marker: Marker, *, update: bool = False) -> None:
+        """A bucket cannot be swapped under its name, as a mount can."""
         await self._bucket.write_marker(marker)
 
     async def check(self) -> None:

@@ -57,9 +57,11 @@ def test_a_long_poll_on_one_process_wakes_for_a_write_on_another(sites):
     asked += " AND pid <> pg_backend_pid()"
 
     with polled.http_with(token) as http, ThreadPoolExecutor(1) as thread:
+        cursor = http.get("replication/changes").json()["next_cursor"]
+        [(before,)] = polled.sql("SELECT now()")
         # It would wait for longer than its client does.
-        poll = thread.submit(http.get, "replication/changes", params={"wait": 60})
-        eventually(lambda: polled.sql(asked))
+        poll = thread.submit(http.get, "replication/changes", params={"cursor": cursor, "wait": 60})
+        eventually(lambda: polled.sql(f"{asked} AND query_start > $1", before))
         written.client.put("upload", "key", b"content")
         assert [change["key"] for change in poll.result().json()["items"]] == ["key"]
 

@@ -23,6 +23,14 @@ async def store(tmp_path):
     await store.close()
 
 
+async def test_a_mount_that_is_lost_during_a_checkpoint_gets_no_marker(store, tmp_path):
+    store.root.rename(tmp_path / "unmounted")
+    store.root.mkdir()
+    with pytest.raises(GeoblobError) as caught:
+        await store.write_marker(Marker(site_id=OWNER, epoch=1, checkpoint=2), update=True)
+    assert (caught.value.code, os.listdir(store.root)) == ("store_missing", [])
+
+
 async def test_a_store_that_is_gone_is_not_a_missing_blob(store):
     await put(store, NAME, b"abc")
     shutil.rmtree(store.root)
