@@ -42,6 +42,7 @@ async def control_site(site: ThisPrimary, name: str, body: ControlsChange) -> Re
 @router.post("/sites/{name}/prune", status_code=202, responses=answers("not_found", *FENCE_ERRORS))
 async def prune_site(site: ThisPrimary, name: str) -> RegisteredSite:
     """Have a secondary move the copies that are now excluded, by its filters or a type's switch, to its trash."""
+    await site.sequence()  # so that every earlier write is in the feed before the order
     async with site.administering() as connection:
         return await sites.prune(connection, name)
 

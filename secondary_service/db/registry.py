@@ -63,6 +63,7 @@ async def apply_page(db: Database, page: FeedPage, asked_as: AnyRow) -> bool:
             return False
         await selection.apply(connection, page, site)
         await _apply_changes(connection, page, site)
+        await selection.prune_if_ordered(connection, page, site)
         await identity.record_contact(connection, page.term, page.head, page.position, cursor=page.next_cursor)
     return True
 

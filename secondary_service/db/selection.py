@@ -57,7 +57,11 @@ async def apply(connection: Connection, page: FeedPage, site: AnyRow) -> None:
     if page.controls != Controls(**site.controls):
         await connection.execute(update(identity).values(controls=page.controls.model_dump()))
         await connection.execute(update(traffic).values(busy_until=func.now()))
-    if page.prune and (not site.pruned_at or page.prune.requested_at > site.pruned_at):
+
+
+async def prune_if_ordered(connection: Connection, page: FeedPage, site: AnyRow) -> None:
+    """Only at the end of the feed, so that it also reaches what was replaced just before the order."""
+    if page.prune and page.position >= page.head and (not site.pruned_at or page.prune.requested_at > site.pruned_at):
         await _prune(connection, page.prune)
 
 
