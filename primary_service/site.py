@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from uuid import UUID, uuid4
 
 from sqlalchemy import delete
 
 from primary_service.db import admin, blobs, feed, fence, sites, tables, tokens
+from primary_service.db.fence import Fence
 from primary_service.status import read_status
+from shared.db import locks
 from shared.db.columns import among
 from shared.db.engine import AnyRow, Connection
 from shared.settings import Settings
@@ -65,11 +68,9 @@ class Primary(Site):
 
     async def recall_epoch(self, epoch: int) -> None:
         later = self.term.model_copy(update={"epoch": epoch, "term_id": uuid4()})
-        async with self.db.transaction() as connection:
-            await blobs.lock_all_keys(connection)
-            current = await fence.read(connection)
+        async with self.without_writers() as (connection, current, _):
             if not (current and current.term and current.term.epoch >= epoch):
-                await fence.write(connection, fence.Fence(by="This site's store", term=later))
+                await fence.write(connection, Fence(by="This site's store", term=later))
 
     def after_write(self) -> None:
         self.to_sequence.ring()
@@ -100,7 +101,19 @@ class Primary(Site):
             await fence.require_none(connection)
             yield connection
 
+    @asynccontextmanager
+    async def without_writers(self) -> AsyncIterator[tuple[Connection, Fence | None, datetime]]:
+        """The only kind of transaction that may change the fence. Yields the fence as it is, and the time."""
+        async with self.db.transaction() as connection:
+            now = await blobs.lock_all_keys(connection)
+            await locks.take(connection, locks.Lock.FEED)
+            yield connection, await fence.read(connection), now
+
+    async def current_fence(self) -> Fence | None:
+        async with self.db.autocommit() as connection:
+            return await fence.read(connection)
+
     async def refuse_if_fenced(self) -> None:
         """Spares a doomed upload. The commit checks again."""
-        async with self.db.autocommit() as connection:
-            await fence.require_none(connection)
+        if current := await self.current_fence():
+            raise current.refusal()

@@ -1,17 +1,13 @@
 """The primary's part in a failover: holding writes, handing over, and hearing of a later primary."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import structlog
 
-from primary_service.db import blobs, feed, fence, sites
+from primary_service.db import feed, fence, sites
 from primary_service.db.fence import Fence
 from primary_service.replication.changes import check_cluster
 from primary_service.site import Primary
-from shared.db import locks
-from shared.db.engine import Connection
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import Handover, Introduction, Standing
 from shared.wire.replication import Term
@@ -20,7 +16,8 @@ log = structlog.get_logger()
 
 
 async def hold_writes(site: Primary, name: str, seconds: float) -> None:
-    async with _no_writer(site, for_site=name) as (connection, current, now):
+    async with site.without_writers() as (connection, current, now):
+        _require_free_for(name, current)
         if not (current and current.term):
             await fence.write(connection, Fence(by=name, until=now + timedelta(seconds=seconds)))
     await site.sequence()
@@ -28,7 +25,7 @@ async def hold_writes(site: Primary, name: str, seconds: float) -> None:
 
 async def resume_writes(site: Primary, name: str) -> None:
     """Unless the handover is recorded: from then on the other site may be taking writes."""
-    async with _no_writer(site) as (connection, current, _):
+    async with site.without_writers() as (connection, current, _):
         if current and current.by == name and not current.term:
             await fence.write(connection, None)
 
@@ -37,7 +34,8 @@ async def hand_over(site: Primary, name: str, handover: Handover) -> Term:
     """It may be repeated. The cursor proves that the successor has seen every write, whatever became of the fence."""
     cursor = feed.Cursor.parse(handover.cursor)
     check_cluster(site, cursor.cluster_id)
-    async with _no_writer(site, for_site=name) as (connection, current, _):
+    async with site.without_writers() as (connection, current, _):
+        _require_free_for(name, current)
         if not await feed.is_read_to_the_end(connection, cursor):
             raise GeoblobError("not_drained", "The feed has changes that this site has not seen.")
         term = (current and current.term) or site.term.following()
@@ -60,7 +58,7 @@ async def hear_of(site: Primary, name: str, term: Term, url: str | None = None) 
     check_cluster(site, term.cluster_id)
     if term.epoch <= site.term.epoch:
         return
-    async with _no_writer(site) as (connection, current, _):
+    async with site.without_writers() as (connection, current, _):
         news = Fence(by=name, term=term, url=url, taken_over=bool(url))
         if current and current.term:
             if (current.term.epoch, current.taken_over) >= (term.epoch, news.taken_over):
@@ -73,21 +71,11 @@ async def hear_of(site: Primary, name: str, term: Term, url: str | None = None) 
 
 
 async def standing(site: Primary, name: str) -> Standing:
-    async with site.db.autocommit() as connection:
-        current = await fence.read(connection)
+    current = await site.current_fence()
     stepped_down = current.as_problem() if current else None
     return Standing(term=site.term, name=name, primary_name=site.name, stepped_down=stepped_down)
 
 
-@asynccontextmanager
-async def _no_writer(
-    site: Primary, for_site: str | None = None
-) -> AsyncIterator[tuple[Connection, Fence | None, datetime]]:
-    """With `for_site`, it raises unless that site is still free to take over."""
-    async with site.db.transaction() as connection:
-        now = await blobs.lock_all_keys(connection)
-        await locks.take(connection, locks.Lock.FEED)
-        current = await fence.read(connection)
-        if for_site and current and (current.by != for_site or (current.term and not current.handed_over)):
-            raise current.refusal()
-        yield connection, current, now
+def _require_free_for(successor: str, current: Fence | None) -> None:
+    if current and (current.by != successor or (current.term and not current.handed_over)):
+        raise current.refusal()

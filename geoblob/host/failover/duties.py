@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 from functools import partial
 
 from geoblob.host.failover.following import follow
-from primary_service.db import fence, sites
+from primary_service.db import sites
 from primary_service.replication import succession
 from primary_service.site import Primary
 from secondary_service.upstream import Upstream
@@ -53,7 +53,6 @@ async def _is_a_rival(site: Primary, name: str, other: Upstream) -> bool:
 
 
 async def _follow_the_successor(site: Primary) -> None:
-    async with site.db.autocommit() as connection:
-        current = await fence.read(connection)
+    current = await site.current_fence()
     if current and current.handed_over and current.taken_over and current.url:
         await follow(site, current.url, None)

@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 
 from geoblob.host.failover import readiness, switch
 from geoblob.host.failover.to_primary import become_primary
-from primary_service.db import blobs, feed, fence, tables
+from primary_service.db import feed, tables
 from primary_service.site import Primary
 from secondary_service.db import identity
 from secondary_service.site import Secondary
@@ -75,9 +75,7 @@ async def _promote_again(site: Primary, request: PromoteRequest) -> Promotion:
     if request.dry_run or not contested:
         return report
     _require_none(report.obstacles)
-    async with site.db.transaction() as connection:
-        await blobs.lock_all_keys(connection)
-        current = await fence.read(connection)
+    async with site.without_writers() as (connection, current, _):
         term = ((current and current.term) or site.term).following()
         reassigned = {"fence": None, "reassignments": tables.identity.c.reassignments + 1}
         await connection.execute(update(tables.identity).values(term.model_dump() | reassigned))
