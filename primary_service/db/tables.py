@@ -16,16 +16,17 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from shared.db import schema
+from shared.db import tables as common
 from shared.db.columns import Name, Sha256, Time
 from shared.db.migrate import History
+from shared.db.schema import Schema
 from shared.work.verification import verification_machine
 
 metadata = MetaData()
 
-types = schema.types_table("blob_types", metadata)
-tokens = schema.tokens_table("tokens", metadata)
-identity = schema.identity_table(
+types = common.types_table("blob_types", metadata)
+tokens = common.tokens_table("tokens", metadata)
+identity = common.identity_table(
     "primary_identity",
     metadata,
     Column("fence", JSONB(none_as_null=True)),
@@ -34,21 +35,21 @@ identity = schema.identity_table(
     Column("paired_hash", Sha256),
     Column("controls", JSONB, nullable=False, server_default="{}"),
 )
-counts = schema.counts_table("blob_counts", metadata)
-requests = schema.requests_table("blob_requests", metadata)
-purges = schema.purges_table("blob_purges", metadata)
+counts = common.counts_table("blob_counts", metadata)
+requests = common.requests_table("blob_requests", metadata)
+purges = common.purges_table("blob_purges", metadata)
 
 blobs = Table(
     "blobs",
     metadata,
-    *schema.blob_columns("blobs"),
+    *common.blob_columns("blobs"),
     ForeignKeyConstraint(["type"], [types.c.name]),
     # The feed's pages.
-    schema.partial_index("blobs_feed", "position", where="position IS NOT NULL", unique=True),
+    common.partial_index("blobs_feed", "position", where="position IS NOT NULL", unique=True),
     # The sequencer's work.
-    schema.partial_index("blobs_unnumbered", "changed_at", where="position IS NULL"),
+    common.partial_index("blobs_unnumbered", "changed_at", where="position IS NULL"),
     # Expiry. Waiting for the position spares each upload one of two entries.
-    schema.partial_index("blobs_expiry", "type", "changed_at", where="deleted_at IS NULL AND position IS NOT NULL"),
+    common.partial_index("blobs_expiry", "type", "changed_at", where="deleted_at IS NULL AND position IS NOT NULL"),
 )
 
 states = Table(
@@ -60,7 +61,7 @@ states = Table(
     Column("size", BigInteger, nullable=False),
     Column("checksum", Sha256, nullable=False),
     Column("deleted_at", Time),
-    *schema.verification_columns("blob_states", expected="deleted_at IS NULL"),
+    *common.verification_columns("blob_states", expected="deleted_at IS NULL"),
     Index("blob_states_verification_state", "verification_state"),
 )
 
@@ -71,7 +72,7 @@ feed_marks = Table(
     Column("mark", Uuid, nullable=False, server_default=func.gen_random_uuid()),
 )
 
-sites = schema.sites_table(
+sites = common.sites_table(
     "sites",
     metadata,
     Column("prune", JSONB),
@@ -91,7 +92,7 @@ waits = Table(
     Column("expires_at", Time, nullable=False),
 )
 
-SCHEMA = schema.Schema(
+SCHEMA = Schema(
     blobs=blobs,
     states=states,
     types=types,

@@ -18,21 +18,22 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from shared.db import schema
+from shared.db import tables as common
 from shared.db.columns import Sha256, State, Time
 from shared.db.migrate import History
+from shared.db.schema import Schema
 from shared.wire.blobs import SyncState
 from shared.wire.replication import SMALL_BLOB
 
 metadata = MetaData()
 
-types = schema.types_table("registry_types", metadata)
-tokens = schema.tokens_table("registry_tokens", metadata)
-sites = schema.sites_table("registry_sites", metadata)
-requests = schema.requests_table("registry_requests", metadata)
-purges = schema.purges_table("registry_purges", metadata)
+types = common.types_table("registry_types", metadata)
+tokens = common.tokens_table("registry_tokens", metadata)
+sites = common.sites_table("registry_sites", metadata)
+requests = common.requests_table("registry_requests", metadata)
+purges = common.purges_table("registry_purges", metadata)
 
-identity = schema.identity_table(
+identity = common.identity_table(
     "registry_identity",
     metadata,
     Column("primary_url", Text, nullable=False),
@@ -60,7 +61,7 @@ traffic = Table(
     Column("busy_until", Time, nullable=False, server_default=func.now()),
 )
 
-counts = schema.counts_table(
+counts = common.counts_table(
     "registry_counts",
     metadata,
     Column("wanted", Boolean, nullable=False),
@@ -73,7 +74,7 @@ _EXPECTED = "deleted_at IS NULL AND wanted"
 registry = Table(
     "blob_registry",
     metadata,
-    *schema.blob_columns("blob_registry"),
+    *common.blob_columns("blob_registry"),
     Column("wanted", Boolean, nullable=False),
     Column("listing", Integer, nullable=False, server_default=text("0")),  # the last one that named the blob
     Column("stranded_at", Time),  # a stranded blob has `deleted_at` but no `trashed_at`: not live, and never purged
@@ -82,27 +83,27 @@ registry = Table(
     Column("retry_count", Integer, nullable=False, server_default=text("0")),
     Column("retry_at", Time),
     Column("last_synced_at", Time),
-    Column("last_sync_failure", String(schema.FAILURE_LENGTH)),
+    Column("last_sync_failure", String(common.FAILURE_LENGTH)),
     Column("lease_token", Uuid),
     Column("lease_expires_at", Time),
-    *schema.verification_columns("blob_registry", stored="state = 2", expected=_EXPECTED),
+    *common.verification_columns("blob_registry", stored="state = 2", expected=_EXPECTED),
     Column("checksum_mismatch", Boolean, nullable=False, server_default="false"),
     Column("verification_checksum_mismatched", Sha256),
     # The download lanes' claims.
-    schema.partial_index(
+    common.partial_index(
         "blob_registry_small_sync", "position", where=f"state = 0 AND {_EXPECTED} AND size <= {SMALL_BLOB}"
     ),
-    schema.partial_index(
+    common.partial_index(
         "blob_registry_large_sync", "position", where=f"state = 0 AND {_EXPECTED} AND size > {SMALL_BLOB}"
     ),
-    schema.partial_index("blob_registry_failed_sync", "retry_at", where=f"state = 3 AND {_EXPECTED}"),
+    common.partial_index("blob_registry_failed_sync", "retry_at", where=f"state = 3 AND {_EXPECTED}"),
     # Listing and returning stranded blobs.
-    schema.partial_index("blob_registry_stranded", "type", "key", "id", where="stranded_at IS NOT NULL"),
+    common.partial_index("blob_registry_stranded", "type", "key", "id", where="stranded_at IS NOT NULL"),
     # Finding leases that ran out.
-    schema.partial_index("blob_registry_sync_lease", "lease_expires_at", where="state = 1"),
+    common.partial_index("blob_registry_sync_lease", "lease_expires_at", where="state = 1"),
 )
 
-SCHEMA = schema.Schema(
+SCHEMA = Schema(
     blobs=registry,
     states=registry,
     types=types,

@@ -32,7 +32,7 @@ from transitions import Machine, Transition
 
 from shared.db.columns import Literals, among_given, from_hex
 from shared.db.engine import Connection
-from shared.db.schema import FAILURE_LENGTH
+from shared.db.tables import FAILURE_LENGTH
 from shared.wire.errors import printable
 
 Guard = ColumnElement[bool]
