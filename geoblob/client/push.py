@@ -68,7 +68,9 @@ class Push:
             for file in changed:
                 self._report.would_upload.append(file.key)
                 self._transfer.copied(1, file.size)
-        self._transfer.run(Uploader(self.api, self.type, self._transfer, self._stored).jobs(changed), _THREADS)
+            self._transfer.finish()
+        else:
+            self._transfer.run(Uploader(self.api, self.type, self._transfer, self._stored).jobs(changed), _THREADS)
         if gone := [key for key in self._gone if key != prefix and not (excluded and excluded(key))]:
             self._delete(gone, max_delete, dry_run)
         return self._report if dry_run else self._once_verified()
@@ -80,7 +82,7 @@ class Push:
         while size <= SMALL_BLOB and (chunk := next(chunks, None)):
             start.append(chunk)
             size += len(chunk)
-        content = b"".join(start) if size <= SMALL_BLOB else self._watched(chain(start, chunks))
+        content = b"".join(start) if size <= SMALL_BLOB else self._transfer.watched(chain(start, chunks))
         blob = self.api.put(self.type, key, content, content_type=guess_content_type(key))
         self._transfer.copied(1, blob.size)
         self._stored([key])
@@ -118,11 +120,6 @@ class Push:
             report.deleted, report.would_delete = len(keys), keys
         else:
             report.deleted = self.api.delete_keys(self.type, keys)
-
-    def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self._transfer.moved(len(chunk))
-            yield chunk
 
     def _stored(self, keys: Iterable[str]) -> None:
         if self.wait:

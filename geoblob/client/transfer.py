@@ -1,6 +1,6 @@
 """What all copying of files has in common: its report, its progress, and running a few jobs at once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from threading import Event, Lock
 
@@ -58,6 +58,11 @@ class Transfer:
             raise Abandoned
         self._progress.moved(size)
 
+    def watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.moved(len(chunk))
+            yield chunk
+
     def copied(self, count: int, size: int) -> None:
         with self._lock:
             self.report.copied += count
@@ -85,6 +90,9 @@ class Transfer:
             except BaseException:
                 self._abandoned.set()
                 raise
+        return self.finish()
+
+    def finish(self) -> TransferReport:
         self.report.failures.sort(key=lambda failure: failure.name)
         return self.report
 

@@ -38,14 +38,10 @@ class Uploader:
             yield partial(self._send_together, batch)
 
     def _send_alone(self, file: LocalFile) -> None:
-        def chunks() -> Iterator[bytes]:
-            for chunk in file.chunks():  # a FileTrouble cuts the upload off, so nothing is stored
-                self._transfer.moved(len(chunk))
-                yield chunk
-
+        """A FileTrouble cuts the upload off, so nothing is stored."""
         try:
             put = partial(self._api.put, content_type=guess_content_type(file.key), modified_at=file.modified_at)
-            self._transfer.retry(lambda: put(self._type, file.key, chunks()))
+            self._transfer.retry(lambda: put(self._type, file.key, self._transfer.watched(file.chunks())))
             self._transfer.copied(1, file.size)
             self._stored([file.key])
         except FileTrouble as trouble:

@@ -19,7 +19,7 @@ import asyncpg
 from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import exists, func, select, text
 
-from geoblob.host.database import SITES, existing_site, in_own_folder, recorded, recorded_in, with_database
+from geoblob.host.database import SITES, existing_site, in_own_folder, recorded_in, with_database
 from shared import VERSION
 from shared.db import counts
 from shared.db.engine import DRIVER_ERRORS, Connection, Database
@@ -116,12 +116,7 @@ def restore(settings: Settings, file: Path, *, force: bool) -> Backup:
         )
     settings = in_own_folder(settings.model_copy(update={"role": backup.first_role}))
     with with_database(settings) as located, zipfile.ZipFile(file) as archive:
-        if (known := recorded(located)) and not force:
-            detail = (
-                f"The database already holds a {known.role}. To replace all that it knows with the backup, add --force."
-            )
-            raise GeoblobError("site_exists", detail)
-        asyncio.run(_load(Database(located), archive, backup))
+        asyncio.run(_load(Database(located), archive, backup, force))
     return backup
 
 
@@ -150,12 +145,12 @@ def _too_new(file: Path) -> GeoblobError:
     return GeoblobError("schema_too_new", f"{file} is from a newer geoblob than this one. Upgrade geoblob.")
 
 
-async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup) -> None:
+async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup, force: bool) -> None:
     """The rows are replaced in one transaction, at the backup's revision, and are then migrated like any others."""
     site = SITES[backup.role]
     async with aclosing(db):
         await _refuse_running_site(db)
-        await _refuse_another_site(db, backup)
+        await _refuse_a_site_in_the_way(db, backup, force)
         await site.history.migrate(db, backup.revision)
         async with db.transaction() as connection:
             await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
@@ -181,10 +176,13 @@ async def _refuse_running_site(db: Database) -> None:
         await asyncio.sleep(0.1)
 
 
-async def _refuse_another_site(db: Database, backup: Backup) -> None:
+async def _refuse_a_site_in_the_way(db: Database, backup: Backup, force: bool) -> None:
     """--force is in every restore, so it cannot also excuse a wrong file. A site that is still empty may go."""
     if not (known := await recorded_in(db)):
         return
+    if not force:
+        detail = f"The database already holds a {known.role}. To replace all of it with the backup, add --force."
+        raise GeoblobError("site_exists", detail)
     schema = SITES[known.role].schema
     [(id, name, has_blobs)] = await db.fetch(
         select(schema.identity.c.site_id, schema.identity.c.name, exists(select(schema.blobs.c.id)))

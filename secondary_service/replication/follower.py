@@ -29,16 +29,20 @@ class Follower:
             if applied and known.relisting and page.position >= page.head:
                 await self._conclude_relisting(known.listing)
             self._last_poll_worked = True
-            if page.head - page.position > FAR_BEHIND:
-                site.to_scout.ring()
-            if page.awaited:
-                site.progress.ring()
-            if known.relisting or not wait or _may_leave_copies_to_verify(page, known):
-                site.wake_workers()
-            elif page.next_cursor != known.cursor:  # new blobs leave the verifier nothing to do
-                site.to_sync.ring()
-                site.progress.ring()
+            self._wake_whoever_has_work(page, known, after_a_failure=not wait)
         return True
+
+    def _wake_whoever_has_work(self, page: FeedPage, known: AnyRow, *, after_a_failure: bool) -> None:
+        site = self._site
+        if page.head - page.position > FAR_BEHIND:
+            site.to_scout.ring()
+        if page.awaited:
+            site.progress.ring()
+        if known.relisting or after_a_failure or _may_leave_copies_to_verify(page, known):
+            site.wake_workers()
+        elif page.next_cursor != known.cursor:  # new blobs leave the verifier nothing to do
+            site.to_sync.ring()
+            site.progress.ring()
 
     async def _conclude_relisting(self, listing: int) -> None:
         """A blob that is being changed is out of the feed for a moment, so absence alone strands nothing."""
