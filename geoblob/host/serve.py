@@ -1,22 +1,18 @@
 """Running one process of a site."""
 
-import asyncio
 import gc
-import signal
 import socket
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import ExitStack, aclosing
 from ipaddress import ip_address
 from pathlib import Path
-from types import FrameType
 
 import structlog
-import uvicorn
 import uvloop
 from pydantic import SecretStr
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from geoblob.client.local import SiteFolder
 from geoblob.host.database import in_own_folder, recorded, role_given, with_database
+from geoblob.host.http_server import Server
 from geoblob.host.ports import listen, local_url, outward_url
 from geoblob.host.switchboard import Switchboard
 from secondary_service.site import Secondary
@@ -26,9 +22,8 @@ from shared.logs import configure_logging
 from shared.settings import DEFAULT_PORTS, Settings
 from shared.site import Site
 from shared.store.opening import check_settings
-from shared.tasks import race, wait_for
+from shared.tasks import race
 from shared.tokens import secret_in
-from shared.web.problems import problem_response
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 from shared.wire.urls import is_in_the_clear
@@ -85,7 +80,7 @@ async def _run(settings: Settings, role: Role, listener: socket.socket, folder: 
     async with aclosing(Switchboard(settings, settings.public_url or outward_url(listener, scheme), started)) as board:
         await board.start(role)
         _spare_the_collector()
-        await race(_Server(board).serve([listener]), board.keep_current())
+        await race(Server(board).serve([listener]), board.keep_current())
     log.info("stopped")
 
 
@@ -101,54 +96,3 @@ def _spare_the_collector() -> None:
     """A batch makes thousands of objects and no cycles. By default, that has all objects scanned again and again."""
     gc.freeze()
     gc.set_threshold(20_000, 2, 5)
-
-
-def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
-    """uvicorn cancels the requests that outlast a shutdown's grace, and would report each as a crash."""
-
-    async def call(scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await app(scope, receive, send)
-        except asyncio.CancelledError:
-            answer = problem_response(GeoblobError("shutting_down", "The site is stopping. Try again."))
-            with suppress(RuntimeError, TimeoutError):  # a response had begun, and is broken off instead
-                async with asyncio.timeout(0.5):
-                    await answer(scope, receive, send)
-
-    return call
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, board: Switchboard) -> None:
-        self._board = board
-        self._loop, self._signalled = asyncio.get_running_loop(), asyncio.Event()
-        config = uvicorn.Config(
-            _answering_when_cut_short(board),
-            http="httptools",
-            ws="none",
-            ssl_certfile=board.site.settings.tls_cert,
-            ssl_keyfile=board.site.settings.tls_key,
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection, so they close first
-            timeout_graceful_shutdown=5,
-        )
-        super().__init__(config)
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's, this does not raise the signal again: leases and the database are still to be closed."""
-        self.force_exit = self.should_exit and sig == signal.SIGINT
-        self.should_exit = True
-        self._loop.call_soon_threadsafe(self._signalled.set)
-
-    async def main_loop(self) -> None:
-        """uvicorn's wakes ten times a second, which is much of what an idle site costs. A tick renews the Date."""
-        while not await self.on_tick(0):
-            await wait_for(self._signalled, 1)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._board.site.begin_shutdown()
-        await super().shutdown(sockets)
-        await asyncio.gather(*self.server_state.tasks, return_exceptions=True)  # they clean up through the site

@@ -4,15 +4,18 @@ Building a statement costs several times as much as running it, so those on a bu
 """
 
 import asyncio
+import math
+import socket
+import sys
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import asyncpg
 from sqlalchemy import Executable, Row, event, exc
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
+from shared.db.url import parse_url
 from shared.settings import Settings
 from shared.tasks import cancel_all
 from shared.wire.errors import GeoblobError
@@ -30,8 +33,9 @@ DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Internal
 class Database:
     def __init__(self, settings: Settings) -> None:
         assert settings.database_url, "the host starts the embedded database first"
-        self._dsn, self.address = _parse_url(settings.database_url.get_secret_value())
+        self._dsn, self.address = parse_url(settings.database_url.get_secret_value())
         self._password = settings.database_password.get_secret_value() if settings.database_password else None
+        self._silence_timeout = settings.silence_timeout
         self._closed = False
         session = {
             "application_name": "geoblob",
@@ -66,6 +70,7 @@ class Database:
         try:
             connection = await asyncpg.connect(self._dsn, password=self._password, timeout=10)
             try:
+                _give_up_on_silence(socket_of(connection), self._silence_timeout)
                 await connection.execute(self._set_up)
             except BaseException:
                 connection.terminate()
@@ -151,37 +156,22 @@ def as_dicts(rows: Sequence[AnyRow]) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
+def socket_of(connection: Any) -> socket.socket:
+    """asyncpg has no public way to it."""
+    found: socket.socket = connection._transport.get_extra_info("socket")
+    return found
+
+
+def _give_up_on_silence(ours: socket.socket, seconds: float) -> None:
+    """A server that vanishes would be awaited for ever. One that is merely slow still answers the system's probes."""
+    if sys.platform == "linux" and ours.family != socket.AF_UNIX:
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+            ours.setsockopt(socket.IPPROTO_TCP, option, math.ceil(min(seconds, 3600) / 3))
+        ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, math.ceil(min(seconds, 3600) * 1000))
+
+
 def _refuse_closed(connection: Any, *_: object) -> None:
     """Drop connections that a restart of PostgreSQL has closed, without the round trip of a ping."""
     if connection.driver_connection.is_closed():
         raise exc.DisconnectionError
-
-
-def _parse_url(url: str) -> tuple[str, str]:
-    """Return the URL as asyncpg wants it, and an address without the password."""
-    scheme, _, rest = url.strip().partition("://")
-    user, at, place = rest.rpartition("@")
-    dsn = f"postgresql://{user.replace('@', '%40')}{at}{place}"
-    try:
-        parts = urlsplit(dsn)
-        valid = scheme.partition("+")[0] in ("postgres", "postgresql") and "@" not in dsn.partition(parts.netloc)[2]
-    except ValueError:
-        valid = False
-    if not valid:
-        raise GeoblobError(
-            "invalid_setting",
-            "The database URL must look like postgresql://user:password@host:5432/name, "
-            "with any / ? # [ ] in the password percent-encoded.",
-        )
-    return f"{dsn.partition('?')[0]}?{_for_asyncpg(parts.query)}", place.partition("?")[0]
-
-
-def _for_asyncpg(query: str) -> str:
-    """It would send the parameters that it does not know to the server, which refuses them."""
-    given = dict(pair.partition("=")[::2] for pair in query.split("&") if pair)
-    if given.pop("channel_binding", None) == "require":
-        detail = "geoblob cannot do channel_binding. Remove it from the database URL; sslmode=verify-full does its job."
-        raise GeoblobError("invalid_setting", detail)
-    if ssl := given.pop("ssl", None):
-        given.setdefault("sslmode", {"true": "require", "false": "disable"}.get(ssl, ssl))
-    return "&".join(f"{name}={value}" for name, value in given.items() if name != "connect_timeout")

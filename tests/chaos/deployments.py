@@ -1,6 +1,5 @@
 """The two clusters that a run can start: a plain pair, and one that uses the features together."""
 
-import signal
 import subprocess
 from contextlib import ExitStack, closing, contextmanager
 
@@ -64,16 +63,6 @@ def with_all_features(folder, s3, sabotage):
         for process in (*b.processes, *c.processes):
             eventually(lambda process=process: _knows(process, tokens[READERS]))
         yield cluster
-        _stop([process for member in cluster.members for process in member.processes])
-
-
-def _stop(processes):
-    """All at once, since each spends its whole grace on any idle TLS connection."""
-    for process in processes:
-        process.http.close()
-        process.process.send_signal(signal.SIGTERM)
-    for process in processes:
-        process.process.wait(60)
 
 
 def _database(folder):

@@ -32,13 +32,14 @@ def pki(tmp_path_factory):
     )
 
 
-def replicate_through(url, pair, pki):
-    def answers(client):
-        try:
-            return client.types()
-        except GeoblobError:
-            return False
+def answers(client):
+    try:
+        return client.types()
+    except GeoblobError:
+        return False
 
+
+def replicate_through(url, pair, pki):
     with Client(url, pair.primary.token, ca_file=pki.ca) as client:
         eventually(lambda: answers(client))
         pair.secondary.start(primary_url=url, ca_file=pki.ca)
@@ -64,6 +65,14 @@ def test_between_sites_with_a_private_authority(sites, pki):
     secondary.stop()
     secondary.start(ca_file=None)
     eventually(lambda: "certificate is not trusted" in secondary.client.status().problems[0].message)
+
+
+def test_an_idle_tls_connection_does_not_hold_up_a_stop(sites, pki):
+    site = sites.new("primary").launch(tls_cert=pki.cert, tls_key=pki.key)
+    with Client(site.url.replace("http", "https"), site.token, ca_file=pki.ca) as client:
+        eventually(lambda: answers(client))
+        site.stop()
+    assert (site.process.poll(), "error" in site.log.read_text()) == (0, False)
 
 
 def test_behind_nginx_as_the_manual_configures_it(sites, pki, tmp_path):
