@@ -8,7 +8,7 @@ from benchmarks.seaweed import seaweedfs
 from geoblob.host.postgres import embedded_postgres
 from shared.db.engine import Database
 from shared.settings import Settings
-from tests.support.machine import free_port, program
+from tests.support.machine import folder_in_memory, free_port, program
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.sites import Sites
@@ -25,14 +25,15 @@ def private_environment(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def postgres(tmp_path_factory):
-    with embedded_postgres(tmp_path_factory.mktemp("postgres")) as url:
+def postgres():
+    with folder_in_memory() as folder, embedded_postgres(folder) as url:
         yield Postgres(url)
 
 
 @pytest.fixture
 def database_url(postgres):
-    return postgres.new_database()
+    yield (url := postgres.new_database())
+    postgres.drop(url)
 
 
 @pytest.fixture

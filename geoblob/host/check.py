@@ -74,12 +74,19 @@ class _Checkup:
                 await SITES[role].history.require_head(db)
                 if not (identities := await db.fetch(select(self._schema.identity))):
                     raise GeoblobError("not_found", "The site has never run. Start it with `geoblob serve`.")
+                self._call_it(identities[0].name)
                 self.note("migrations", "The schema is current.")
                 with self.of("store"):
                     await self._check_store(db, identities[0])
                 if role == Role.SECONDARY:
                     await self._check_primary(identities[0])
         self._check_admin_token()
+
+    def _call_it(self, name: str) -> None:
+        """Until its database has told its name, a site goes by its role."""
+        self._site = name
+        for finding in self.findings:
+            finding.site = name
 
     async def _check_store(self, db: Database, identity: AnyRow) -> None:
         place = self._settings.store_place

@@ -60,6 +60,7 @@ def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator
         _wait_until_serving(primary, secondary)
         if secondary.folder.rank() > primary.folder.rank():  # after a failover
             primary, secondary = secondary, primary
+        stack.callback(children.stop, secondary.process, signal.SIGTERM)  # first, or it would report an outage
         _follow_a_new_port(secondary, primary.url)
         _wait_for_contact(secondary)
         yield primary, secondary

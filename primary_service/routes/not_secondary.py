@@ -10,7 +10,7 @@ router = api_router("Secondary only")
 
 @needs(Scope.MONITOR)
 async def refuse() -> None:
-    raise GeoblobError("not_found", "This site is the primary, and only a secondary has that. Use one's address.")
+    raise GeoblobError("not_found", "This site is the primary, and only a secondary has that. Ask a secondary.")
 
 
 for path in ("/resync", "/stranded", "/stranded/{rest:path}", "/registry/{rest:path}"):

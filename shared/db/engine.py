@@ -30,6 +30,10 @@ _NO_SUCH_TABLE = "42P01"
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
+class TableGone(GeoblobError):
+    """Most likely the site has just changed its role, and this process is about to hear of it."""
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
         assert settings.database_url, "the host starts the embedded database first"
@@ -96,7 +100,7 @@ class Database:
                 await connection.close()
         except exc.DBAPIError as error:
             if (state := getattr(error.orig, "sqlstate", None) or "") == _NO_SUCH_TABLE:
-                raise self._outage("a table is gone, as for a moment when the site changes its role") from error
+                raise self._outage("a table is gone, as when the site changes its role", TableGone) from error
             if error.connection_invalidated or state.startswith(_PASSING):
                 raise self._outage(error.orig) from error
             raise
@@ -146,9 +150,9 @@ class Database:
                 if not ended:  # the pool must never lend out an open transaction
                     driver.terminate()
 
-    def _outage(self, cause: object) -> GeoblobError:
+    def _outage(self, cause: object, kind: type[GeoblobError] = GeoblobError) -> GeoblobError:
         reason = str(cause).partition("\n")[0].rstrip(".") or "no answer"
-        return GeoblobError("database_unavailable", f"Cannot use the database at {self.address}: {reason}.")
+        return kind("database_unavailable", f"Cannot use the database at {self.address}: {reason}.")
 
 
 def as_dicts(rows: Sequence[AnyRow]) -> list[dict[str, Any]]:

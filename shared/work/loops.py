@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 
 import structlog
 
+from shared.db.engine import TableGone
 from shared.tasks import Bell, wait_for
 from shared.wire.errors import GeoblobError
 from shared.wire.status import SiteProblem
@@ -31,6 +32,9 @@ class Problems:
 
     def note(self, source: Hashable, error: Exception) -> float:
         """Record a failure, and return how long its source should pause."""
+        if isinstance(error, TableGone) and source not in self._failures:
+            self._failures[source] = 0  # it is a problem only if the loop is still there after the pause
+            return _LONGEST_PAUSE
         if isinstance(error, GeoblobError):
             problem, trace = SiteProblem(code=error.code, message=error.detail), None
         else:

@@ -41,6 +41,8 @@ def test_up_from_first_start_to_one_after_a_failover(tmp_path):
         assert "primary follows it" in geoblob("promote", env=env).stdout
         assert json.loads(geoblob("status", "--json", env=env).stdout)["name"] == "secondary"
         assert "database of secondary" in geoblob("backup", "create", tmp_path / "backup", env=env).stdout
+        assert json.loads(geoblob("check", "--role", "primary", "--json", env=env).stdout)[0]["site"] == "secondary"
+    assert "primary_unreachable" not in token.with_name("serve.log").read_text()
 
     files["after the failover"] = b"2"
     with running_up([GEOBLOB, "up", "--push", write_tree(source, files)], output, env) as up:  # on other ports

@@ -94,6 +94,7 @@ def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(si
     assert b.run("promote").stdout == "The site secondary is the primary already, of epoch 2.\n"
     assert a.run_here("check").returncode == 0
     assert "read again" not in a.log.read_text()  # it went on from the end of its own feed
+    assert "database_unavailable" not in "".join(site.log.read_text() for site in (*pair, *twins))
 
 
 def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):

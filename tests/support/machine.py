@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,14 @@ def free_port():
             except OSError:
                 continue
     raise RuntimeError("no free port")
+
+
+@contextmanager
+def folder_in_memory():
+    """If there is room. Making and dropping hundreds of databases is most of what a disk would have to do."""
+    roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2**32
+    with tempfile.TemporaryDirectory(prefix="geoblob-tests-", dir="/dev/shm" if roomy else None) as name:
+        yield Path(name)
 
 
 def program(*names):

@@ -33,3 +33,6 @@ class Postgres:
         template = copy_of.rpartition("/")[2] if copy_of else "template0"
         sql(self.url, f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url_of(name)
+
+    def drop(self, url):
+        sql(self.url, f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")

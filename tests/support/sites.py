@@ -142,11 +142,13 @@ class Sites:
     """Makes sites, and at the end stops them and checks that none logged a traceback or a secret."""
 
     def __init__(self, folder, postgres, s3=None):
-        self._folder, self._postgres, self._s3, self._made = folder, postgres, s3, []
+        self._folder, self._postgres, self._s3 = folder, postgres, s3
+        self._made, self._databases = [], []
 
     def new(self, role, **settings):
         if "database_url" not in settings:
-            settings["database_url"] = self._postgres.new_database()
+            self._databases.append(self._postgres.new_database())
+            settings["database_url"] = self._databases[-1]
         self._made.append(Site(role, self._folder / f"{role}{len(self._made)}", **{"s3": self._s3, **settings}))
         return self._made[-1]
 
@@ -180,6 +182,8 @@ class Sites:
     def close(self):
         for site in reversed(self._made):
             site.close()
+        while self._databases:
+            self._postgres.drop(self._databases.pop())
         for site in self._made:
             log = site.log.read_text() if site.log.exists() else ""
             assert "Traceback" not in log, log
