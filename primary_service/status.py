@@ -78,11 +78,13 @@ def _as_seen_from_here(site: AnyRow, head: int, now: datetime, url: str) -> Seco
     status.last_contact_at = site.last_contact_at
     status.primary_position = head
     status.in_sync &= status.position >= head
-    if (silence := now - site.last_contact_at) > SILENCE_LIMIT:
+    silence = now - site.last_contact_at
+    if status.lag_seconds or silence > SILENCE_LIMIT:  # a site that catches up says so at once
+        status.lag_seconds = round(status.lag_seconds + max(silence.total_seconds(), 0), 3)
+    if silence > SILENCE_LIMIT:
         message = f"Nothing heard from it for {format_duration(silence.total_seconds())}. Check that it is running."
         status.problems.append(SiteProblem(code="silent", message=message))
         status.in_sync, status.download_rate = False, 0
-        status.lag_seconds += silence.total_seconds()
     return status
 
 

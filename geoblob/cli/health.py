@@ -1,5 +1,6 @@
 """status."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ from rich.text import Text
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Timeout, patience, seconds
-from geoblob.cli.output import format_time, out, print_json, print_table, say
+from geoblob.cli.output import format_time, out, print_json, print_table, say, warn
 from geoblob.cli.progress import verification_bars
 from geoblob.client import Client
 from shared.units import count_of, format_duration, format_size
@@ -15,6 +16,8 @@ from shared.wire.errors import GeoblobError, printable
 from shared.wire.status import PrimaryStatus, Role, SecondaryStatus, sites_in
 
 app = SiteCommands(rich_help_panel="Health")
+
+_EXPLAIN_AFTER = 3
 
 
 @app.command()
@@ -54,8 +57,20 @@ def _require_lag_within(status: PrimaryStatus | SecondaryStatus, limit: float) -
 def wait_with_bars(
     client: Client, timeout: float | None = None, secondaries: list[str] | None = None
 ) -> PrimaryStatus | SecondaryStatus:
+    """A wait that may never end says why, once for each problem."""
+    explain_from = time.monotonic() + _EXPLAIN_AFTER
+    explained: set[tuple[str, str]] = set()
+
+    def on_status(status: PrimaryStatus | SecondaryStatus) -> None:
+        show(status)
+        for site in sites_in(status) if time.monotonic() > explain_from else ():
+            for problem in site.problems:
+                if (site.name, problem.code) not in explained:
+                    explained.add((site.name, problem.code))
+                    warn(f"{problem.code}: {problem.message}", f"Waiting, and {printable(site.name)} has a problem. ")
+
     with verification_bars() as show:
-        return client.wait_until_verified(timeout, secondaries=secondaries, on_status=show)
+        return client.wait_until_verified(timeout, secondaries=secondaries, on_status=on_status)
 
 
 def print_status(status: PrimaryStatus | SecondaryStatus) -> None:

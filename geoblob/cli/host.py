@@ -20,7 +20,7 @@ from geoblob.cli.location import (
     text_option,
 )
 from geoblob.cli.options import Json
-from geoblob.cli.output import print_json_list, print_table, say
+from geoblob.cli.output import print_json, print_json_list, print_table, say
 from geoblob.host.children import interrupt_on_termination
 from shared.tokens import secret_in
 
@@ -69,6 +69,7 @@ def migrate(
     dir: Dir = None,
     database_url: DatabaseUrl = None,
     storage: Storage = None,
+    json: Json = False,
 ) -> None:
     """Upgrade or downgrade a site's database."""
     from geoblob.host.database import migrate
@@ -77,9 +78,13 @@ def migrate(
     if to == "base" and sys.stdin.isatty():
         typer.confirm("This drops the site's tables, with the name and checksum of every blob. Go on?", abort=True)
     interrupt_on_termination()
-    role, before, after = migrate(settings, to)
-    change = f"is already at {after}" if before == after else f"went from {before} to {after}"
-    say(f"The {role}'s database {change}.")
+    done = migrate(settings, to)
+    if json:
+        print_json(done)
+    elif done.before == done.after:
+        say(f"The {done.role}'s database is already at {done.after}.")
+    else:
+        say(f"The {done.role}'s database went from {done.before} to {done.after}.")
 
 
 @app.command()

@@ -22,7 +22,7 @@ SiteToken = Annotated[str | None, text_option("TOKEN", "On a secondary: its toke
 InstanceCredentials = Annotated[
     bool | None, typer.Option("--s3-instance-credentials", help="Without AWS keys, use this machine's own role.")
 ]
-Storage = Annotated[str | None, text_option("FOLDER|s3://BUCKET/PREFIX", "Where the blobs go. Default: DIR/blobs.")]
+Storage = Annotated[str | None, text_option("PLACE", "A folder, or s3://BUCKET/PREFIX. Default: DIR/blobs.")]
 
 
 def settings_in(context: typer.Context) -> "Settings":

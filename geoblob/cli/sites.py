@@ -1,5 +1,6 @@
 """sites."""
 
+import os
 import shlex
 from typing import Annotated
 
@@ -55,6 +56,8 @@ def add_site(
     say(f"Added {name}. Start it with this command; the token is not shown again.")
     if is_loopback(site.primary_url):
         say("On this machine, add --port if 8471 is taken. On another, use an address that reaches the primary.")
+    if os.environ.get("GEOBLOB_CA_FILE"):
+        say("Add --ca-file, with a copy of the file that this command was given.")
     say()
     say(f"  GEOBLOB_SITE_TOKEN={site.token} geoblob serve {flags}")
 

@@ -59,9 +59,15 @@ def restore(
     type, _ = split_place(name)
     _, key, prefix = blobs_named(name, recursive or id is not None)
     with connect() as client:
-        result = client.restore(
-            type, key=key, prefix=prefix, id=id, deleted_since=moment(since, "--since"), replace=replace
-        )
+        try:
+            result = client.restore(
+                type, key=key, prefix=prefix, id=id, deleted_since=moment(since, "--since"), replace=replace
+            )
+        except GeoblobError as error:
+            if error.code == "not_found" and key and any(blob.key != key for blob in client.trash(type, key)):
+                detail = f"The trash has no blob {name}. To restore what is under it, add --recursive."
+                raise GeoblobError(error.code, detail) from None
+            raise
     if json:
         print_json(result)
     else:

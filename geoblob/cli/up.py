@@ -53,7 +53,8 @@ def up(
 
 def _introduce(base: Path, primary: Member, secondary: Member) -> None:
     for role, member in zip(Role, (primary, secondary), strict=True):
-        say(f"{role:<9}  {member.url}  (dashboard; API at /docs; process {member.process.pid})")
+        name = "" if member.role == role else f"named {member.role}; "
+        say(f"{role:<9}  {member.url}  ({name}dashboard; API at /docs; process {member.process.pid})")
     say(f"{'data':<9}  {base}")
     say()
     token = f"$(cat {shlex.quote(str(primary.folder.admin_token))})"

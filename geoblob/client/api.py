@@ -178,7 +178,7 @@ class Api(Session):
         return status
 
     def types(self) -> list[BlobType]:
-        return self._call(Page[BlobType], "GET", "types").items
+        return list(self._listing(Page[BlobType], "types"))
 
     def put_type(self, name: str, *, replication_enabled: bool = True, expire_after: int | None = None) -> BlobType:
         """Add a type, or replace all of its settings. `expire_after` is in seconds."""
@@ -186,7 +186,7 @@ class Api(Session):
         return self._call(BlobType, "PUT", f"types/{check_type_name(name)}", json=body)
 
     def sites(self) -> list[RegisteredSite]:
-        return self._call(Page[RegisteredSite], "GET", "sites").items
+        return list(self._listing(Page[RegisteredSite], "sites"))
 
     def add_site(self, name: str, *, paused: bool = False) -> NewSite:
         return self._call(NewSite, "POST", "sites", json={"name": check_site_name(name), "paused": paused})
@@ -206,7 +206,7 @@ class Api(Session):
         self._send("DELETE", f"sites/{check_site_name(name)}")
 
     def tokens(self) -> list[Token]:
-        return self._call(Page[Token], "GET", "tokens").items
+        return list(self._listing(Page[Token], "tokens"))
 
     def add_token(
         self,

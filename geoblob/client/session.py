@@ -64,7 +64,7 @@ class Session:
         twin._retry = retry
         return twin
 
-    def _listing(self, page_of: type[Page[Reply]], route: str, prefix: str, **filters: object) -> Iterator[Reply]:
+    def _listing(self, page_of: type[Page[Reply]], route: str, prefix: str = "", **filters: object) -> Iterator[Reply]:
         """Each page is fetched while the one before it is being used."""
         query = {"prefix": check_prefix(prefix), "limit": 2000, **filters}
 

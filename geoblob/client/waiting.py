@@ -60,5 +60,5 @@ def _poll(
         waited = time.monotonic() - started
         if timeout is not None and waited >= timeout:
             names = ", ".join(site.name for site in sites)
-            raise GeoblobError("timeout", f"After {timeout:g} seconds, not everything is verified at {names}.")
+            raise GeoblobError("timeout", f"After {timeout:g}s, not everything is verified at {names}.")
         time.sleep(min(0.02 + waited / 10, 0.25))

@@ -21,7 +21,7 @@ from shared.store.opening import store_for
 from shared.tokens import read_secret
 from shared.units import count_of, format_duration, format_size
 from shared.wire.errors import GeoblobError
-from shared.wire.status import Role
+from shared.wire.status import SILENCE_LIMIT, Role
 from shared.wire.urls import is_in_the_clear
 from shared.work.unknown_files import unknown_among
 
@@ -115,7 +115,7 @@ class _Checkup:
         settings, file = self._settings, SiteFolder(self._settings.dir).site_token
         given = settings.site_token.get_secret_value() if settings.site_token else file.exists() and read_secret(file)
         if not (token := identity.site_token or given):
-            return self.note("token", "The site's token is unknown here. Give --site-token.", ok=False)
+            return self._go_by_last_contact(identity)
         upstream = Upstream(identity.primary_url, token, settings)
         try:
             page = await upstream.latest_changes(identity.cursor)
@@ -129,12 +129,19 @@ class _Checkup:
         self.note("token", "The primary accepts this site's token.")
         return self._note_clock("the primary", page.now)
 
+    def _go_by_last_contact(self, identity: AnyRow) -> None:
+        """A token that only the service's environment holds is proved by the service's own success."""
+        if identity.last_contact_at and datetime.now(UTC) - identity.last_contact_at < SILENCE_LIMIT:
+            self.note("primary", f"The site is in contact with {identity.primary_url}, so its token is good.")
+            self.note("clock", "That of the primary was not compared. For that, give --site-token.")
+        else:
+            self.note("token", "The site is out of contact. To find out why, give its --site-token.", ok=False)
+
     def _check_admin_token(self) -> None:
         if (file := SiteFolder(self._settings.dir).admin_token).exists():
             private = not file.stat().st_mode & 0o077
-            self.note(
-                "token", f"{file} {'is private' if private else 'is open to other users. Run chmod 600'}.", private
-            )
+            verdict = "is private" if private else "is open to other users. Run chmod 600"
+            self.note("admin token", f"{file} {verdict}.", private)
 
     def _note_clock(self, whose: str, theirs: datetime) -> None:
         skew = abs((datetime.now(UTC) - theirs).total_seconds())

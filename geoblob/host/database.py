@@ -6,7 +6,7 @@ from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 from sqlalchemy import func, select
 
 from geoblob.client.local import SiteFolder
@@ -106,7 +106,7 @@ def role_given(known: Recorded | None, flag: Role | None) -> Role:
     return role
 
 
-class Migration(NamedTuple):
+class Migration(BaseModel):
     role: Role
     before: str
     after: str
@@ -118,7 +118,7 @@ def migrate(settings: Settings, target: str) -> Migration:
         async with aclosing(Database(located)) as db:
             before = await history.current(db)
             await history.migrate(db, target)
-            return Migration(role, before or "base", await history.current(db) or "base")
+            return Migration(role=role, before=before or "base", after=await history.current(db) or "base")
 
     with with_database(in_own_folder(settings), share=True) as located:
         return asyncio.run(run(located, role_to_run(located)))

@@ -57,13 +57,18 @@ def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator
         secondary = stack.enter_context(
             _member(Role.SECONDARY, base, secondary_url, site_token, "--primary-url", primary_url)
         )
-        _wait_until_serving(primary, secondary)
-        if secondary.folder.rank() > primary.folder.rank():  # after a failover
-            primary, secondary = secondary, primary
-        stack.callback(children.stop, secondary.process, signal.SIGTERM)  # first, or it would report an outage
+        members = (primary, secondary)
+        # The one that is the secondary by then stops first, or it would report an outage.
+        stack.callback(lambda: children.stop(_by_role_now(members)[1].process, signal.SIGTERM))
+        _wait_until_serving(*members)
+        primary, secondary = _by_role_now(members)
         _follow_a_new_port(secondary, primary.url)
         _wait_for_contact(secondary)
         yield primary, secondary
+
+
+def _by_role_now(members: tuple[Member, Member]) -> list[Member]:
+    return sorted(members, key=lambda member: member.folder.rank(), reverse=True)
 
 
 @contextmanager

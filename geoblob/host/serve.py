@@ -70,12 +70,12 @@ def _token_in(path: Path) -> SecretStr:
 
 async def _run(settings: Settings, role: Role, listener: socket.socket, folder: SiteFolder) -> None:
     scheme = "https" if settings.tls_cert else "http"
-    url = local_url(listener, scheme)
+    url, is_private = local_url(listener, scheme), ip_address(listener.getsockname()[0]).is_loopback
 
     def started(site: Site) -> None:
         folder.note(url, site.role, site.identity.epoch)
         log.info("serving", role=str(site.role), url=url, dir=str(folder.path))
-        _warn_of_plain_http(site, listener)
+        _warn_of_plain_http(site, is_private)
 
     async with aclosing(Switchboard(settings, settings.public_url or outward_url(listener, scheme), started)) as board:
         await board.start(role)
@@ -84,9 +84,9 @@ async def _run(settings: Settings, role: Role, listener: socket.socket, folder: 
     log.info("stopped")
 
 
-def _warn_of_plain_http(site: Site, listener: socket.socket) -> None:
+def _warn_of_plain_http(site: Site, is_private: bool) -> None:
     has_tls = site.settings.tls_cert or (site.settings.public_url or "").startswith("https://")
-    if not has_tls and not ip_address(listener.getsockname()[0]).is_loopback:
+    if not has_tls and not is_private:
         log.warning("tokens reach this site unencrypted", next="give --tls-cert, or a TLS proxy's https --public-url")
     if isinstance(site, Secondary) and is_in_the_clear(site.upstream.url):
         log.warning("this site's token goes to the primary unencrypted", next="give an https --primary-url")

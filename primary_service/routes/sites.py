@@ -4,9 +4,10 @@ from fastapi import Request
 
 from primary_service.db import sites
 from primary_service.routes import ThisPrimary
+from shared.db.cursors import page_by_name
 from shared.tokens import hash_token, new_token
 from shared.web.problems import BODY_ERRORS, answers
-from shared.web.requests import api_router
+from shared.web.requests import DEFAULT_LIMIT, Cursor, Limit, api_router
 from shared.wire.access import Rotation
 from shared.wire.admin import ControlsChange, NewSite, RegisteredSite, SiteRequest
 from shared.wire.blobs import Page
@@ -25,9 +26,9 @@ async def add_site(request: Request, site: ThisPrimary, body: SiteRequest) -> Ne
         return _with_token(request, site, await sites.add(connection, body, hash_token(token)), token)
 
 
-@router.get("/sites", responses=answers())
-async def list_sites(site: ThisPrimary) -> Page[RegisteredSite]:
-    return Page(items=await sites.listed(site.db))
+@router.get("/sites", responses=answers("invalid_cursor"))
+async def list_sites(site: ThisPrimary, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[RegisteredSite]:
+    return page_by_name(await sites.listed(site.db), cursor, limit)
 
 
 @router.patch("/sites/{name}", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "not_found", "unknown_type"))

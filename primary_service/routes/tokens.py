@@ -2,9 +2,10 @@
 
 from primary_service.db import tokens
 from primary_service.routes import ThisPrimary
+from shared.db.cursors import page_by_name
 from shared.tokens import hash_token, new_token
 from shared.web.problems import BODY_ERRORS, answers
-from shared.web.requests import api_router
+from shared.web.requests import DEFAULT_LIMIT, Cursor, Limit, api_router
 from shared.wire.access import NewToken, Rotation, Token, TokenRequest
 from shared.wire.blobs import Page
 from shared.wire.errors import FENCE_ERRORS
@@ -22,9 +23,9 @@ async def add_token(site: ThisPrimary, body: TokenRequest) -> NewToken:
     return NewToken(**added._mapping, token=token)
 
 
-@router.get("/tokens", responses=answers())
-async def list_tokens(site: ThisPrimary) -> Page[Token]:
-    return Page(items=[Token(**vars(token)) for token in await tokens.listed(site.db)])
+@router.get("/tokens", responses=answers("invalid_cursor"))
+async def list_tokens(site: ThisPrimary, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[Token]:
+    return page_by_name([Token(**vars(token)) for token in await tokens.listed(site.db)], cursor, limit)
 
 
 @router.post("/tokens/{name}/rotate", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "not_found"))

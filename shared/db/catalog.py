@@ -72,6 +72,8 @@ class Catalog:
     async def check_type(self, name: str) -> None:
         if name not in self._known_types:
             self._known_types = {known.name for known in await self.types()}
+        if not self._known_types:
+            raise GeoblobError("unknown_type", "This site knows no type yet: it has not heard from its primary.")
         if name not in self._known_types:
             hint = f"`geoblob types add {name}` makes it" if re.fullmatch(TYPE_NAME, name) else "see `geoblob types`"
             raise GeoblobError("unknown_type", f"There is no type {name[:80]!r}; {hint}.")

@@ -3,10 +3,18 @@
 import base64
 import json
 from collections.abc import Sequence
+from typing import TypeVar
 from uuid import UUID
 
+from shared.wire.access import Token
+from shared.wire.admin import BlobType, RegisteredSite
+from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_key
+
+Named = TypeVar("Named", BlobType, RegisteredSite, Token)
+
+_BY_NAME = ("name",)
 
 
 def encode_cursor(item: object, order: Sequence[str]) -> str:
@@ -20,3 +28,10 @@ def decode_cursor(cursor: str, order: Sequence[str]) -> tuple[str | UUID, ...]:
         return tuple(UUID(values[name]) if name == "id" else check_key(values[name]) for name in order)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, GeoblobError):
         raise GeoblobError("invalid_cursor", "The cursor is not a `next_cursor` of this listing.") from None
+
+
+def page_by_name(all_items: Sequence[Named], cursor: str | None, limit: int) -> Page[Named]:
+    """For the short lists, which are read whole and in order of name."""
+    after = str(decode_cursor(cursor, _BY_NAME)[0]) if cursor else ""
+    rest = [item for item in all_items if item.name > after]
+    return Page(items=rest[:limit], next_cursor=encode_cursor(rest[limit - 1], _BY_NAME) if rest[limit:] else None)

@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from fastapi import Query, Response
 
+from shared.db.cursors import page_by_name
 from shared.db.inventory import inventory_page
 from shared.web.problems import answers
-from shared.web.requests import Key, Paging, ThisSite, TypeName, api_router
+from shared.web.requests import DEFAULT_LIMIT, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
@@ -76,10 +77,10 @@ async def list_checksums(
     return await Stream.of(lines, {"Content-Type": "text/plain; charset=utf-8"})
 
 
-@types.get("/types", responses=answers())
+@types.get("/types", responses=answers("invalid_cursor"))
 @needs(Scope.MONITOR)
-async def list_types(site: ThisSite) -> Page[BlobType]:
-    return Page(items=await site.catalog.types())
+async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BlobType]:
+    return page_by_name(await site.catalog.types(), cursor, limit)
 
 
 async def _manifest(pages: AsyncIterator[list[Blob]]) -> AsyncGenerator[bytes]:

@@ -88,7 +88,12 @@ def answer_errors_with_problems(app: FastAPI, refuse: Callable[[Request, Geoblob
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        causes = [f"{'.'.join(map(str, cause['loc']))}: {cause['msg']}" for cause in error.errors()[:3]]
+        causes = [
+            "The body is not valid JSON."
+            if cause["type"] == "json_invalid"
+            else f"{'.'.join(map(str, cause['loc']))}: {cause['msg']}"
+            for cause in error.errors()[:3]
+        ]
         return problem_response(GeoblobError("invalid_request", printable("; ".join(causes)[:500])))
 
     @app.exception_handler(HTTPException)

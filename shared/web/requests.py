@@ -28,6 +28,10 @@ Key = Annotated[
     Path(description="1 to 1,024 bytes of UTF-8; may hold slashes.", openapi_examples={"key": {"value": "hello.txt"}}),
 ]
 Prefix = Annotated[str, Query(description="Matches whole segments: `a/b` matches `a/b/c`, but not `a/bc`.")]
+Cursor = Annotated[str | None, Query(description="The previous page's `next_cursor`.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+
+DEFAULT_LIMIT = 1000
 
 
 @dataclass
@@ -37,11 +41,7 @@ class _Paging:
     limit: int
 
 
-async def _paging(
-    prefix: Prefix = "",
-    cursor: Annotated[str | None, Query(description="The previous page's `next_cursor`.")] = None,
-    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 1000,
-) -> _Paging:
+async def _paging(prefix: Prefix = "", cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> _Paging:
     return _Paging(prefix, cursor, limit)
 
 

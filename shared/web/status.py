@@ -26,11 +26,13 @@ async def get_status(
     return await site.status(refresh=refresh)
 
 
+@probes.head("/healthz", include_in_schema=False)
 @probes.get("/healthz")
 async def is_alive() -> dict[str, str]:
     return {"status": "alive"}
 
 
+@probes.head("/readyz", include_in_schema=False)
 @probes.get("/readyz", responses=answers("database_unavailable", *STORE_ERRORS, common=False))
 async def is_ready(site: ThisSite) -> dict[str, str]:
     """Whether the site's own database and store are usable, whatever the state of other sites."""

@@ -62,6 +62,7 @@ def test_ls_and_rm(primary, type):
     assert primary.run("rm", f"{type}/[red]a:smile:").stdout == "Moved 1 blob to the trash.\n"
     assert primary.run("rm", f"{type}/dir", "--recursive").stdout == "Moved 2 blobs to the trash.\n"
     assert json.loads(primary.run("ls", type, "--json").stdout) == []
+    assert_one_line_error(primary.run("restore", f"{type}/dir"), "--recursive")
 
 
 def test_status_has_a_table_for_each_site(pair, primary, type):

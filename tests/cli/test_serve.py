@@ -1,3 +1,4 @@
+import json
 import socket
 
 import pytest
@@ -44,6 +45,8 @@ def test_a_schema_that_is_too_old_or_too_new(serve, database_url):
         return geoblob("migrate", "--role", "primary", "--database-url", database_url, *flags)
 
     assert migrate("--to", "0001").stdout == "The primary's database went from base to 0001.\n"
+    again = json.loads(migrate("--to", "0001", "--json").stdout)
+    assert again == {"role": "primary", "before": "0001", "after": "0001"}
     assert_one_line_error(serve("--database-url", database_url, "--no-migrate"), "0001", "geoblob migrate")
     assert_one_line_error(migrate("--to", "7"), "no revision", status=2)
 

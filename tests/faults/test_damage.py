@@ -146,6 +146,7 @@ def test_a_blob_that_is_lost_before_any_secondary_has_it(sites, tmp_path):
     shown = primary.run("failures")
     assert shown.returncode == 1
     assert "upload/lost: the file is not in the store" in shown.stdout
+    assert secondary.run("status", "--wait", "--timeout", "3.5s").stderr.count("lost_on_primary") == 1
 
     secondary.sql("UPDATE blob_registry SET retry_at = now() + interval '1 hour'")
     assert primary.client.push(source, "upload").copied == 2

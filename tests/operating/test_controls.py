@@ -44,6 +44,20 @@ def test_a_pause_and_a_stop_hand_a_running_download_back_and_it_resumes(sites, p
     assert secondary.client.status().downloaded_bytes < len(LARGE) * 1.3
 
 
+def test_the_lag_that_a_primary_shows_grows_between_heartbeats(sites):
+    primary, secondary = sites.pair()
+    primary.client.control_site("secondary", paused=True)
+    primary.client.put("upload", "key", b"content")
+    eventually(lambda: primary.client.status().secondaries[0].lag_seconds)
+    secondary.kill()
+
+    def grows():
+        first, second = (primary.client.status().secondaries[0] for _ in range(2))
+        return second.healthy and second.as_of == first.as_of and second.lag_seconds > first.lag_seconds
+
+    eventually(grows)
+
+
 def test_widening_backfills_and_narrowing_deletes_nothing_until_a_prune(sites):
     primary, secondary = pair = sites.pair()
 

@@ -70,12 +70,13 @@ def test_check_and_the_log_name_what_is_wrong_and_are_quiet_otherwise(sites, tmp
 
     def failed_checks(token=pair.site_token):
         place = ("--dir", secondary.dir, "--database-url", secondary.settings["database_url"])
-        result = geoblob("check", *place, "--site-token", token, "--json")
+        result = geoblob("check", *place, *(["--site-token", token] if token else []), "--json")
         failed = [finding["check"] for finding in json.loads(result.stdout) if not finding["ok"]]
         assert result.returncode == bool(failed)
         return [check for check in failed if check != "free space"]
 
     assert (failed_checks(), failed_checks("wrong"), secondary.temporary_files()) == ([], ["token"], [])
+    assert failed_checks("") == []  # as from a shell that lacks the service's environment
     primary.stop()
     secondary.store.rename(tmp_path / "unmounted")
     assert failed_checks() == ["store", "primary"]

@@ -7,6 +7,23 @@ def test_the_built_in_types(primary):
     assert {"job_artifact", "package_file", "lfs_object", "upload"} <= {type.name for type in primary.client.types()}
 
 
+@pytest.mark.parametrize("listing", ["types", "sites", "tokens"])
+def test_the_short_listings_have_pages_too(primary, type, listing):
+    primary.client.add_token(type, "read")
+    names, cursor = [], ""
+    while cursor is not None:
+        page = primary.http.get(listing, params={"limit": 1, "cursor": cursor}).json()
+        [item], cursor = page["items"], page["next_cursor"]
+        names.append(item["name"])
+    assert names == sorted(each.name for each in getattr(primary.client, listing)())
+    assert problem_of(primary.http.get(f"{listing}?limit=10001")) == (422, "invalid_request")
+    assert problem_of(primary.http.get(f"{listing}?cursor=zz")) == (422, "invalid_cursor")
+
+
+def test_the_probes_answer_head(primary):
+    assert [primary.http.head(f"{primary.url}/{probe}").status_code for probe in ("healthz", "readyz")] == [200, 200]
+
+
 def test_one_request_adds_a_type(primary):
     created = primary.http.put("types/container_layer")
     assert (created.status_code, created.json()["replication_enabled"]) == (201, True)
