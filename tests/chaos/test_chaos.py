@@ -29,6 +29,7 @@ def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
     assert {"put", "member", "delete", "restore", "read"} == {entry.action for entry in result.entries}
 
 
+@pytest.mark.long
 def test_no_write_is_lost_in_a_short_chaos_run_with_all_features(tmp_path, s3):
     result = run(tmp_path, seed=31, fault_count=2, s3=s3, deployment=with_all_features)
     assert result.violations == []

@@ -22,8 +22,9 @@ HELD_AS_A_SECONDARY = "SELECT downloaded_bytes FROM primary_identity"
 def assert_settled(primary, *secondaries):
     status = primary.client.wait_until_verified(60)
     assert (status.role, status.problems, len(status.secondaries)) == ("primary", [], len(secondaries))
+    contents = primary.contents()
     for site in secondaries:
-        assert site.contents() == primary.contents()
+        assert site.contents() == contents
         eventually(lambda site=site: not site.problems())
 
 

@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 
 def two_of_each(sites, **settings):
     """All four start at the same moment, on empty databases and an empty bucket."""
-    pair = sites.unstarted_pair(**settings)
+    pair = sites.unstarted_pair(migrated=False, **settings)
     primaries, secondaries = ([site, sites.another_process_of(site)] for site in pair)
     secondaries[1].settings["primary_url"] = primaries[1].url
     for site in [site.launch() for site in (*primaries, *secondaries)]:

@@ -24,6 +24,7 @@ keys = { values = ["key", "gone"] }
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", ["primary", "replication", "secondary"])
 def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(sites, tmp_path, target):
     pair = sites.pair()

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-on_both_stores = pytest.mark.parametrize("store_kind", ["folder", "s3"])
+on_both_stores = pytest.mark.parametrize("store_kind", ["folder", pytest.param("s3", marks=pytest.mark.long)])
 """Runs a test that uses the fixture `sites` once more, with every site on S3."""
 on_s3 = pytest.mark.parametrize("store_kind", ["s3"])
 

@@ -3,8 +3,11 @@
 import asyncio
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import asyncpg
+
+from tests.support.machine import geoblob
 
 
 def sql(url, statement, *arguments):
@@ -24,15 +27,28 @@ def sql(url, statement, *arguments):
 class Postgres:
     def __init__(self, url):
         self.url = url
+        self._migrated = {}
 
     def url_of(self, name):
-        return f"{self.url.rpartition('/')[0]}/{name}"
+        return f"{self.url.rpartition('/')[0]}/{name}?sslmode=disable"
 
     def new_database(self, copy_of=None):
         name = f"test_{secrets.token_hex(6)}"
-        template = copy_of.rpartition("/")[2] if copy_of else "template0"
+        template = _name_in(copy_of) if copy_of else "template0"
         sql(self.url, f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url_of(name)
 
+    def new_database_for(self, role):
+        """As the migrations leave it. They run once, since a copy costs a fraction of that."""
+        if role not in self._migrated:
+            url = self.new_database()
+            assert geoblob("migrate", "--role", role, "--database-url", url).returncode == 0
+            self._migrated[role] = url
+        return self.new_database(copy_of=self._migrated[role])
+
     def drop(self, url):
-        sql(self.url, f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
+        sql(self.url, f"DROP DATABASE IF EXISTS {_name_in(url)} WITH (FORCE)")
+
+
+def _name_in(url):
+    return urlsplit(url).path.removeprefix("/")

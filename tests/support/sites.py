@@ -145,9 +145,9 @@ class Sites:
         self._folder, self._postgres, self._s3 = folder, postgres, s3
         self._made, self._databases = [], []
 
-    def new(self, role, **settings):
+    def new(self, role, migrated=True, **settings):
         if "database_url" not in settings:
-            self._databases.append(self._postgres.new_database())
+            self._databases.append(self._postgres.new_database_for(role) if migrated else self._postgres.new_database())
             settings["database_url"] = self._databases[-1]
         self._made.append(Site(role, self._folder / f"{role}{len(self._made)}", **{"s3": self._s3, **settings}))
         return self._made[-1]
