@@ -60,5 +60,6 @@ def _a_fraction_of(period: float) -> float:
 async def _sweep(site: Site) -> None:
     """Remove temporary files, but keep the partials that a download can still resume from."""
     if partials := await site.store.sweep():
-        awaited = (site.schema.expected, site.schema.states.c.verified_at.is_(None))
-        await site.store.drop_partials(await without_row(site.db, site.schema, partials, *awaited))
+        schema = site.schema
+        awaited = (schema.blobs.c.deleted_at.is_(None), schema.expected, schema.states.c.verified_at.is_(None))
+        await site.store.drop_partials(await without_row(site.db, schema, partials, *awaited))

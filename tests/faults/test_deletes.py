@@ -149,3 +149,12 @@ def test_a_blob_from_the_trash_is_not_verified_until_it_has_been_read(pair, prim
     primary.client.wait_until_verified(60)
     assert primary.file_of(blob).read_bytes() == b"content"
     pair.settle()
+
+
+def test_a_primary_sweeps_what_it_had_half_downloaded_of_a_deleted_blob_as_a_secondary(sites):
+    primary = sites.new("primary", trash_retention="0s").start()
+    blob = primary.client.put("upload", "key", b"content")
+    primary.client.delete("upload", "key")
+    eventually(lambda: not primary.files_of(blob))
+    (primary.store / f"tmp/partial-{blob.id}").write_bytes(b"con")
+    eventually(lambda: not primary.temporary_files())
