@@ -66,6 +66,7 @@ class Database:
             hide_parameters=True,
         )
         event.listen(self.engine.sync_engine, "checkout", _refuse_closed)
+        event.listen(self.engine.sync_engine, "close", self._hang_up_if_closed)
 
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
         """A connection outside the pool."""
@@ -149,6 +150,11 @@ class Database:
             finally:
                 if not ended:  # the pool must never lend out an open transaction
                     driver.terminate()
+
+    def _hang_up_if_closed(self, connection: Any, *_: object) -> None:
+        """Without waiting for the server's answer, which a frozen one never gives, and which a stop could interrupt."""
+        if self._closed:
+            connection.driver_connection.terminate()
 
     def _outage(self, cause: object, kind: type[GeoblobError] = GeoblobError) -> GeoblobError:
         reason = str(cause).partition("\n")[0].rstrip(".") or "no answer"
