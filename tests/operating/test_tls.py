@@ -5,6 +5,7 @@ import ssl
 import subprocess
 from contextlib import ExitStack
 from types import SimpleNamespace
+from urllib.parse import urljoin
 
 import httpx
 import pytest
@@ -52,6 +53,8 @@ def replicate_through(url, pair, pki):
     with httpx.Client(verify=ssl.create_default_context(cafile=pki.ca), trust_env=False) as browser:
         page = browser.post(f"{url}/login", data={"token": pair.primary.token}, follow_redirects=True)
         assert (str(page.url), "Sign out" in page.text) == (f"{url}/", True)
+        links = re.findall(r"(?:src=|href=|url: )[\"']([^\"']+)", browser.get(f"{url}/docs").text)
+        assert [browser.get(urljoin(f"{url}/docs", link)).status_code for link in links] == [200] * 4
         assert "secure" in page.history[0].headers["set-cookie"].lower()
 
 
