@@ -23,7 +23,7 @@ from shared.tokens import hash_token, holder_of
 from shared.wire.access import Grant, Scope
 from shared.wire.blobs import Checksum, VerificationState
 from shared.wire.errors import GeoblobError
-from shared.wire.status import PrimaryStatus, Role, SecondaryStatus
+from shared.wire.status import AnyStatus, Role
 from shared.work.loops import Problems
 from shared.work.moves import Outcome, RowMachine
 from shared.work.unknown_files import UnknownFiles
@@ -108,7 +108,7 @@ class Site(ABC):
         """Record or load the site's identity, once the schema is in place."""
 
     @abstractmethod
-    async def status(self, *, refresh: bool = False) -> PrimaryStatus | SecondaryStatus: ...
+    async def status(self, *, refresh: bool = False) -> AnyStatus: ...
 
     @abstractmethod
     async def after_verification(self, connection: Connection, recovered: list[UUID], failures: list[Outcome]) -> None:

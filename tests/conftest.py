@@ -8,7 +8,7 @@ from benchmarks.seaweed import seaweedfs
 from geoblob.host.postgres import embedded_postgres
 from shared.db.engine import Database
 from shared.settings import Settings
-from tests.support.machine import folder_in_memory, free_port, program
+from tests.support.machine import folder_in_memory, forget_own_settings, free_port, program
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.sites import Sites
@@ -17,11 +17,8 @@ from tests.support.sites import Sites
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """No test may find the settings, or the sites, of whoever runs it."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("GEOBLOB_", "AWS_"))]:
-            patch.delenv(name)
-        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data_home")))
-        yield
+    forget_own_settings()
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data_home"))
 
 
 @pytest.fixture(scope="session")

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Places, Recursive, blobs_named, split_place
+from geoblob.cli.options import Json, Places, Recursive, blobs_named, places_in, split_place
 from geoblob.cli.output import format_time, print_blobs, print_json, say
-from geoblob.client import Client
 from shared.units import count_of
 from shared.wire.blobs import Affected
 from shared.wire.errors import GeoblobError
@@ -24,10 +23,6 @@ def ls(
     with connect() as client:
         blobs = (blob for type, prefix in places_in(client, place) for blob in client.blobs(type, prefix))
         print_blobs(blobs, lambda blob: f"{format_time(blob.created_at)}  {blob.sha256[:12]}", json)
-
-
-def places_in(client: Client, place: str | None) -> list[tuple[str, str]]:
-    return [split_place(place)] if place else [(type.name, "") for type in client.types()]
 
 
 @app.command()

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
 from typing import Annotated, Any, TypeVar
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from geoblob.cli.options import options_of
 from geoblob.cli.output import warn
 from geoblob.client import Client
 from geoblob.client.local import local_secondary_url
@@ -36,30 +36,26 @@ def _option_for(variable: str, metavar: str, help: str) -> Any:
     )
 
 
-@cache
-def _site_options() -> list[Any]:
-    template = typer.Typer(add_completion=False)
+def _which_site(
+    url: Annotated[str | None, _option_for("GEOBLOB_URL", "URL", "Default: the site on this machine.")] = None,
+    token: Annotated[str | None, _option_for("GEOBLOB_TOKEN", "TOKEN", "Default: its admin token.")] = None,
+    ca_file: Annotated[str | None, _option_for("GEOBLOB_CA_FILE", "FILE", "A private authority to trust.")] = None,
+) -> None: ...
 
-    @template.command()
-    def which_site(
-        url: Annotated[str | None, _option_for("GEOBLOB_URL", "URL", "Default: the site on this machine.")] = None,
-        token: Annotated[str | None, _option_for("GEOBLOB_TOKEN", "TOKEN", "Default: its admin token.")] = None,
-        ca_file: Annotated[str | None, _option_for("GEOBLOB_CA_FILE", "FILE", "A private authority to trust.")] = None,
-    ) -> None: ...
 
-    return typer.main.get_command(template).params
+_SITE_OPTIONS = options_of(_which_site)
 
 
 class _Command(TyperCommand):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.params += _site_options()
+        self.params += _SITE_OPTIONS
 
 
 class _Group(TyperGroup):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.params += _site_options()
+        self.params += _SITE_OPTIONS
 
 
 class SiteCommands(typer.Typer):

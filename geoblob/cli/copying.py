@@ -10,9 +10,8 @@ from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Place, Timeout, patience, split_place
 from geoblob.cli.output import print_json, say, warn
 from geoblob.cli.progress import transfer_bar
+from geoblob.cli.transfer_report import finish, print_report
 from geoblob.client.push import PushReport
-from geoblob.client.transfer import TransferReport
-from shared.units import count_of, format_size
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_key
 
@@ -91,21 +90,3 @@ def _print_push(report: PushReport, type: str, dry_run: bool) -> None:
     print_report(report, "Would push" if dry_run else "Pushed", *deleted)
     if report.delete_refused:
         warn(report.delete_refused, "Nothing deleted: ")
-
-
-def print_report(report: TransferReport, verb: str, *more: str) -> None:
-    for failure in report.failures:
-        warn(f"{failure.name}: {failure.reason}", "Not copied: ")
-    parts = [f"{verb} {count_of(report.copied, 'file')} ({format_size(report.bytes)})"]
-    parts += [f"{report.unchanged:,} unchanged"] if report.unchanged else []
-    parts += more
-    parts += [f"{len(report.failures):,} not copied"] if report.failures else []
-    say(", ".join(parts) + ".")
-
-
-def finish(report: TransferReport, verb: str, json: bool, *more: str) -> None:
-    if json:
-        print_json(report)
-    else:
-        print_report(report, verb, *more)
-    raise typer.Exit(1 if report.failures else 0)

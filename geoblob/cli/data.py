@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli.copying import finish
-from geoblob.cli.location import DatabaseUrl, Dir, InstanceCredentials, RoleOption, Storage, settings_in
+from geoblob.cli.location import LocatedCommand, settings_in
 from geoblob.cli.options import Json, Place, Places, split_place
 from geoblob.cli.output import format_time, print_json, say, warn
 from geoblob.cli.progress import transfer_bar
+from geoblob.cli.transfer_report import finish
 from geoblob.host.children import interrupt_on_termination
 from shared.environment import named_path
 from shared.units import count_of
@@ -24,7 +24,7 @@ Folder = Annotated[str, typer.Argument(metavar="FOLDER")]
 File = Annotated[str, typer.Argument(metavar="FILE")]
 
 
-@app.command()
+@app.command(cls=LocatedCommand)
 def adopt(
     context: typer.Context,
     folder: Folder,
@@ -33,11 +33,6 @@ def adopt(
     move: Annotated[
         bool, typer.Option("--move", help="Remove each file once the site has it. Stop its writers.")
     ] = False,
-    role: RoleOption = None,
-    dir: Dir = None,
-    database_url: DatabaseUrl = None,
-    storage: Storage = None,
-    s3_instance_credentials: InstanceCredentials = None,
     json: Json = False,
 ) -> None:
     """Take in files that are on this machine: as new blobs on a primary, in place of downloads on a secondary."""
@@ -55,16 +50,11 @@ def adopt(
     finish(report, "Adopted", json, *([f"{report.unmatched:,} wrong or unknown here"] if report.unmatched else []))
 
 
-@app.command()
+@app.command(cls=LocatedCommand)
 def export(
     context: typer.Context,
     folder: Folder,
     place: Places = None,
-    role: RoleOption = None,
-    dir: Dir = None,
-    database_url: DatabaseUrl = None,
-    storage: Storage = None,
-    s3_instance_credentials: InstanceCredentials = None,
     json: Json = False,
 ) -> None:
     """Write the live blobs out as FOLDER/TYPE/KEY, with a manifest for `sha256sum -c`. No service need run."""
@@ -76,15 +66,10 @@ def export(
     finish(report, "Exported", json)
 
 
-@backup.command()
+@backup.command(cls=LocatedCommand)
 def create(
     context: typer.Context,
     file: File,
-    role: RoleOption = None,
-    dir: Dir = None,
-    database_url: DatabaseUrl = None,
-    storage: Storage = None,
-    s3_instance_credentials: InstanceCredentials = None,
     json: Json = False,
 ) -> None:
     """Save the database, as of one moment, while the site runs or not. The blobs' bytes are not in it."""
@@ -98,16 +83,11 @@ def create(
         say(f"Saved the database of {saved.name}, which knows {count_of(saved.blob_count, 'blob')}, in {file}.")
 
 
-@backup.command()
+@backup.command(cls=LocatedCommand)
 def restore(
     context: typer.Context,
     file: File,
     force: Annotated[bool, typer.Option("--force", help="Replace a database that holds a site.")] = False,
-    role: RoleOption = None,
-    dir: Dir = None,
-    database_url: DatabaseUrl = None,
-    storage: Storage = None,
-    s3_instance_credentials: InstanceCredentials = None,
     json: Json = False,
 ) -> None:
     """Load a backup into the database of a site that is stopped. The store stays as it is."""

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.health import print_status
-from geoblob.cli.options import Json, Names, Recursive, blobs_named
+from geoblob.cli.options import Everything, Json, Names, Recursive, blobs_named
 from geoblob.cli.output import print_json, say
 from geoblob.cli.progress import recheck_bar
+from geoblob.cli.status_report import print_status
 from shared.units import count_of
 from shared.wire.blobs import MAX_PAGE
 from shared.wire.errors import GeoblobError
@@ -17,7 +17,6 @@ from shared.wire.recovery import Queued
 app = SiteCommands(rich_help_panel="Health")
 
 OnlyFailed = Annotated[bool, typer.Option("--failed", "--only-failed", help="Only the blobs that have failed.")]
-Everything = Annotated[bool, typer.Option("--all", help="Every blob.")]
 
 
 @app.command()

@@ -1,23 +1,18 @@
 """status."""
 
-import time
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Timeout, patience, seconds
-from geoblob.cli.output import format_time, out, print_json, print_table, say, warn
-from geoblob.cli.progress import verification_bars
-from geoblob.client import Client
-from shared.units import count_of, format_duration, format_size
-from shared.wire.errors import GeoblobError, printable
-from shared.wire.status import PrimaryStatus, Role, SecondaryStatus, sites_in
+from geoblob.cli.output import print_json
+from geoblob.cli.status_report import print_status, wait_with_bars
+from shared.units import format_duration
+from shared.wire.errors import GeoblobError
+from shared.wire.status import AnyStatus, SecondaryStatus, sites_in
 
 app = SiteCommands(rich_help_panel="Health")
-
-_EXPLAIN_AFTER = 3
 
 
 @app.command()
@@ -44,7 +39,7 @@ def status(
     raise typer.Exit(0 if all(site.healthy for site in sites_in(current)) else 1)
 
 
-def _require_lag_within(status: PrimaryStatus | SecondaryStatus, limit: float) -> None:
+def _require_lag_within(status: AnyStatus, limit: float) -> None:
     secondaries = [site for site in sites_in(status) if isinstance(site, SecondaryStatus)]
     if not secondaries:
         raise GeoblobError("lagging", "There is no secondary, so nothing is being copied.")
@@ -52,97 +47,3 @@ def _require_lag_within(status: PrimaryStatus | SecondaryStatus, limit: float) -
         f"{site.name} is {format_duration(site.lag_seconds)} behind" for site in secondaries if site.lag_seconds > limit
     ]:
         raise GeoblobError("lagging", f"{', '.join(behind)}.")
-
-
-def wait_with_bars(
-    client: Client, timeout: float | None = None, secondaries: list[str] | None = None
-) -> PrimaryStatus | SecondaryStatus:
-    """A wait that may never end says why, once for each problem."""
-    explain_from = time.monotonic() + _EXPLAIN_AFTER
-    explained: set[tuple[str, str]] = set()
-
-    def on_status(status: PrimaryStatus | SecondaryStatus) -> None:
-        show(status)
-        for site in sites_in(status) if time.monotonic() > explain_from else ():
-            for problem in site.problems:
-                if (site.name, problem.code) not in explained:
-                    explained.add((site.name, problem.code))
-                    warn(f"{problem.code}: {problem.message}", f"Waiting, and {printable(site.name)} has a problem. ")
-
-    with verification_bars() as show:
-        return client.wait_until_verified(timeout, secondaries=secondaries, on_status=on_status)
-
-
-def print_status(status: PrimaryStatus | SecondaryStatus) -> None:
-    for site in sites_in(status):
-        if site is not status:
-            say()
-        out.print(_headline(site))
-        if isinstance(site, PrimaryStatus):
-            _print_primary(site)
-        elif site.types:
-            _print_secondary(site)
-        for problem in site.problems:
-            say(f"{problem.code}: {problem.message}", "red")
-        if site.unknown_file_count:
-            files = count_of(site.unknown_file_count, "file")
-            say(f"The store holds {files} that no row knows; `geoblob failures` at that site names them.", "yellow")
-            if site.database_restored_at:
-                when = format_time(site.database_restored_at)
-                say(f"Its database was restored ({when}), so they may be the last copies of later writes.", "yellow")
-
-
-def _headline(site: PrimaryStatus | SecondaryStatus) -> Text:
-    role = f"now the {site.role}" if site.name in set(Role) else site.role
-    name = site.name if site.name == site.role else f"{site.name} ({role})"
-    line = Text.assemble(
-        (printable(name), "bold"), ": ", ("healthy", "green") if site.healthy else ("unhealthy", "red")
-    )
-    if isinstance(site, SecondaryStatus) and site.in_sync:
-        line.append(", in sync")
-    elif isinstance(site, SecondaryStatus) and site.version:
-        line.append(f", {format_duration(site.lag_seconds)} behind, {format_size(site.pending_bytes)} to download")
-        if site.seconds_left is not None:
-            line.append(f" at {format_size(int(site.download_rate))}/s, {format_duration(site.seconds_left)} left")
-    if isinstance(site, SecondaryStatus) and site.paused:
-        line.append(", paused", "yellow")
-    return line
-
-
-def _print_primary(site: PrimaryStatus) -> None:
-    rows = [
-        (
-            name if type.replication_enabled else f"{name} (not replicated)",
-            f"{type.count:,}",
-            format_size(type.bytes),
-            f"{type.checksum_pending_count:,}",
-            _failed(type.checksum_failed_count),
-            _share(type.checksummed_count, type.checksummed_percentage),
-        )
-        for name, type in site.types.items()
-    ]
-    print_table(("type", "blobs", "size", "waiting", "failed", "checksummed"), rows, numbers=True)
-
-
-def _print_secondary(site: SecondaryStatus) -> None:
-    rows = [
-        (
-            f"{name} ({type.excluded_count:,} excluded)" if type.excluded_count else name,
-            f"{type.count:,}",
-            format_size(type.bytes),
-            f"{type.synced_count:,}",
-            _failed(type.failed_count),
-            _failed(type.verification_failed_count),
-            _share(type.verified_count, type.verified_percentage),
-        )
-        for name, type in site.types.items()
-    ]
-    print_table(("type", "blobs", "size", "synced", "failed", "damaged", "verified"), rows, numbers=True)
-
-
-def _failed(count: int) -> Text:
-    return Text(f"{count:,}", "bold red" if count else "")
-
-
-def _share(count: int, percentage: float) -> Text:
-    return Text(f"{count:,} ({percentage:g}%)", "green" if percentage == 100 else "yellow")

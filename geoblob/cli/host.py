@@ -10,12 +10,8 @@ from rich.text import Text
 
 from geoblob.cli.location import (
     CaFile,
-    DatabaseUrl,
-    Dir,
-    InstanceCredentials,
-    RoleOption,
+    LocatedCommand,
     SiteToken,
-    Storage,
     settings_in,
     text_option,
 )
@@ -27,16 +23,11 @@ from shared.tokens import secret_in
 app = typer.Typer(rich_help_panel="Running a site")
 
 
-@app.command(epilog="Every option is also a variable: --database-url is GEOBLOB_DATABASE_URL.")
+@app.command(cls=LocatedCommand, epilog="Every option is also a variable: --database-url is GEOBLOB_DATABASE_URL.")
 def serve(
     context: typer.Context,
-    role: RoleOption = None,
-    dir: Dir = None,
     host: Annotated[str | None, text_option("ADDRESS", "Where to listen. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="Default: 8470 for a primary, 8471 for a secondary.")] = None,
-    database_url: DatabaseUrl = None,
-    storage: Storage = None,
-    s3_instance_credentials: InstanceCredentials = None,
     admin_token: Annotated[str | None, text_option("TOKEN", "Default: a random one, kept in DIR/admin-token.")] = None,
     primary_url: Annotated[str | None, text_option("URL", "On a secondary: its primary. It is remembered.")] = None,
     site_token: SiteToken = None,
@@ -61,14 +52,10 @@ def serve(
         serve(settings_in(context))
 
 
-@app.command()
+@app.command(cls=LocatedCommand)
 def migrate(
     context: typer.Context,
-    role: RoleOption = None,
     to: Annotated[str, text_option("REVISION", "A revision, `head`, or `base` to drop every table.")] = "head",
-    dir: Dir = None,
-    database_url: DatabaseUrl = None,
-    storage: Storage = None,
     json: Json = False,
 ) -> None:
     """Upgrade or downgrade a site's database."""
@@ -87,14 +74,9 @@ def migrate(
         say(f"The {done.role}'s database went from {done.before} to {done.after}.")
 
 
-@app.command()
+@app.command(cls=LocatedCommand)
 def check(
     context: typer.Context,
-    role: RoleOption = None,
-    dir: Dir = None,
-    database_url: DatabaseUrl = None,
-    storage: Storage = None,
-    s3_instance_credentials: InstanceCredentials = None,
     site_token: SiteToken = None,
     ca_file: CaFile = None,
     json: Json = False,

@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from geoblob.cli.options import options_of
 from shared.wire.status import Role
 
 if TYPE_CHECKING:
@@ -14,19 +16,39 @@ def text_option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help)
 
 
-RoleOption = Annotated[Role | None, typer.Option(help="Default: the role that the database records.")]
-Dir = Annotated[str | None, text_option("FOLDER", "The site's folder. Default: ~/.local/share/geoblob.")]
-DatabaseUrl = Annotated[str | None, text_option("URL", "A PostgreSQL to use. Default: run one in DIR/postgres.")]
 CaFile = Annotated[str | None, text_option("FILE", "A private authority that signed the other sites.")]
 SiteToken = Annotated[str | None, text_option("TOKEN", "On a secondary: its token. Default: DIR/site-token.")]
-InstanceCredentials = Annotated[
-    bool | None, typer.Option("--s3-instance-credentials", help="Without AWS keys, use this machine's own role.")
-]
-Storage = Annotated[str | None, text_option("PLACE", "A folder, or s3://BUCKET/PREFIX. Default: DIR/blobs.")]
+
+
+def _location(
+    role: Annotated[Role | None, typer.Option(help="Default: the role that the database records.")] = None,
+    dir: Annotated[str | None, text_option("FOLDER", "The site's folder. Default: ~/.local/share/geoblob.")] = None,
+    database_url: Annotated[str | None, text_option("URL", "A PostgreSQL. Default: run one in DIR/postgres.")] = None,
+    storage: Annotated[str | None, text_option("PLACE", "A folder, or s3://BUCKET/PREFIX. Default: DIR/blobs.")] = None,
+    s3_instance_credentials: Annotated[
+        bool | None, typer.Option("--s3-instance-credentials", help="Without AWS keys, use this machine's own role.")
+    ] = None,
+) -> None: ...
+
+
+_LOCATION = options_of(_location)
+
+
+class LocatedCommand(TyperCommand):
+    """It takes these options too. They reach its function only through `settings_in`."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.params[:0] = _LOCATION
+
+    def invoke(self, ctx: Any) -> Any:
+        ctx.obj = {option.name: ctx.params.pop(option.name) for option in _LOCATION}
+        return super().invoke(ctx)
 
 
 def settings_in(context: typer.Context) -> "Settings":
-    """From those of the command's parameters that are settings."""
+    """From the location, and those of the command's own parameters that are settings."""
     from shared.settings import Settings
 
-    return Settings.load(**{name: value for name, value in context.params.items() if name in Settings.model_fields})
+    own = {name: value for name, value in context.params.items() if name in Settings.model_fields}
+    return Settings.load(**context.obj, **own)

@@ -1,11 +1,13 @@
 """Options and arguments that several commands take."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from geoblob.client import Client
 from shared.units import parse_duration
 from shared.wire import access
 from shared.wire.errors import GeoblobError
@@ -17,10 +19,9 @@ DEFAULT_OVERLAP = f"{access.DEFAULT_OVERLAP // 86_400}d"
 Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Give up waiting after this long.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Place = Annotated[str, typer.Argument(metavar="TYPE[/PREFIX]", help="For example `upload` or `job_artifact/build-17`.")]
-
-
 Places = Annotated[str | None, typer.Argument(metavar="[TYPE[/PREFIX]]", help="Default: every type.")]
 Names = Annotated[str | None, typer.Argument(metavar="[TYPE/KEY]", help="Default: every blob.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every blob.")]
 Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Take the name as a prefix.")]
 
 
@@ -77,3 +78,14 @@ def patience(timeout: str | None, wait: int) -> float | None:
     if timeout is not None and not wait:
         raise GeoblobError("invalid_setting", "--timeout goes with --wait.")
     return seconds(timeout, "--timeout")
+
+
+def places_in(client: Client, place: str | None) -> list[tuple[str, str]]:
+    return [split_place(place)] if place else [(type.name, "") for type in client.types()]
+
+
+def options_of(template: Callable[..., None]) -> list[Any]:
+    """Those that typer makes of this function's parameters, for adding to other commands."""
+    holder = typer.Typer(add_completion=False)
+    holder.command()(template)
+    return typer.main.get_command(holder).params

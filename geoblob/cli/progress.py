@@ -10,7 +10,7 @@ from rich.console import Console
 from geoblob.client.transfer import Progress
 from shared.units import count_of
 from shared.wire.errors import GeoblobError, printable
-from shared.wire.status import PrimaryStatus, SecondaryStatus, sites_in
+from shared.wire.status import AnyStatus, PrimaryStatus, sites_in
 
 
 def _display(*figures: bars.ProgressColumn) -> bars.Progress:
@@ -47,12 +47,12 @@ def transfer_bar(verb: str) -> Iterator[Progress]:
 
 
 @contextmanager
-def verification_bars() -> Iterator[Callable[[PrimaryStatus | SecondaryStatus], None]]:
+def verification_bars() -> Iterator[Callable[[AnyStatus], None]]:
     """Yields the function that shows a new status."""
     with _display(bars.MofNCompleteColumn(), bars.TextColumn("{task.fields[note]}", "red", markup=False)) as display:
         tasks: dict[str, bars.TaskID] = {}
 
-        def show(status: PrimaryStatus | SecondaryStatus) -> None:
+        def show(status: AnyStatus) -> None:
             for site in sites_in(status):
                 note = printable(", ".join(problem.code for problem in site.problems))
                 if isinstance(site, PrimaryStatus):
@@ -70,12 +70,12 @@ def verification_bars() -> Iterator[Callable[[PrimaryStatus | SecondaryStatus], 
 
 
 @contextmanager
-def recheck_bar() -> Iterator[Callable[[PrimaryStatus | SecondaryStatus], None]]:
+def recheck_bar() -> Iterator[Callable[[AnyStatus], None]]:
     with _display(bars.MofNCompleteColumn()) as display:
         task = display.add_task("Verifying", total=None)
         most = 0
 
-        def show(status: PrimaryStatus | SecondaryStatus) -> None:
+        def show(status: AnyStatus) -> None:
             nonlocal most
             left = sum(type.rechecking_count for type in status.types.values())
             most = max(most, left)

@@ -5,8 +5,7 @@ import shlex
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.healing import Everything
-from geoblob.cli.options import Json, Names, Places, Recursive, blobs_named, split_place
+from geoblob.cli.options import Everything, Json, Names, Places, Recursive, blobs_named, split_place
 from geoblob.cli.output import format_time, print_blobs, print_json, say
 from shared.units import count_of
 from shared.wire.blobs import Affected

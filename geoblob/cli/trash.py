@@ -6,9 +6,8 @@ from uuid import UUID
 
 import typer
 
-from geoblob.cli.blobs import places_in
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Places, Recursive, blobs_named, moment, split_place
+from geoblob.cli.options import Json, Places, Recursive, blobs_named, moment, places_in, split_place
 from geoblob.cli.output import format_time, print_blobs, print_json, say, warn
 from shared.units import count_of
 from shared.wire.errors import GeoblobError
@@ -42,8 +41,7 @@ def trash(
 
 
 def _details(blob: TrashedBlob) -> str:
-    fate = "replaced" if blob.replaced else "deleted" if blob.deleted_at else "pruned"
-    return f"{format_time(blob.deleted_at or blob.trashed_at)}  {fate:<8}  {blob.id}"
+    return f"{format_time(blob.deleted_at or blob.trashed_at)}  {blob.fate:<8}  {blob.id}"
 
 
 @app.command()

@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli.copying import print_report
-from geoblob.cli.health import print_status, wait_with_bars
 from geoblob.cli.output import say, warn
 from geoblob.cli.progress import transfer_bar
+from geoblob.cli.status_report import print_status, wait_with_bars
+from geoblob.cli.transfer_report import print_report
 from geoblob.host.children import interrupt_on_termination
 from geoblob.host.pair import Member, running_pair
 from shared.environment import default_dir, expanded, secret_from_environment

@@ -10,7 +10,7 @@ from geoblob.client.pull import Pull
 from geoblob.client.push import Push, PushReport
 from geoblob.client.transfer import Progress, TransferReport
 from shared.environment import named_path
-from shared.wire.status import PrimaryStatus, SecondaryStatus
+from shared.wire.status import AnyStatus
 
 
 class Client(Api):
@@ -78,8 +78,8 @@ class Client(Api):
         timeout: float | None = None,
         *,
         secondaries: Collection[str] | None = None,
-        on_status: Callable[[PrimaryStatus | SecondaryStatus], None] = lambda status: None,
-    ) -> PrimaryStatus | SecondaryStatus:
+        on_status: Callable[[AnyStatus], None] = lambda status: None,
+    ) -> AnyStatus:
         """Return once all that was committed before the call is verified at this site and its secondaries.
 
         `secondaries` names the ones to wait for; by default, all that are registered.
@@ -90,7 +90,7 @@ class Client(Api):
         self,
         timeout: float | None = None,
         *,
-        on_status: Callable[[PrimaryStatus | SecondaryStatus], None] = lambda status: None,
-    ) -> PrimaryStatus | SecondaryStatus:
+        on_status: Callable[[AnyStatus], None] = lambda status: None,
+    ) -> AnyStatus:
         """Return once this site has read all that `reverify` asked for, whatever it found."""
         return waiting.wait_until_rechecked(self, timeout, on_status)

@@ -35,7 +35,7 @@ from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
 from shared.wire.failures import Failures
 from shared.wire.keys import CONTROL_CHARACTER, check_key, check_prefix, check_site_name, check_type_name
 from shared.wire.recovery import Queued, Restored, Returned, StrandedBlob, TrashedBlob
-from shared.wire.status import PrimaryStatus, SecondaryStatus, Status
+from shared.wire.status import AnyStatus, Status
 
 Content = bytes | BinaryIO | Iterable[bytes]
 
@@ -172,9 +172,9 @@ class Api(Session):
         filters = {"state": state, "verification_state": verification_state}
         return self._listing(Page[RegistryEntry], f"registry/{check_type_name(type)}", prefix, **filters)
 
-    def status(self, *, refresh: bool = False) -> PrimaryStatus | SecondaryStatus:
+    def status(self, *, refresh: bool = False) -> AnyStatus:
         """With `refresh`, a secondary first asks its primary where the feed ends."""
-        status: PrimaryStatus | SecondaryStatus = self._call(Status, "GET", "status", params={"refresh": refresh})  # type: ignore[arg-type]
+        status: AnyStatus = self._call(Status, "GET", "status", params={"refresh": refresh})  # type: ignore[arg-type]
         return status
 
     def types(self) -> list[BlobType]:

@@ -6,9 +6,7 @@ from datetime import datetime
 
 from geoblob.client.api import Api
 from shared.wire.errors import GeoblobError
-from shared.wire.status import PrimaryStatus, SecondaryStatus, sites_in
-
-AnyStatus = PrimaryStatus | SecondaryStatus
+from shared.wire.status import AnyStatus, PrimaryStatus, SecondaryStatus, sites_in
 
 
 def wait_until_verified(

@@ -22,7 +22,7 @@ from shared.web.problems import answers
 from shared.web.requests import GuardedRoute, ThisSite
 from shared.web.scopes import needs
 from shared.wire import access
-from shared.wire.status import PrimaryStatus, SecondaryStatus, sites_in
+from shared.wire.status import AnyStatus, sites_in
 
 router = APIRouter(tags=["Status"], route_class=GuardedRoute)
 
@@ -55,7 +55,7 @@ async def get_metrics(request: Request, site: ThisSite) -> Response:
 class StatusCollector:
     """It walks the status model, so that a new field cannot be left out."""
 
-    def __init__(self, status: PrimaryStatus | SecondaryStatus) -> None:
+    def __init__(self, status: AnyStatus) -> None:
         self._metrics: dict[str, Metric] = {}
         for site in sites_in(status):
             where = {"site": site.name, "role": site.role.value}

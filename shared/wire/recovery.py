@@ -14,6 +14,10 @@ class TrashedBlob(Blob):
     replaced: bool = Field(description="Whether it was deleted by a write to its key.")
     trashed_at: AwareDatetime = Field(description="When this site learned of it. Its retention counts from here.")
 
+    @property
+    def fate(self) -> str:
+        return "replaced" if self.replaced else "deleted" if self.deleted_at else "pruned"
+
 
 class StrandedBlob(Blob):
     """A copy that the primary has forgotten."""

@@ -116,9 +116,10 @@ class PrimaryStatus(SiteStatus):
     secondaries: list[SecondaryStatus]
 
 
-Status = Annotated[PrimaryStatus | SecondaryStatus, Field(discriminator="role")]
+AnyStatus = PrimaryStatus | SecondaryStatus
+Status = Annotated[AnyStatus, Field(discriminator="role")]
 
 
-def sites_in(status: PrimaryStatus | SecondaryStatus) -> list[PrimaryStatus | SecondaryStatus]:
+def sites_in(status: AnyStatus) -> list[AnyStatus]:
     """The site itself, and then its secondaries."""
     return [status, *(status.secondaries if isinstance(status, PrimaryStatus) else ())]

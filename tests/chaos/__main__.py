@@ -1,7 +1,6 @@
 """Seeded chaos runs: python -m tests.chaos --seeds 1-20 --faults 25"""
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from tests.chaos import deployments
 from tests.chaos.history import is_in_doubt, is_refused
 from tests.chaos.run import run
 from tests.chaos.sabotage import SABOTAGES
-from tests.support.machine import free_port
+from tests.support.machine import forget_own_settings, free_port
 
 _SHOWN = 10
 
@@ -66,8 +65,7 @@ def main():
     parser.add_argument("--all-features", action="store_true", help="S3, TLS, tokens, expiry, a third site and more")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    for name in [name for name in os.environ if name.startswith(("GEOBLOB_", "AWS_"))]:
-        del os.environ[name]  # they could aim the faults at a real database or store
+    forget_own_settings()
 
     with (
         tempfile.TemporaryDirectory() as folder,

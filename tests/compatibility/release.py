@@ -1,7 +1,6 @@
 """Pins the version in pyproject.toml: python -m tests.compatibility.release"""
 
 import hashlib
-import os
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +9,7 @@ from geoblob import __version__
 from geoblob.host.postgres import embedded_postgres
 from tests.compatibility import saved_site
 from tests.compatibility.surface import SURFACES
-from tests.support.machine import ROOT
+from tests.support.machine import ROOT, forget_own_settings
 from tests.support.postgres import Postgres
 from tests.support.sites import Sites
 
@@ -26,8 +25,7 @@ PINS = {pin.__name__: pin for pin in (*SURFACES, migrations)}
 
 
 def main():
-    for name in [name for name in os.environ if name.startswith(("GEOBLOB_", "AWS_"))]:
-        del os.environ[name]
+    forget_own_settings()
     (folder := RELEASES / __version__).mkdir(parents=True)  # what is released is never pinned anew
     for name, pin in PINS.items():
         (folder / f"{name}.txt").write_text("".join(f"{line}\n" for line in sorted(set(pin()))))

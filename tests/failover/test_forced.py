@@ -2,16 +2,11 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
-from tests.failover.test_planned import assert_settled
 from tests.support.buckets import on_both_stores
 from tests.support.damage import back_up
 from tests.support.machine import assert_one_line_error, free_port
-from tests.support.sites import archive_of, problem_of
+from tests.support.sites import archive_of, assert_settled, problem_of
 from tests.support.waiting import eventually
-
-
-def knows(site, key):
-    return key in [blob.key for blob in site.client.blobs("upload")]
 
 
 @on_both_stores
@@ -25,7 +20,7 @@ def test_what_the_new_primary_never_received_comes_from_the_sites_that_follow_it
     a.client.control_site("c", paused=True)
     a.client.put("upload", "only at a", b"333")
     a.client.delete("upload", "deleted")
-    eventually(lambda: knows(b, "only at a") and not knows(b, "deleted"))
+    eventually(lambda: "only at a" in b.live_keys() and "deleted" not in b.live_keys())
     b.stop()
     a.client.control_site("c", paused=False, exclude=["upload/only at a"])
     a.client.put("upload", "unknown to b", b"4444")
@@ -135,11 +130,11 @@ def test_a_blob_that_the_next_primary_only_heard_of_is_stranded_and_not_deleted(
     b.stop()
     a.client.control_site("c", paused=True)
     a.client.put("upload", "only at a", b"1")
-    eventually(lambda: knows(c, "only at a"))
+    eventually(lambda: "only at a" in c.live_keys())
     a.kill()
     b.start().client.promote(force=True)
     c.client.follow(b.url)
-    eventually(lambda: not knows(c, "only at a") and not c.status()["paused"])
+    eventually(lambda: "only at a" not in c.live_keys() and not c.status()["paused"])
     c.client.promote()
 
     a.start().client.follow(c.url)

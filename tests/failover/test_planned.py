@@ -1,5 +1,6 @@
 import json
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -13,19 +14,10 @@ from tests.support.buckets import on_both_stores
 from tests.support.damage import die_at
 from tests.support.machine import assert_one_line_error
 from tests.support.proxy import Hold
-from tests.support.sites import archive_of, problem_of
+from tests.support.sites import archive_of, assert_settled, problem_of, start_all
 from tests.support.waiting import eventually
 
 HELD_AS_A_SECONDARY = "SELECT downloaded_bytes FROM primary_identity"
-
-
-def assert_settled(primary, *secondaries):
-    status = primary.client.wait_until_verified(60)
-    assert (status.role, status.problems, len(status.secondaries)) == ("primary", [], len(secondaries))
-    contents = primary.contents()
-    for site in secondaries:
-        assert site.contents() == contents
-        eventually(lambda site=site: not site.problems())
 
 
 @on_both_stores
@@ -88,8 +80,7 @@ def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(si
     assert_settled(b, a)
     for site in (*twins, *pair):
         site.stop()
-    for site in [site.launch() for site in pair]:
-        site.await_serving()
+    start_all(*pair)
     b.client.put("upload", "restarted", b"3")
     assert_settled(b, a)
     assert b.run("promote").stdout == "The site secondary is the primary already, of epoch 2.\n"
@@ -148,13 +139,15 @@ def test_the_rehearsal_names_each_obstacle_and_a_refusal_changes_nothing(sites):
 
 def test_a_drain_that_takes_too_long_gives_the_primary_its_writes_back(sites, proxy):
     a, b = sites.pair(through=proxy)
-    hold = Hold()
+    hold, refusals_seen = Hold(), threading.Event()
 
     def write_just_before_the_fence(path):
         if path.endswith("/fence") and not hold.reached.is_set():
             proxy.rule = hold
             a.client.put("upload", "last", b"content")
             hold.reached.wait(30)
+        elif path.endswith("/fence"):
+            refusals_seen.wait(30)
 
     proxy.before = write_just_before_the_fence
     with ThreadPoolExecutor() as threads:
@@ -163,6 +156,7 @@ def test_a_drain_that_takes_too_long_gives_the_primary_its_writes_back(sites, pr
         for write in (a.http.put("blobs/upload/key"), a.http.delete("blobs/upload/last"), a.http.put("types/new")):
             assert problem_of(write) == (503, "failover_in_progress")
         assert a.client.get("upload", "last") == b"content"
+        refusals_seen.set()
         assert_one_line_error(promotion.result(), "in time", "has not handed over")
     a.client.put("upload", "later", b"2")
 
@@ -184,8 +178,7 @@ def test_a_kill_of_the_new_primary_once(sites, step):
     function, has_handed_over = STEPS_OF_THE_NEW_PRIMARY[step]
     a, b = sites.unstarted_pair(lease=2)
     b.sabotage = partial(die_at, function, after=True)
-    for site in [a.launch(), b.launch()]:
-        site.await_serving()
+    start_all(a, b)
 
     with writing_to(a, b) as acknowledged:
         with pytest.raises(GeoblobError, match="broke off"):
@@ -217,8 +210,7 @@ def test_a_kill_of_the_new_primary_once(sites, step):
 def test_a_kill_of_the_old_primary_after(sites, function):
     a, b = sites.unstarted_pair(lease=2)
     a.sabotage = partial(die_at, function, after=True)
-    for site in [a.launch(), b.launch()]:
-        site.await_serving()
+    start_all(a, b)
 
     with writing_to(a, b) as acknowledged:
         with suppress(GeoblobError):

@@ -1,8 +1,8 @@
 """The commands of docs/failover.md."""
 
-from tests.failover.test_planned import assert_settled
 from tests.support.machine import geoblob
 from tests.support.manual import commands_in, filled_in
+from tests.support.sites import assert_settled, start_all
 from tests.support.waiting import eventually
 
 
@@ -24,8 +24,7 @@ def test_the_runbook(sites):
         site.stop()
     a.client.put("upload", "only at a", b"2")
     a.kill()
-    for site in [b.launch(), c.launch()]:
-        site.await_serving()
+    start_all(b, c)
 
     assert all("position" in output for output in follow("1. Pick the freshest site"))
     follow("2. Promote it")

@@ -11,10 +11,6 @@ from tests.support.sites import archive_of, problem_of
 from tests.support.waiting import eventually
 
 
-def contents(site):
-    return {blob.key: site.client.get("upload", blob.key, local=True) for blob in site.client.blobs("upload")}
-
-
 @on_both_stores
 def test_the_primary_is_restored_and_writes_past_the_secondarys_position(sites, postgres):
     primary, secondary = pair = sites.pair()
@@ -50,7 +46,7 @@ def test_the_primary_is_restored_and_writes_past_the_secondarys_position(sites, 
     pair.settle()
 
     at_backup = dict.fromkeys(["kept", "overwritten", "deleted"], b"old")
-    assert contents(primary) == contents(secondary) == at_backup | new
+    assert primary.contents() == secondary.contents() == at_backup | new
     stranded = [blob.key for blob in secondary.client.stranded()]
     assert stranded == ["key", "forgotten", "overwritten", "retaken", "undeleted", "unwanted"]
     assert (secondary.status()["stranded_count"], secondary.problems()) == (6, {"stranded"})
@@ -83,7 +79,7 @@ def test_the_primary_is_restored_and_writes_past_the_secondarys_position(sites, 
     assert result == {"live_count": 3, "trashed_count": 2, "failed_count": 0}
     assert secondary.status()["stranded_count"] == 0
     pair.settle()
-    assert contents(primary) == contents(secondary) == at_backup | new | {"forgotten": large, "undeleted": b"old"}
+    assert primary.contents() == secondary.contents() == at_backup | new | {"forgotten": large, "undeleted": b"old"}
     assert pair.assert_same_blobs("later_type") == [forgotten[0]]
     assert forgotten[1] in pair.assert_same_blobs()
     for site in pair:
@@ -105,7 +101,7 @@ def test_a_restored_primary_gets_back_what_it_had_purged(sites, postgres):
     primary.stop()
     primary.start(database_url=backup)
     pair.settle()
-    assert contents(primary) == contents(secondary) == {"key": b"content"}
+    assert primary.contents() == secondary.contents() == {"key": b"content"}
     assert secondary.status()["stranded_count"] == 0
 
 
@@ -125,7 +121,7 @@ def test_a_restored_secondary_checks_its_files_and_catches_up(sites, postgres):
     secondary.start(database_url=backup)
     assert "the database was restored" in secondary.log.read_text()
     pair.settle()
-    assert contents(secondary) == {"purged": b"comes back", "later": b"later"}
+    assert secondary.contents() == {"purged": b"comes back", "later": b"later"}
 
 
 def test_the_secondary_is_pointed_at_a_fresh_primary(sites):
@@ -139,7 +135,7 @@ def test_the_secondary_is_pointed_at_a_fresh_primary(sites):
         secondary.stop()
         secondary.start(primary_url=stranger.url, site_token=site_token)
         eventually(lambda code=code: secondary.problems() == {code})
-        assert (contents(secondary), secondary.status()["stranded_count"]) == ({"key": b"content"}, 0)
+        assert (secondary.contents(), secondary.status()["stranded_count"]) == ({"key": b"content"}, 0)
         assert problem_of(secondary.http.post("stranded/return", json={})) == (503, code)
         with secondary.http_with(stranger.token) as as_stranger:
             assert as_stranger.get("status").status_code == 401

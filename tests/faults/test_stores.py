@@ -7,7 +7,7 @@ from shared.store.folder_drafts import FolderDrafts
 from shared.wire.replication import SMALL_BLOB
 from tests.support.damage import fail_writes, flip_a_byte
 from tests.support.machine import assert_one_line_error, free_port, geoblob
-from tests.support.sites import archive_of, problem_of
+from tests.support.sites import archive_of, problem_of, start_all
 from tests.support.waiting import eventually
 
 
@@ -15,9 +15,7 @@ def pair_with_failing_writes(sites, tmp_path, *error):
     pair = sites.unstarted_pair()
     for site in pair:
         site.sabotage = partial(fail_writes, tmp_path / site.role, *error)
-        site.launch()
-    for site in pair:
-        site.await_serving()
+    start_all(*pair)
     pair.settle()
     return pair
 

@@ -8,7 +8,7 @@ from sqlalchemy import Engine, event
 
 from shared.store import durable
 from shared.wire.replication import SMALL_BLOB
-from tests.support.sites import archive_of
+from tests.support.sites import archive_of, start_all
 
 
 def trace(log):
@@ -55,9 +55,7 @@ def test_data_is_synced_then_renamed_then_its_folder_synced_then_committed(sites
     primary, secondary = pair = sites.unstarted_pair()
     for site in pair:
         site.sabotage = partial(trace, tmp_path / site.role)
-        site.launch()
-    for site in pair:
-        site.await_serving()
+    start_all(*pair)
     pair.settle()
 
     uploads = [

@@ -8,10 +8,6 @@ from tests.support.waiting import eventually
 AGE_BY_TWO_DAYS = "UPDATE blobs SET changed_at = changed_at - interval '2 days' WHERE type = $1"
 
 
-def keys_at(site, type):
-    return [blob.key for blob in site.client.blobs(type)]
-
-
 def test_old_blobs_go_to_the_trash_at_both_sites_and_a_write_or_restore_makes_one_young(pair, primary, type):
     primary.client.put_archive(type, archive_of(dict.fromkeys(["old", "restored", "rewritten"], b"x")))
     pair.settle()
@@ -19,7 +15,7 @@ def test_old_blobs_go_to_the_trash_at_both_sites_and_a_write_or_restore_makes_on
     primary.client.put_archive(type, archive_of({"rewritten": b"x", "young": b"x"}))
 
     assert primary.run("types", "expire", type, "1d").stdout.endswith("Its blobs expire after 1d.\n")
-    eventually(lambda: keys_at(pair.secondary, type) == ["rewritten", "young"])
+    eventually(lambda: pair.secondary.live_keys(type) == ["rewritten", "young"])
     assert {(blob.key, blob.deleted_by) for blob in pair.secondary.client.trash(type)} == {
         ("old", "(expiry)"),
         ("restored", "(expiry)"),
@@ -28,7 +24,7 @@ def test_old_blobs_go_to_the_trash_at_both_sites_and_a_write_or_restore_makes_on
     primary.client.restore(type, key="restored")
     pair.settle()
     primary.sql(f"{AGE_BY_TWO_DAYS} AND key = 'young'", type)
-    eventually(lambda: keys_at(primary, type) == ["restored", "rewritten"])
+    eventually(lambda: primary.live_keys(type) == ["restored", "rewritten"])
 
 
 def test_more_than_a_batch_expires_and_other_types_stay(sites):

@@ -14,10 +14,6 @@ from tests.support.machine import assert_one_line_error, program, tree, write_tr
 from tests.support.sites import archive_of
 
 
-def keys_at(site, type):
-    return [blob.key for blob in site.client.blobs(type)]
-
-
 def test_only_checksum_sees_a_change_that_keeps_size_and_time(primary, type, tmp_path):
     write_tree(tmp_path, {"rotten": b"abc", "touched": b"def"})
     primary.client.push(tmp_path, type)
@@ -85,7 +81,7 @@ def test_delete_mirrors_the_folder_and_spares_the_excluded_and_the_neighbours(pr
     assert primary.contents(type) == dict.fromkeys(before, b"old")
 
     assert primary.run(*push, "--max-delete", "2").stdout == "Pushed 1 file (3 B), 2 moved to the trash.\n"
-    assert keys_at(primary, type) == ["in", "in-law", "in/a", "in/logs/old.log", "other"]
+    assert primary.live_keys(type) == ["in", "in-law", "in/a", "in/logs/old.log", "other"]
     assert primary.client.restore(type, key="in/gone").count == 1
 
 
@@ -103,7 +99,7 @@ def test_each_guard_of_delete_keeps_every_blob(primary, type, tmp_path):
     (tmp_path / "link").symlink_to("new")
     after_an_error = primary.run("push", tmp_path, type, "--delete")
     assert (after_an_error.returncode, "Nothing deleted" in after_an_error.stderr) == (1, True)
-    assert keys_at(primary, type) == ["new", "x", "y"]
+    assert primary.live_keys(type) == ["new", "x", "y"]
 
 
 @pytest.mark.parametrize("size", [0, 10, SMALL_BLOB + 2**20 + 1])
@@ -197,13 +193,15 @@ def test_a_push_outlasts_a_restart_of_the_primary_but_not_a_refusal(sites, tmp_p
     class Restarter(Progress):
         def found(self, size):
             primary.kill()
-            primary.launch()
 
         def retrying(self, error):
+            if not errors:
+                primary.launch()
             errors.append(error.code)
 
     source, errors = write_tree(tmp_path / "source", {"file": b"1"}), []
     assert primary.client.push(source, "upload", progress=Restarter()).copied == 1
+    assert errors
     errors.clear()
     with pytest.raises(GeoblobError, match="no type"):
         primary.client.push(source, "absent", progress=Restarter())

@@ -111,13 +111,13 @@ def test_the_bandwidth_limit_is_the_whole_sites_and_lifts_at_once(sites):
     files = {"one": LARGE[: SMALL_BLOB + 1], "two": LARGE[: SMALL_BLOB + 1]} | {str(n): bytes(2**16) for n in range(64)}
     started = time.monotonic()
     primary.client.put_archive("upload", archive_of(files))
-    eventually(lambda: secondary.client.status().seconds_left is not None)
     pair.settle()
     assert time.monotonic() - started > 0.9 * sum(map(len, files.values())) / 2**22
 
     primary.client.control_site("secondary", bandwidth_limit=100)
     primary.client.put("upload", "a day's worth", LARGE)
     eventually(lambda: secondary.counts()["started_count"] == 1)
+    eventually(lambda: secondary.client.status().seconds_left is not None)
     primary.client.control_site("secondary", bandwidth_limit=None)
     pair.settle()
 

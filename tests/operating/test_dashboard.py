@@ -10,7 +10,6 @@ from tests.support.sites import archive_of, problem_of
 from tests.support.waiting import eventually
 
 HTML_KEY = "<img src=x onerror=alert(1)>/\"'><script>alert(2)</script>"
-expect.set_options(timeout=30_000)
 
 
 def sign_in(page, site, path="/"):

@@ -13,17 +13,13 @@ from tests.support.sites import archive_of, problem_of
 LONG = "long/" * 40 + "é"
 
 
-def contents(site, type):
-    return {blob.key: site.client.get(type, blob.key) for blob in site.client.blobs(type)}
-
-
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
 @pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT])
 def test_each_file_becomes_a_blob(primary, type, mode, format):
     files = {"empty": b"", "block": bytes(512), LONG: b"long", "large": os.urandom(SMALL_BLOB + 1)}
     result = primary.client.put_archive(type, archive_of(files, mode, format=format), prefix="in/")
     assert (result.stored, result.bytes, result.skipped) == (4, sum(map(len, files.values())), [])
-    assert contents(primary, type) == {f"in/{name}": content for name, content in files.items()}
+    assert primary.contents(type) == {f"in/{name}": content for name, content in files.items()}
 
 
 @pytest.mark.parametrize("command", ["tar -cz", "tar -c --format=posix", "bsdtar -cz", "bsdtar -c --format=pax"])
@@ -35,7 +31,7 @@ def test_an_archive_from_a_tar_program(primary, type, tmp_path, command):
     tar, *flags = command.split()
     archive = subprocess.check_output([program(tar), *flags, "-f", "-", "."], cwd=tmp_path)
     assert primary.client.put_archive(type, archive).skipped == []
-    assert contents(primary, type) == files | {"linked": b"long"}
+    assert primary.contents(type) == files | {"linked": b"long"}
     text = primary.client.checksum(type, "a.txt")
     assert (text.content_type, text.modified_at) == ("text/plain", datetime.fromtimestamp(1_700_000_000, UTC))
 
@@ -56,12 +52,12 @@ def test_what_cannot_be_a_blob_is_skipped_and_reported(primary, type):
     )
     assert (result.stored, result.skipped_count) == (1, len(left_out))
     assert [skipped.name for skipped in result.skipped] == [ascii(name)[1:-1] for name in left_out]
-    assert list(contents(primary, type)) == ["foreign", "good"]
+    assert list(primary.contents(type)) == ["foreign", "good"]
 
 
 def test_the_last_member_of_a_name_wins(primary, type):
     primary.client.put_archive(type, archive_of([("a", b"1"), ("a", b"2"), ("b", b"3")]))
-    assert contents(primary, type) == {"a": b"2", "b": b"3"}
+    assert primary.contents(type) == {"a": b"2", "b": b"3"}
 
 
 def test_more_members_than_a_batch(primary, type):
@@ -107,7 +103,7 @@ def test_a_broken_archive_keeps_only_whole_members_and_says_how_many(primary, ty
     response = primary.http.post(f"blobs/{type}", content=archive)
     assert problem_of(response) == (422, "broken_archive")
     assert response.json()["stored"] == len(kept)
-    assert {key: len(content) for key, content in contents(primary, type).items()} == dict.fromkeys(kept, 600)
+    assert {key: len(content) for key, content in primary.contents(type).items()} == dict.fromkeys(kept, 600)
     assert primary.temporary_files() == []
 
 

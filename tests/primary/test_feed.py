@@ -4,7 +4,8 @@ from uuid import uuid4
 import pytest
 
 from shared.wire.frames import Answer, Frame, encode_frames
-from tests.support.sites import problem_of
+from tests.support.sites import problem_of, start_all
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -43,13 +44,24 @@ def test_each_blob_is_listed_once_at_its_last_change(pair, primary, follower, ty
     assert set(facts[2:]) == {(str(replaced.id), 2, True, True), (str(successor.id), 1, False, False)}
 
 
-def test_a_long_poll_answers_when_something_changes(pair, primary, follower, type):
-    cursor = end_of_feed(pair, follower)
-    assert page(follower, cursor, wait=0.1)["next_cursor"] == cursor
-    with ThreadPoolExecutor(1) as thread:
-        poll = thread.submit(page, follower, cursor, wait=60)  # longer than the client waits
-        blob = primary.client.put(type, "news", b"x")
-        assert [item["id"] for item in poll.result()["items"]] == [str(blob.id)]
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_long_poll_wakes_for_a_write_on_any_process(sites, processes):
+    polled = sites.new("primary", poll_interval="1h", lease="4h")
+    written = sites.another_process_of(polled) if processes == 2 else polled
+    start_all(*{polled, written})
+    token = polled.client.add_site("reader").token
+    asked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT %items_json%'"
+    asked += " AND pid <> pg_backend_pid()"
+
+    with polled.http_with(token) as http, ThreadPoolExecutor(1) as thread:
+        cursor = http.get("replication/changes").json()["next_cursor"]
+        assert page(http, cursor, wait=0.1)["next_cursor"] == cursor
+        [(before,)] = polled.sql("SELECT now()")
+        # It would wait for longer than its client does.
+        poll = thread.submit(http.get, "replication/changes", params={"cursor": cursor, "wait": 60})
+        eventually(lambda: polled.sql(f"{asked} AND query_start > $1", before))
+        written.client.put("upload", "key", b"content")
+        assert [change["key"] for change in poll.result().json()["items"]] == ["key"]
 
 
 def test_cursors_from_elsewhere_are_told_apart(pair, follower, type):

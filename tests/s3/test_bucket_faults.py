@@ -119,7 +119,7 @@ def test_an_idle_site_and_its_probes_ask_s3_nothing(sites, proxy, s3):
     def quiet_for_a_while():
         """Long enough for every chore to have run, and far shorter than a minute."""
         before, started = len(paths), time.monotonic()
-        while time.monotonic() - started < 3:
+        while time.monotonic() - started < 3 and not proxy.closing.wait(0.05):
             assert site.http.get(f"{site.url}/readyz").is_success
             assert site.client.status().healthy
             assert len(paths) == before
@@ -153,9 +153,9 @@ def test_an_upload_that_is_cut_off_or_interrupted_aborts_its_parts(sites, proxy,
 
     with ThreadPoolExecutor(1) as thread:
         for interrupt in (lambda: None, site.stop):
-            begun.clear()
+            earlier = {id for id, _ in begun}
             upload = thread.submit(site.http.put, "blobs/upload/key", content=body(go_on := threading.Event()))
-            [(id, _), *_] = eventually(lambda: begun)
+            [id] = eventually(lambda earlier=earlier: {id for id, _ in begun} - earlier)
             interrupt()
             go_on.set()
             assert upload.exception()

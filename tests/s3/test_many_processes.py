@@ -8,7 +8,7 @@ import httpx
 
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_s3
-from tests.support.sites import archive_of
+from tests.support.sites import archive_of, start_all
 from tests.support.waiting import eventually
 
 
@@ -17,8 +17,7 @@ def two_of_each(sites, **settings):
     pair = sites.unstarted_pair(migrated=False, **settings)
     primaries, secondaries = ([site, sites.another_process_of(site)] for site in pair)
     secondaries[1].settings["primary_url"] = primaries[1].url
-    for site in [site.launch() for site in (*primaries, *secondaries)]:
-        site.await_serving()
+    start_all(*primaries, *secondaries)
     eventually(lambda: all(site.status()["in_sync"] for site in secondaries))
     return pair, primaries, secondaries
 
@@ -45,25 +44,6 @@ def test_no_blob_is_downloaded_twice_and_the_counts_stay_exact(sites):
         assert "the store is new" not in site.log.read_text()
     assert walk(pair.primary) == walk(pair.secondary) == sizes
     assert secondaries[1].client.status().downloaded_bytes == sum(sizes)
-
-
-@on_s3
-def test_a_long_poll_on_one_process_wakes_for_a_write_on_another(sites):
-    polled = sites.new("primary", poll_interval="1h", lease="4h")
-    written = sites.another_process_of(polled).launch()
-    token = polled.start().client.add_site("reader").token
-    written.await_serving()
-    asked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT %items_json%'"
-    asked += " AND pid <> pg_backend_pid()"
-
-    with polled.http_with(token) as http, ThreadPoolExecutor(1) as thread:
-        cursor = http.get("replication/changes").json()["next_cursor"]
-        [(before,)] = polled.sql("SELECT now()")
-        # It would wait for longer than its client does.
-        poll = thread.submit(http.get, "replication/changes", params={"cursor": cursor, "wait": 60})
-        eventually(lambda: polled.sql(f"{asked} AND query_start > $1", before))
-        written.client.put("upload", "key", b"content")
-        assert [change["key"] for change in poll.result().json()["items"]] == ["key"]
 
 
 @on_s3

@@ -41,7 +41,7 @@ def test_no_route_is_open_by_accident(pair, role):
 
 # Written out, and not read from the routes, so that a mistake in one of them shows. The rest needs admin.
 LEAST_SCOPE = {
-    "monitor": "GET /, GET /metrics, POST /logout, GET /docs/oauth2-redirect, GET status, GET types",
+    "monitor": "GET /, GET /metrics, POST /logout, GET status, GET types",
     "read": "GET /blobs, GET /blob, GET /failures, GET /trash, GET blobs/x, GET blobs/x/x, HEAD blobs/x/x, "
     "GET checksums/x, GET checksums/x/x, GET trash/x, GET trash/x/x, GET registry/x, GET registry/x/x, GET stranded, "
     "GET failures, GET inventory/x, POST wait",

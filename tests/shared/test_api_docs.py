@@ -32,7 +32,7 @@ def test_a_file_can_be_uploaded_from_the_docs_page_with_no_outside_request(prima
         page = browser.new_page()
         page.on("request", lambda request: requested.append(request.url))
         page.goto(f"{secondary.url}/docs")
-        expect(page.get_by_text("List Registry")).to_be_visible(timeout=30_000)
+        expect(page.get_by_text("List Registry")).to_be_visible()
 
         page.goto(f"{primary.url}/docs")
         page.get_by_role("button", name="Authorize", exact=True).click()
@@ -47,7 +47,7 @@ def test_a_file_can_be_uploaded_from_the_docs_page_with_no_outside_request(prima
         upload.locator("input[type=file]").set_input_files(tmp_path / "photo.bin")
         expect(upload.get_by_placeholder("key", exact=True)).to_have_value("from/the page")
         upload.get_by_role("button", name="Execute").click()
-        expect(upload.locator(".live-responses-table tbody .response-col_status")).to_have_text("201", timeout=30_000)
+        expect(upload.locator(".live-responses-table tbody .response-col_status")).to_have_text("201")
 
     assert primary.client.get(type, "from/the page") == content
     assert [url for url in requested if not url.startswith((primary.url, secondary.url, "data:"))] == []
@@ -61,4 +61,6 @@ def test_the_manual_has_every_cause_of_failure():
 def test_the_manual_has_every_problem_of_a_site():
     manual = (ROOT / "docs/operations.md").read_text()
     codes = {code for code in STATUS_OF_CODE if code.startswith(("store_", "database_", "primary_", "foreign_"))}
-    assert [code for code in (*codes, "silent", "stranded", "site_token_refused") if f"`{code}`" not in manual] == []
+    codes |= {"silent", "stranded", "site_token_refused", "unsupported_protocol", "internal_error"}
+    codes |= {"fenced", "not_primary", "stale_primary", "rival_primary"}
+    assert [code for code in codes if f"`{code}`" not in manual] == []

@@ -10,8 +10,8 @@ import pytest
 from shared.store.base import Marker, Target
 from shared.store.folder import FolderStore
 from shared.wire.errors import GeoblobError
-from tests.shared.test_store import NAME, OTHER, OWNER, chunks, put
 from tests.support.machine import write_tree
+from tests.support.stores import NAME, OTHER, OWNER, chunks, put
 
 
 @pytest.fixture

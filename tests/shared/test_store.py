@@ -11,9 +11,8 @@ from shared.store.base import FileError, FileMissing, Marker, Target
 from shared.store.opening import store_for
 from shared.wire.errors import GeoblobError
 from tests.support.buckets import ObjectPath
+from tests.support.stores import NAME, OTHER, OWNER, chunks, put
 
-OWNER = uuid4()
-NAME, OTHER = "01a2b3c4-0000-7000-8000-000000000001", "01a2b3c4-0000-7000-8000-000000000002"
 LARGE = os.urandom(11 * 2**20)
 sizes = pytest.mark.parametrize("content", [b"", b"hello", LARGE], ids=["empty", "small", "large"])
 
@@ -32,18 +31,6 @@ async def store(request, tmp_path, monkeypatch):
     await store.write_marker(Marker(site_id=OWNER, epoch=1, checkpoint=1))
     yield store
     await store.close()
-
-
-async def chunks(*pieces):
-    for piece in pieces:
-        if isinstance(piece, Exception):
-            raise piece
-        yield piece
-
-
-async def put(store, name, content):
-    async with store.drafts() as drafts:
-        assert await drafts.place({name: await drafts.write(Target(name), chunks(content))}) == {}
 
 
 def files_in(store):

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.machine import program
 
@@ -11,6 +11,7 @@ _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--
 
 @contextmanager
 def chromium():
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         path = program("chromium", "chromium-browser", "google-chrome")
         yield playwright.chromium.launch(executable_path=path, args=_OFFLINE)

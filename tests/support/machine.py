@@ -42,6 +42,12 @@ def folder_in_memory():
         yield Path(name)
 
 
+def forget_own_settings():
+    """Those of whoever runs this could aim it at a real site, database or bucket."""
+    for name in [name for name in os.environ if name.startswith(("GEOBLOB_", "AWS_"))]:
+        del os.environ[name]
+
+
 def program(*names):
     """The first of these programs that is installed. Only outside CI may a test skip for want of one."""
     if path := next(filter(None, map(shutil.which, names)), None):

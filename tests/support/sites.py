@@ -112,6 +112,9 @@ class Site:
         response = self.http.get("status")
         return response.is_success and response.json()["role"]
 
+    def live_keys(self, type="upload"):
+        return [blob.key for blob in self.client.blobs(type)]
+
     def contents(self, type="upload"):
         """Of this site's own copies, by key."""
         return {blob.key: self.client.get(type, blob.key, local=True) for blob in self.client.blobs(type)}
@@ -164,17 +167,16 @@ class Sites:
 
     def pair(self, through=None, **settings):
         pair = self.unstarted_pair(through, **settings)
-        for site in [site.launch() for site in pair]:
-            site.await_serving()
+        start_all(*pair)
         eventually(lambda: (status := pair.secondary.status())["in_sync"] and status["healthy"] and status["types"])
         return pair
 
-    def trio(self, **settings):
+    def trio(self):
         """A primary and the secondaries `b` and `c`, once each knows where the others are."""
-        pair = self.unstarted_pair(**settings)
+        pair = self.unstarted_pair()
         a, b = pair.primary.launch(pair="b"), pair.secondary.launch()
         token = a.await_serving().client.add_site("c").token
-        c = self.new("secondary", primary_url=a.url, site_token=token, **settings).start()
+        c = self.new("secondary", primary_url=a.url, site_token=token).start()
         for site in (b.await_serving(), c):
             eventually(lambda site=site: site.sql("SELECT count(url) FROM registry_sites") == [(3,)])
         return a, b, c
@@ -189,6 +191,11 @@ class Sites:
             assert "Traceback" not in log, log
             assert not self._s3 or self._s3.secret not in log
             assert "geoblob_" not in log.replace(str(self._folder), ""), log
+
+
+def start_all(*sites):
+    for site in [site.launch() for site in sites]:
+        site.await_serving()
 
 
 def archive_of(files, mode="w", **options):
@@ -214,3 +221,12 @@ def problem_of(response):
     assert problem["title"]
     assert problem["detail"]
     return response.status_code, problem["code"]
+
+
+def assert_settled(primary, *secondaries):
+    status = primary.client.wait_until_verified(60)
+    assert (status.role, status.problems, len(status.secondaries)) == ("primary", [], len(secondaries))
+    contents = primary.contents()
+    for site in secondaries:
+        assert site.contents() == contents
+        eventually(lambda site=site: not site.problems())

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from shared.web import sessions
-from shared.web.dashboard.rendering import PAGES, render
+from shared.web.dashboard.rendering import PATHS, render
 from shared.web.requests import ThisSite, body_of
 from shared.wire.errors import GeoblobError
 
@@ -24,7 +24,7 @@ async def log_in(request: Request, site: ThisSite) -> Response:
     body = b"".join([chunk async for chunk in body_of(request, 16 * 1024, "A login")])
     form = dict(parse_qsl(body.decode("latin-1")))
     token, back = form.get("token", "").strip(), form.get("back", "/")
-    if back.partition("?")[0] not in (*PAGES, "/blob"):
+    if back.partition("?")[0] not in PATHS:
         back = "/"
     if not await site.user_of(token):
         return render(request, "login", 401, refused=True, back=back)

@@ -15,6 +15,7 @@ from shared.wire.errors import GeoblobError, printable
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 PAGES = {"/": "Overview", "/blobs": "Blobs", "/failures": "Failures", "/trash": "Trash"}
+PATHS = (*PAGES, "/blob")
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -60,7 +61,7 @@ def render(request: Request, template: str, status_code: int = 200, **values: An
 
 def refusal(request: Request, error: GeoblobError) -> Response:
     """A browser that asks for a page gets the login or a readable error, under the same status."""
-    if request.scope["path"] not in (*PAGES, "/blob") or "text/html" not in request.headers.get("accept", ""):
+    if request.scope["path"] not in PATHS or "text/html" not in request.headers.get("accept", ""):
         return problem_response(error)
     if error.code == "unauthorized":
         query = request.scope["query_string"].decode("latin-1")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shared.units import count_of
-from shared.wire.status import PrimaryCounts, PrimaryStatus, SecondaryCounts, SecondaryStatus, sites_in
+from shared.wire.status import AnyStatus, PrimaryCounts, SecondaryCounts, SecondaryStatus, sites_in
 
 
 class Bar(NamedTuple):
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     detail: str
 
 
-def verdict(status: PrimaryStatus | SecondaryStatus) -> Verdict:
+def verdict(status: AnyStatus) -> Verdict:
     """Green is a promise: every blob that should have a verified copy has one."""
     sites = sites_in(status)
     secondaries = [site for site in sites if isinstance(site, SecondaryStatus)]
