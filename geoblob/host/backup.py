@@ -17,7 +17,7 @@ from uuid import UUID
 
 import asyncpg
 from pydantic import AwareDatetime, BaseModel
-from sqlalchemy import exists, func, select, text
+from sqlalchemy import exists, func, select, text, update
 
 from geoblob.host.database import SITES, existing_site, in_own_folder, recorded_in, with_database
 from shared import VERSION
@@ -164,6 +164,8 @@ async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup, force: b
             for table, columns in backup.tables.items():
                 with archive.open(f"{table}.csv") as member:
                     await _copy(db, driver.copy_to_table(table, columns=columns, source=cast(BinaryIO, member), **_CSV))
+            if backup.role == Role.PRIMARY:  # a new or an older store would not give the restore away
+                await connection.execute(update(site.schema.identity).values(restored_at=func.now()))
         await site.history.migrate(db)
         await db.execute(text(f"ANALYZE {', '.join(site.schema.tables.tables)}"))
 

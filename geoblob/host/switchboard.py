@@ -94,7 +94,7 @@ async def _notice_a_change(app: FastAPI) -> None:
     with suppress(GeoblobError):  # the other loops report an outage
         try:
             [(reassignments,)] = await site.db.fetch(select(site.schema.identity.c.reassignments))
-        except GeoblobError:
+        except (GeoblobError, ValueError):  # the table is gone, or a later promotion has made it anew and empty
             reassignments = (await recorded_in(site.db) or site.identity).reassignments
         if reassignments != site.identity.reassignments:
             app.state.outdated.set()

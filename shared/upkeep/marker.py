@@ -43,7 +43,7 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
             return
 
         if not in_step:  # a store that cannot be written to must not queue the same request at every try
-            await _write(site, guard, known, found, update=bool(marker))
+            await _write(site, guard, known, found, marker)
         raised = max(found, known.checkpoint) + 1
         async with site.db.transaction() as connection:
             await connection.execute(update(identity).values(checkpoint=raised))
@@ -51,7 +51,7 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
                 await redo.record(connection, site, Redo.DISTRUST, RedoRequest())
             if found > known.checkpoint:
                 await connection.execute(update(identity).values(restored_at=func.now()))
-        await _write(site, guard, known, raised, update=bool(marker))
+        await _write(site, guard, known, raised, marker)
         await guard.execute(update(identity).values(confirmed_checkpoint=raised))
     if not in_step:
         log.warning(_what_happened(known, found), next="every blob is verified again")
@@ -60,9 +60,10 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
         await redo.carry_on(site)
 
 
-async def _write(site: Site, guard: Connection, known: AnyRow, checkpoint: int, *, update: bool) -> None:
-    marker = Marker(site_id=known.site_id, epoch=known.epoch, checkpoint=checkpoint)
-    await site.db.during(guard, site.store.write_marker(marker, update=update))
+async def _write(site: Site, guard: Connection, known: AnyRow, checkpoint: int, old: Marker | None) -> None:
+    """The epoch never falls, so a database that is restored a second time is fenced like the first."""
+    marker = Marker(site_id=known.site_id, epoch=max(known.epoch, old.epoch if old else 0), checkpoint=checkpoint)
+    await site.db.during(guard, site.store.write_marker(marker, update=bool(old)))
 
 
 def _what_happened(known: AnyRow, found: int) -> str:

@@ -70,6 +70,7 @@ class Handover(BaseModel):
 class Succession(BaseModel):
     term: Term
     roster: Roster
+    restored_at: AwareDatetime | None = Field(default=None, description="So that a restore still puts expiry off.")
 
 
 class Introduction(BaseModel):

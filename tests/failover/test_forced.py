@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 from tests.support.buckets import on_both_stores
-from tests.support.damage import back_up
+from tests.support.damage import back_up, flip_a_byte
 from tests.support.machine import assert_one_line_error, free_port
 from tests.support.sites import archive_of, assert_settled, problem_of
 from tests.support.waiting import eventually
@@ -122,7 +122,9 @@ def test_a_restored_former_primary_takes_no_write(sites, postgres):
     eventually(lambda: a.role_now() == "secondary")
     for site in (a, b):
         site.stop()
-    assert problem_of(a.start(database_url=backup).http.put("blobs/upload/key")) == (409, "not_primary")
+    for restored in (postgres.new_database(copy_of=backup), backup):
+        assert problem_of(a.start(database_url=restored).http.put("blobs/upload/key")) == (409, "not_primary")
+        a.stop()
 
 
 def test_a_blob_that_the_next_primary_only_heard_of_is_stranded_and_not_deleted(sites):
@@ -141,6 +143,46 @@ def test_a_blob_that_the_next_primary_only_heard_of_is_stranded_and_not_deleted(
     eventually(lambda: a.status()["stranded_count"] == 1)
     a.client.return_stranded()
     assert c.contents() == {"only at a": b"1"}
+
+
+def test_a_key_keeps_its_version_if_only_the_first_half_of_an_overwrite_has_arrived(sites, proxy):
+    a, b = pair = sites.pair(through=proxy, trash_retention="1h")
+    a.client.put("upload", "held", b"old")
+    pair.settle()
+
+    def end_pages_before_the_successors(exchange):
+        if exchange.route == "changes":
+            page = json.loads(b"".join(exchange.body))
+            page["items"] = [item for item in page["items"] if item["deleted_at"]]
+            exchange.headers.pop("content-length")
+            exchange.body = [json.dumps(page).encode()]
+
+    proxy.rule = end_pages_before_the_successors
+    for key, content in (("held", b"new"), ("never held", b"old"), ("never held", b"new")):
+        a.client.put("upload", key, content)
+    eventually(lambda: b.sql("SELECT count(*) FROM blob_registry WHERE replaced") == [(2,)])
+    a.kill()
+
+    b.client.promote(force=True)
+    assert (b.contents(), list(b.client.trash("upload"))) == ({"held": b"old"}, [])
+    assert problem_of(b.http.get("blobs/upload/never held")) == (404, "not_found")
+
+
+def test_copies_that_were_off_the_schedule_are_read_again_after_a_forced_promotion(sites, postgres):
+    a, b = pair = sites.pair()
+    excluded = a.client.put("lfs_object", "excluded", b"1")
+    backup = back_up(a, postgres)
+    stranded = a.client.put("upload", "stranded", b"2")
+    pair.settle()
+    a.stop()
+    a.start(database_url=backup).client.control_site("secondary", exclude=["lfs_object"])
+    eventually(lambda: b.status()["stranded_count"] == b.counts("lfs_object")["excluded_count"] == 1)
+    a.kill()
+    for blob in (excluded, stranded):
+        flip_a_byte(b.file_of(blob))
+
+    b.client.promote(force=True)
+    eventually(lambda: [b.counts(type)["checksum_failed_count"] for type in ("lfs_object", "upload")] == [1, 1])
 
 
 def test_only_a_member_of_the_cluster_can_fence(pair, primary, secondary):

@@ -101,6 +101,13 @@ def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):
         assert problem_of(http.get("replication/changes")) == (401, "unauthorized")
 
 
+def test_the_hold_on_expiry_after_a_restore_passes_to_the_successor(sites):
+    a, b = sites.pair()
+    [(restored_at,)] = a.sql("UPDATE primary_identity SET restored_at = now() RETURNING restored_at")
+    b.client.promote()
+    assert b.client.status().database_restored_at == restored_at
+
+
 async def test_a_backup_that_is_running_is_found_before_writes_are_refused(sites):
     a, b = sites.pair()
     reader = await asyncpg.connect(b.settings["database_url"])

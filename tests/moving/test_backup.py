@@ -98,3 +98,14 @@ def test_a_rule_of_expiry_that_a_restore_brings_back_waits(sites, tmp_path):
     [(held_until,)] = site.sql("UPDATE primary_identity SET restored_at = restored_at - interval '7d' RETURNING now()")
     [expired] = eventually(lambda: list(site.client.trash("upload")))
     assert expired.deleted_at > held_until
+
+
+def test_expiry_also_waits_after_a_restore_onto_a_new_machine(sites, tmp_path):
+    lost = sites.new("primary").start()
+    lost.client.put_type("upload", expire_after=3600)
+    lost.client.put("upload", "key", b"content")
+    lost.run_here("backup", "create", tmp_path / "backup")
+    site = sites.new("primary")
+    assert site.run_here("backup", "restore", tmp_path / "backup").returncode == 0
+    site.start().client.accept_store()
+    assert site.status()["database_restored_at"]

@@ -2,15 +2,15 @@
 
 from uuid import uuid4
 
-from sqlalchemy import case, delete, exists, func, insert, select, true, update
+from sqlalchemy import case, delete, func, insert, select, true
 
 import primary_service.db.tables as new
 import secondary_service.db.tables as old
+from geoblob.host.failover import undecided
 from geoblob.host.failover.switch import copy, identity_after, switching, verdicts_of
 from primary_service.db.feed import Cursor
 from primary_service.site import Primary
 from secondary_service.db.identity import store_roster, term_of
-from secondary_service.db.stranded import NO_DELETE, STRANDED
 from secondary_service.site import Secondary
 from shared.db.engine import AnyRow, Connection
 from shared.site import ADMIN
@@ -34,11 +34,13 @@ async def become_primary(site: Secondary, handover: Succession | None = None, dr
         downloaded = await connection.scalar(select(old.traffic.c.downloaded_bytes))
         paired_hash = await connection.scalar(select(old.sites.c.paired_hash).where(old.sites.c.name == known.name))
         own = {"site_token": site.token, "downloaded_bytes": downloaded, "paired_hash": paired_hash}
+        if handover and handover.restored_at:
+            own["restored_at"] = max(known.restored_at or handover.restored_at, handover.restored_at)
         own["controls"] = known.controls | {"paused": False}
         await connection.execute(identity_after(known, new.identity, term, **own))
         await connection.execute(copy(old.sites, new.sites, old.sites.c.name != known.name, untold=true()))
         await _carry_tokens(connection, known, site.admin_token_hash)
-        await _settle_the_undecided(connection)
+        await undecided.settle(connection, forced=not handover)
         count = await _carry_blobs(connection)
         await _begin_feed(connection, known, count, goes_on=drained_to is not None and drained_to == known.cursor)
     return term.epoch
@@ -51,21 +53,6 @@ async def _carry_tokens(connection: Connection, known: AnyRow, own_admin_hash: s
     await connection.execute(delete(old.tokens).where(token.name.in_([ours, theirs])))
     renamed = case((token.name == ADMIN, theirs), else_=token.name)
     await connection.execute(copy(old.tokens, new.tokens, token.token_hash != own_admin_hash, name=renamed))
-
-
-async def _settle_the_undecided(connection: Connection) -> None:
-    """A primary has only live blobs and tombstones. Stranded ones are returned, as `stranded return` would have it."""
-    other = old.registry.alias()
-    key_is_free = ~exists().where(other.c.type == _row.type, other.c.key == _row.key, other.c.deleted_at.is_(None))
-    age = func.row_number().over(partition_by=(_row.type, _row.key), order_by=_row.created_at.desc()).label("age")
-    candidates = select(_row.id, age).where(STRANDED, key_is_free).subquery()
-    newest = select(candidates.c.id).where(candidates.c.age == 1)
-    change = update(old.registry).values(changed_at=func.now(), stranded_at=None)
-    revived = change.values(revision=_row.revision + 1, deleted_at=None, deleted_by=None)
-    await connection.execute(revived.where(_row.id.in_(newest)))
-    # This also takes the blobs that were displaced, and whose own tombstone never arrived.
-    trashed = change.values(revision=NO_DELETE, trashed_at=func.now(), replaced=True)
-    await connection.execute(trashed.where(~_LIVE, _row.trashed_at.is_(None)))
 
 
 async def _carry_blobs(connection: Connection) -> int:
