@@ -2,6 +2,7 @@ import os
 import secrets
 from contextlib import aclosing, closing
 
+import hypothesis
 import pytest
 
 from benchmarks.seaweed import seaweedfs
@@ -12,6 +13,9 @@ from tests.support.machine import folder_in_memory, forget_own_settings, free_po
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.sites import Sites
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -86,9 +86,7 @@ def test_any_history_leaves_both_sites_like_the_model(sites):
         def teardown(self):
             self.compare()
 
-    # Seeded, and not shrunk: each step takes real time.
+    # Not shrunk: each step takes real time.
     examples = int(os.environ.get("MODEL_EXAMPLES", 6))
-    quick = {"max_examples": examples, "stateful_step_count": 14, "phases": [Phase.generate], "derandomize": True}
-    run_state_machine_as_test(
-        History, settings=settings(deadline=None, suppress_health_check=list(HealthCheck), **quick)
-    )
+    quick = {"max_examples": examples, "stateful_step_count": 14, "phases": [Phase.generate]}
+    run_state_machine_as_test(History, settings=settings(suppress_health_check=list(HealthCheck), **quick))

@@ -9,7 +9,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from primary_service.blobs.tar import BrokenArchive, read_members
@@ -22,9 +22,6 @@ from shared.wire.frames import Answer, Frame, decode_frames, decode_offers, enco
 from shared.wire.keys import check_key
 from shared.wire.tar_headers import decode_header, encode_headers
 from tests.support.sites import archive_of
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
 
 frames = st.lists(st.builds(Frame, st.uuids(), st.sampled_from(Answer), st.binary(max_size=50)), max_size=5)
 chunk_sizes = st.integers(1, 700)
