@@ -105,6 +105,8 @@ class Database:
             if error.connection_invalidated or state.startswith(_PASSING):
                 raise self._outage(error.orig) from error
             raise
+        except exc.NoResultFound as error:  # only the identity is read so: one failover dropped it, the next remade it
+            raise self._outage("a table is empty, as when the site changes its role", TableGone) from error
         except (exc.TimeoutError, ConnectionError, asyncpg.InternalClientError) as error:
             raise self._outage(error) from error
 

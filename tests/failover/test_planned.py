@@ -11,7 +11,7 @@ import pytest
 from geoblob import GeoblobError
 from tests.failover.writers import more_than, writing_to
 from tests.support.buckets import on_both_stores
-from tests.support.damage import die_at
+from tests.support.damage import die_at, skip_until
 from tests.support.machine import assert_one_line_error
 from tests.support.proxy import Hold
 from tests.support.sites import archive_of, assert_settled, problem_of, start_all
@@ -87,6 +87,24 @@ def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(si
     assert a.run_here("check").returncode == 0
     assert "read again" not in a.log.read_text()  # it went on from the end of its own feed
     assert "database_unavailable" not in "".join(site.log.read_text() for site in (*pair, *twins))
+
+
+def test_a_process_that_missed_a_failover_catches_up_while_the_next_is_half_done(sites, tmp_path):
+    a, b = sites.unstarted_pair()
+    a.sabotage = partial(die_at, "geoblob.host.failover.to_primary._carry_blobs")
+    start_all(a, b)
+    twin, awake = sites.another_process_of(a), tmp_path / "awake"
+    twin.sabotage = partial(skip_until, "geoblob.host.switchboard._notice_a_change", awake)
+    twin.start()
+    b.client.promote()
+    eventually(lambda: a.role_now() == "secondary")
+    with pytest.raises(GeoblobError, match="broke off"):
+        a.client.promote()
+    assert a.sql("SELECT * FROM primary_identity") == []
+
+    assert problem_of(twin.http.put("types/new")) == (503, "database_unavailable")
+    awake.touch()
+    eventually(lambda: twin.role_now() == "secondary")
 
 
 def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):

@@ -41,6 +41,17 @@ def back_up(site, postgres):
     return backup
 
 
+def skip_until(name, switch):
+    """A sabotage: the coroutine function with this dotted name does nothing until the file `switch` exists."""
+    function = pkgutil.resolve_name(name)
+
+    async def run_or_skip(*arguments):
+        if switch.exists():
+            await function(*arguments)
+
+    patch(name, run_or_skip).start()
+
+
 def die_at(name, after=False):
     """A sabotage: the process is killed when it calls the function with this dotted name, or when that returns."""
     function = pkgutil.resolve_name(name)
