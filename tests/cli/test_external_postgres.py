@@ -57,7 +57,9 @@ def port(folder):
     )
     port = free_port()
     command = [postgres, "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", "", "--ssl=on"]
-    with serving(command, options, url := f"postgresql://root@127.0.0.1:{port}/postgres"):
+    # A login that a starting server refuses over TLS would still be closing when `sql` ends its event loop.
+    url = f"postgresql://root@127.0.0.1:{port}/postgres?sslmode=disable"
+    with serving(command, options, url):
         sql(url, f"CREATE ROLE site LOGIN PASSWORD '{PASSWORD}'")
         for name in ("first", "second", "restored", "pooled_first", "pooled_second"):
             sql(url, f"CREATE DATABASE {name} OWNER site")
