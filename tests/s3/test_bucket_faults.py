@@ -90,6 +90,7 @@ def test_throttling_that_spares_the_marker_fails_no_blob(sites, proxy, s3):
     assert "blobs failed" not in secondary.log.read_text()
 
 
+@pytest.mark.long
 def test_a_site_does_not_start_without_keys_or_with_wrong_ones(s3, database_url, tmp_path):
     def serve(storage, **variables):
         place = ("--dir", tmp_path / "site", "--port", free_port(), "--database-url", database_url)

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_s3
@@ -84,6 +85,7 @@ def test_killing_any_one_process_loses_nothing(sites):
     assert verified(pair.secondary) == len(blobs)
 
 
+@pytest.mark.long
 def test_one_primary_serves_three_secondaries_in_any_mix_of_stores(sites, s3):
     primary = sites.new("primary").start()
     secondaries = [

@@ -10,14 +10,14 @@ from shared.settings import Settings
 from shared.store.base import FileError, FileMissing, Marker, Target
 from shared.store.opening import store_for
 from shared.wire.errors import GeoblobError
-from tests.support.buckets import ObjectPath
+from tests.support.buckets import S3, ObjectPath
 from tests.support.stores import NAME, OTHER, OWNER, chunks, put
 
 LARGE = os.urandom(11 * 2**20)
 sizes = pytest.mark.parametrize("content", [b"", b"hello", LARGE], ids=["empty", "small", "large"])
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", S3])
 async def store(request, tmp_path, monkeypatch):
     storage = root = tmp_path / "blobs"
     if request.param == "s3":

@@ -5,9 +5,10 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-on_both_stores = pytest.mark.parametrize("store_kind", ["folder", pytest.param("s3", marks=pytest.mark.long)])
+S3 = pytest.param("s3", marks=pytest.mark.long)
+on_both_stores = pytest.mark.parametrize("store_kind", ["folder", S3])
 """Runs a test that uses the fixture `sites` once more, with every site on S3."""
-on_s3 = pytest.mark.parametrize("store_kind", ["s3"])
+on_s3 = pytest.mark.parametrize("store_kind", [S3])
 
 
 @dataclass(frozen=True)
