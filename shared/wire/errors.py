@@ -1,5 +1,6 @@
 """The one error type, and the HTTP status of each stable code."""
 
+import unicodedata
 from http import HTTPStatus
 from typing import Any
 
@@ -90,4 +91,9 @@ class GeoblobError(Exception):
 
 def printable(text: str) -> str:
     """Escape whatever a terminal, a log or PostgreSQL would take for something other than text."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if _is_plain(c) else ascii(c)[1:-1] for c in text)
+
+
+def _is_plain(character: str) -> bool:
+    """Besides what Python prints: the spaces and joiners of ordinary names, and characters newer than its tables."""
+    return character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) in ("Zs", "Cn")
