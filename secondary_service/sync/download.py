@@ -31,9 +31,11 @@ class Download:
         self.mismatched: list[UUID] = []
         self.failures: dict[UUID, str] = {}
         self.deleted: list[UUID] = []
+        self.arrived = 0
+        """How many of the batch's bytes are here, with those of a partial that is resumed."""
 
     async def fetch_together(self, group_bytes: int) -> None:
-        arrived = SmallFiles(self._drafts, group_bytes, self._check)
+        files = SmallFiles(self._drafts, group_bytes, self._check)
         try:
             async with aclosing(self._upstream.batch(list(self.awaited))) as frames:
                 async for id, answer, content in frames:
@@ -42,14 +44,15 @@ class Download:
                     if answer != Answer.CONTENT:
                         self._refused(job, answer)
                         continue
+                    self.arrived += len(content)
                     await self._meter.count(len(content))
-                    await arrived.add(job, _target(job), content)
+                    await files.add(job, _target(job), content)
             if self.awaited:
                 raise TransferBroken("it ended early")
         except TransferBroken:
-            await arrived.write()
+            await files.write()
             raise
-        await arrived.write()
+        await files.write()
 
     async def fetch_alone(self) -> None:
         [job] = self.awaited.values()
@@ -66,17 +69,17 @@ class Download:
         del self.awaited[job.id]
 
     async def _from(self, job: Job, start: int) -> AsyncGenerator[bytes]:
-        position = start
-        while position < job.size:
-            start = position
+        self.arrived = start
+        while self.arrived < job.size:
+            start = self.arrived
             try:
                 async with aclosing(self._upstream.content(job.id, start, job.size)) as chunks:
                     async for chunk in chunks:
-                        position += len(chunk)
+                        self.arrived += len(chunk)
                         await self._meter.count(len(chunk))
                         yield chunk
             except TransferBroken:
-                if position - start < _PROGRESS:
+                if self.arrived - start < _PROGRESS:
                     raise
 
     def _check(self, job: Job, draft: Draft) -> None:
