@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
+from functools import cached_property
 from uuid import UUID, uuid4
 
 from sqlalchemy import delete
@@ -33,8 +34,6 @@ class Primary(Site):
     verification = tables.verification
     redo_events = verification_redos(verification)
 
-    term: Term
-
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.to_sequence = Bell()
@@ -44,11 +43,14 @@ class Primary(Site):
         self.fenced = Bell()
         self.stopping = asyncio.Event()
 
+    @cached_property
+    def term(self) -> Term:
+        return Term.model_validate(self.identity, from_attributes=True)
+
     async def establish_identity(self) -> AnyRow:
         if self.settings.pair and not self.settings.site_token:
             raise GeoblobError("invalid_setting", "--pair needs --site-token, the token that the secondary will use.")
         identity = await admin.establish_identity(self.db)
-        self.term = Term.model_validate(identity, from_attributes=True)
         await tokens.put_admin(self.db, self.admin_token_hash)
         if self.settings.pair == identity.name:
             raise GeoblobError("invalid_setting", f"--pair cannot name the primary itself, which is {identity.name}.")
@@ -65,6 +67,11 @@ class Primary(Site):
 
     async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
         await connection.execute(delete(tables.states).where(among(tables.states.c.id, ids)))
+
+    async def confirm_absence(self, what: str) -> bool:
+        if (current := await self.current_fence()) and current.term:
+            raise current.refusal()
+        return True
 
     async def recall_epoch(self, epoch: int) -> None:
         later = self.term.model_copy(update={"epoch": epoch, "term_id": uuid4()})

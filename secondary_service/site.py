@@ -1,5 +1,6 @@
 """The secondary's side of a site."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from uuid import UUID
@@ -25,6 +26,8 @@ from shared.work.moves import Outcome
 from shared.work.verification import needs_replacing
 
 _NEEDS_REPLACING = needs_replacing(tables.registry)
+_OF_A_REPLACED_PRIMARY = ("fenced", "not_primary", "stale_primary", "rival_primary")
+_CATCH_UP_WITHIN = 2
 
 log = structlog.get_logger()
 
@@ -40,6 +43,7 @@ class Secondary(Site):
 
     upstream: Upstream
     token: str
+    primary_name: str | None
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -63,7 +67,7 @@ class Secondary(Site):
             missing = "--primary-url" if token else "--site-token"
             raise GeoblobError("invalid_setting", f"A secondary needs {missing}; `geoblob sites add` prints one.")
         self.token = token
-        self.controls = Controls(**known.controls)
+        self.controls, self.primary_name = Controls(**known.controls), known.primary_name
         self.upstream = Upstream(known.primary_url, self.token, self.settings)
         self.resources.push_async_callback(self.upstream.aclose)
         return known
@@ -97,7 +101,8 @@ class Secondary(Site):
         async with self.contacting_primary(known.cursor):
             reply = await self.upstream.heartbeat(heartbeat)
             await identity.apply_heartbeat(self.db, reply)
-            self.name, self.damaged_on_primary = reply.name, reply.damaged
+            self.name, self.primary_name = reply.name, reply.roster.primary.name
+            self.damaged_on_primary = reply.damaged
             self._primary_stepped_down = reply.stepped_down
         if self.damaged_on_primary:
             self.to_repair.ring()
@@ -131,7 +136,29 @@ class Secondary(Site):
         await machine.sync.fire_on(connection, "purge", ids)
 
     async def read_elsewhere(self, blob: StoredBlob, start: int, stop: int) -> tuple[str, AsyncGenerator[bytes]]:
-        return Role.PRIMARY, self._from_primary(blob, start, stop)
+        return self.primary_name or Role.PRIMARY, self._from_primary(blob, start, stop)
+
+    async def doubt_elsewhere(self, blob: StoredBlob) -> None:
+        with suppress(GeoblobError):
+            await self.upstream.report_doubts([blob.id])
+
+    async def confirm_absence(self, what: str) -> bool:
+        """A site that is a moment behind waits for the changes that it has heard of."""
+        unsure = f"This site cannot tell whether {what} exists."
+        for problem in (self._primary_stepped_down, *self.problems.current()):
+            if problem and problem.code in _OF_A_REPLACED_PRIMARY:
+                raise GeoblobError("blob_unavailable", f"{unsure} {problem.message}")
+        known = await identity.read(self.db)
+        if identity.has_read(known, heard_of := known.primary_position):
+            return True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_WITHIN):
+                while self.reachable:
+                    await asyncio.sleep(0.02)
+                    if identity.has_read(await identity.read(self.db), heard_of):
+                        return False
+        detail = f"{unsure} It has not read all of its primary's changes yet. Try again, or ask {known.primary_url}."
+        raise GeoblobError("blob_unavailable", detail, primary_url=known.primary_url)
 
     async def _from_primary(self, blob: StoredBlob, start: int, stop: int) -> AsyncGenerator[bytes]:
         try:

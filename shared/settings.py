@@ -41,6 +41,12 @@ def _folder(value: object) -> Path:
     return expanded(str(value))
 
 
+def _unless_a_service_link(text: str) -> str | None:
+    """Kubernetes sets GEOBLOB_PORT=tcp://ADDRESS in every pod once there is a Service named geoblob."""
+    return None if text.startswith("tcp://") else text
+
+
+Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, _from_text(parse_duration), Field(ge=0, le=100 * 365 * 86_400)]
 Size = Annotated[int, _from_text(parse_size), Field(gt=0)]
 Folder = Annotated[Path, BeforeValidator(_folder)]
@@ -58,7 +64,7 @@ class Settings(BaseSettings):
     role: Role | None = None
     dir: Folder = Field(default_factory=default_dir)
     host: str = "127.0.0.1"
-    port: int | None = Field(default=None, ge=0, le=65535)
+    port: Annotated[Port | None, _from_text(_unless_a_service_link)] = None
     public_url: SiteUrl | None = None
     tls_cert: File | None = None
     tls_key: File | None = None

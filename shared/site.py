@@ -21,7 +21,7 @@ from shared.store.opening import store_for
 from shared.tasks import Bell
 from shared.tokens import hash_token, holder_of
 from shared.wire.access import Grant, Scope
-from shared.wire.blobs import Checksum, VerificationState
+from shared.wire.blobs import Checksum
 from shared.wire.errors import GeoblobError
 from shared.wire.status import AnyStatus, Role
 from shared.work.loops import Problems
@@ -65,7 +65,7 @@ class Site(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.db = Database(settings)
-        self.catalog = Catalog(self.db, self.schema)
+        self.catalog = Catalog(self.db, self.schema, self.confirm_absence)
         self.problems = Problems()
         self.unknown_files = UnknownFiles(self.db, self.schema, settings.reverify_every)
         self.resources = AsyncExitStack()
@@ -148,8 +148,14 @@ class Site(ABC):
         return Grant(name=site.name, scope=Scope.ADMIN) if site else None
 
     async def doubt(self, ids: Sequence[UUID]) -> None:
-        """Have copies that looked wrong verified now. Only verification declares damage."""
+        """Stop serving copies that looked wrong, and have them verified now. Only verification declares damage."""
         async with self.db.transaction() as connection:
-            settled = self.verification.is_in(VerificationState.SUCCEEDED)
-            await self.verification.fire_on(connection, "recheck", ids, settled)
+            await self.verification.fire_on(connection, "suspect", ids)
         self.to_verify.ring()
+
+    async def doubt_elsewhere(self, blob: StoredBlob) -> None:  # noqa: B027 - optional
+        """Tell the site that `read_elsewhere` named that its copy arrived with the wrong bytes."""
+
+    @abstractmethod
+    async def confirm_absence(self, what: str) -> bool:
+        """Raise instead of a 404 if this site knows that its catalog is stale. False means to look once more."""

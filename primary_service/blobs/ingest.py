@@ -8,6 +8,7 @@ from uuid import UUID
 from primary_service.db import blobs
 from primary_service.db.tables import SCHEMA
 from primary_service.site import Primary
+from shared.db.catalog import StoredBlob
 from shared.db.columns import among
 from shared.store.base import Draft, Drafts, FileError
 from shared.wire.access import Grant, Scope
@@ -15,21 +16,26 @@ from shared.wire.blobs import DEFAULT_CONTENT_TYPE, Blob
 from shared.wire.errors import GeoblobError
 from shared.work.moves import lock_rows
 
-Precondition = Callable[[Blob | None], None]
+Precondition = Callable[[StoredBlob | None], None]
 """Given a key's live blob, raises if the write must not happen."""
 
 
-def always(holder: Blob | None) -> None:
+def always(holder: StoredBlob | None) -> None:
     pass
 
 
-def within(grant: Grant, check: Precondition = always) -> Precondition:
-    """The scope `create` writes only new keys."""
+class MayNotOverwrite(GeoblobError):
+    """Refuses only other bytes. The same ones are the repeat of an upload whose answer was lost."""
 
-    def only_new(holder: Blob | None) -> None:
+
+def within(grant: Grant, check: Precondition = always) -> Precondition:
+    """Extend a precondition so that a `create` token cannot overwrite a key."""
+
+    def only_new(holder: StoredBlob | None) -> None:
         check(holder)
         if holder:
-            raise GeoblobError("forbidden", f"The key has a blob, and the token {grant.name} may only write new keys.")
+            detail = f"The key has another blob, and the token {grant.name} may only write new keys."
+            raise MayNotOverwrite("forbidden", detail)
 
     return check if grant.has(Scope.WRITE) else only_new
 
@@ -74,7 +80,12 @@ async def commit(
             try:
                 check(holder)
             except GeoblobError as refusal:
-                written.append(refusal)
+                if isinstance(refusal, MayNotOverwrite) and holder and holder.sha256 == draft.sha256:
+                    written.append(Written(holder, new_key=False))
+                    if holder.suspect or not holder.readable:
+                        rewritten[holder.id] = draft
+                else:
+                    written.append(refusal)
                 continue
             if holder and holder.sha256 == draft.sha256:
                 # The same bytes keep their id. They still replace the file, which heals damage that nobody has seen.
@@ -119,6 +130,6 @@ async def replace_copies(
         matching = [row for row in await connection.execute(known) if copies[row.id].sha256 == row.sha256]
         failures = await site.db.during(connection, drafts.place({row.file_name: copies[row.id] for row in matching}))
         placed = [row.id for row in matching if row.file_name not in failures]
-        await site.verification.fire_on(connection, "reset", placed)
+        await site.verification.fire_on(connection, "replace", placed)
     site.after_write()
     return placed, {row.id: failures[row.file_name] for row in matching if row.file_name in failures}

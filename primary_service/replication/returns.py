@@ -61,7 +61,7 @@ async def _commit(
         await blobs.outrank(connection, returning)
         await blobs.revive(connection, live, now)
         await blobs.bury(connection, trashed, now, by, replaced=True)
-        await site.verification.fire_on(connection, "reset", [*live, *trashed])
+        await site.verification.fire_on(connection, "replace", [*live, *trashed])
         named = await connection.execute(rows.where(among(SCHEMA.blobs.c.id, [*live, *trashed])))
         placing = drafts.place({row.file_name: files[row.id] for row in named})
         for failure in (await site.db.during(connection, placing)).values():

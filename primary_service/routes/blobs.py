@@ -13,8 +13,9 @@ from primary_service.blobs.ids import new_target
 from primary_service.replication import waiting
 from primary_service.routes import ThisPrimary
 from primary_service.routes.upload_headers import checked_against, description_in, precondition_in, require_digest
+from shared.db.catalog import StoredBlob
 from shared.tasks import race
-from shared.web.conditions import etag
+from shared.web.conditions import WRITE_CONDITIONS, etag, refuse_conditions
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.requests import Key, Prefix, TypeName, api_router, body_of, file_body, header_parameters
 from shared.web.scopes import needs
@@ -31,7 +32,10 @@ Wait = Annotated[int, Query(ge=0, le=1000, description="Answer only once this ma
 Timeout = Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="For how many seconds to wait for that.")]
 
 _UPLOAD_ERRORS = (*BODY_ERRORS, "unknown_type", *STORE_ERRORS, *FENCE_ERRORS)
-_IF_MATCH = {"If-Match": "Only if the key's blob has this ETag."}
+_IF_MATCH = {
+    "If-Match": "Only if the key's blob has this ETag.",
+    "If-Unmodified-Since": "Only if the key's `Last-Modified` is not later.",
+}
 _PUT_HEADERS = header_parameters(
     {
         "Content-Digest": "`sha-256=:BASE64:` of the body. A mismatch stores nothing.",
@@ -80,13 +84,13 @@ async def upload(
     description = description_in(headers, site.settings.max_metadata_size)
     digests = parse_digests(",".join(headers.getlist("content-digest"))) if "content-digest" in headers else {}
     precondition = ingest.within(request.auth, precondition_in(headers))
-    if "if-match" in headers or "if-none-match" in headers or not request.auth.has(Scope.WRITE):
-        precondition(await site.catalog.live(Blob, type, key))  # spares a doomed upload; the commit checks again
+    size = int(headers["content-length"]) if "content-length" in headers else None
+    if any(name in headers for name in WRITE_CONDITIONS) or not request.auth.has(Scope.WRITE):
+        _refuse_if_doomed(precondition, await site.catalog.live(StoredBlob, type, key), size, digests.get("sha256"))
 
     body = body_of(request, site.settings.max_blob_size, "A blob")
     if "sha512" in digests:
         body = checked_against(body, "sha512", digests["sha512"])
-    size = int(headers["content-length"]) if "content-length" in headers else None
     if size is not None and size <= GROUPED_UP_TO:
         content = b"".join([chunk async for chunk in body])
         if "sha256" in digests:
@@ -111,6 +115,17 @@ async def upload(
     return written.blob
 
 
+def _refuse_if_doomed(
+    check: ingest.Precondition, holder: StoredBlob | None, size: int | None, sha256: str | None
+) -> None:
+    """Spare the caller the upload. The commit checks again."""
+    try:
+        check(holder)
+    except ingest.MayNotOverwrite:
+        if not (holder and size in (None, holder.size) and sha256 in (None, holder.sha256)):
+            raise
+
+
 @router.post(
     "/blobs/{type}",
     responses=answers(*_UPLOAD_ERRORS, "broken_archive", "blob_unavailable", "replication_timeout"),
@@ -128,6 +143,7 @@ async def upload_archive(
     """Store each regular file and hard link of a tar archive, plain or gzip, as the blob `prefix/name`."""
     if "content-digest" in request.headers:
         raise GeoblobError("invalid_request", "Members are stored as they arrive, so Content-Digest cannot guard them.")
+    refuse_conditions(request.headers)
     await site.refuse_if_fenced()
     limits = site.settings
     framing = (limits.max_archive_members + 1) * 4096 + 2**20  # headers and padding

@@ -4,6 +4,7 @@ from fastapi import Request
 
 from primary_service.blobs import restore, trash
 from primary_service.routes import ThisPrimary
+from shared.web.conditions import refuse_conditions
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import api_router
 from shared.web.scopes import needs
@@ -19,6 +20,7 @@ router = api_router("Trash")
 @needs(Scope.WRITE, checks_names=True)
 async def delete_many(request: Request, site: ThisPrimary, body: TrashRequest) -> Affected:
     """Move the blobs under `prefix`, or those with these `keys`, to the trash."""
+    refuse_conditions(request.headers)
     for name in body.keys or [body.prefix or ""]:
         request.auth.require(body.type, name)
     if body.keys is not None and body.prefix is None:
@@ -32,6 +34,7 @@ async def delete_many(request: Request, site: ThisPrimary, body: TrashRequest) -
 @needs(Scope.WRITE, checks_names=True)
 async def restore_from_trash(request: Request, site: ThisPrimary, body: RestoreRequest) -> Restored:
     """Bring back the blob with this `id`, or for each key that is named the one that was deleted last."""
+    refuse_conditions(request.headers)
     if body.id and body.key is None and not body.prefix:
         body.prefix = request.auth.prefix  # an id from elsewhere is then not found
     request.auth.require(body.type, body.key or body.prefix or "")

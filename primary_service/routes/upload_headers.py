@@ -1,16 +1,18 @@
 """What a write's headers say about its body."""
 
 import hashlib
-from collections.abc import AsyncIterator, Mapping
+from collections import defaultdict
+from collections.abc import AsyncIterator
 from datetime import UTC
 
 from pydantic import TypeAdapter
 from starlette.datastructures import Headers
 
 from primary_service.blobs.ingest import Description, Precondition
+from shared.db.catalog import StoredBlob
 from shared.tasks import in_thread
-from shared.web.conditions import matches
-from shared.wire.blobs import DEFAULT_CONTENT_TYPE, METADATA_HEADER_PREFIX, MODIFIED_AT_HEADER, Blob, Instant
+from shared.web.conditions import is_ruled_out, require_conditions
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE, METADATA_HEADER_PREFIX, MODIFIED_AT_HEADER, Instant
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER
 
@@ -35,11 +37,11 @@ def description_in(headers: Headers, max_metadata_size: int) -> Description:
 
 
 def _metadata_in(headers: Headers, limit: int) -> dict[str, str]:
-    sent = {
-        header.removeprefix(METADATA_HEADER_PREFIX): ", ".join(headers.getlist(header)).encode("latin-1")
-        for header in set(headers)
-        if header.startswith(METADATA_HEADER_PREFIX)
-    }
+    lines: defaultdict[str, list[str]] = defaultdict(list)
+    for header, line in headers.items():
+        if header.startswith(METADATA_HEADER_PREFIX):
+            lines[header.removeprefix(METADATA_HEADER_PREFIX)].append(line)
+    sent = {name: ", ".join(values).encode("latin-1") for name, values in lines.items()}
     if sum(len(name) + len(value) for name, value in sent.items()) > limit:
         raise GeoblobError("too_large", f"The Geoblob-Meta-* names and values may total {limit} bytes here.")
     metadata = {name: value.decode(errors="replace") for name, value in sorted(sent.items())}
@@ -49,12 +51,10 @@ def _metadata_in(headers: Headers, limit: int) -> dict[str, str]:
     return metadata
 
 
-def precondition_in(headers: Mapping[str, str]) -> Precondition:
-    def check(holder: Blob | None) -> None:
-        sha256 = holder.sha256 if holder else None
-        if "if-match" in headers and not matches(headers["if-match"], sha256):
-            raise GeoblobError("precondition_failed", "The key does not hold the blob that If-Match names.")
-        if matches(headers.get("if-none-match", ""), sha256, weak=True):
+def precondition_in(headers: Headers) -> Precondition:
+    def check(holder: StoredBlob | None) -> None:
+        require_conditions(headers, holder)
+        if is_ruled_out(headers, holder):
             raise GeoblobError("precondition_failed", "The key already holds a blob that If-None-Match rules out.")
 
     return check

@@ -40,6 +40,11 @@ def term_of(site: AnyRow) -> Term | None:
     return Term.model_validate(site, from_attributes=True) if site.cluster_id else None
 
 
+def has_read(site: AnyRow, position: int) -> bool:
+    """Whether the registry has every change of the primary's up to this position."""
+    return bool(site.cursor) and not site.relisting and site.position >= position
+
+
 async def lock(connection: Connection, term: Term | None = None) -> AnyRow:
     """Whoever applies the primary's word takes this lock first."""
     site = (await connection.execute(_LOCK)).one()
@@ -93,4 +98,4 @@ async def dismiss_scout(db: Database, cursor: str) -> None:
 
 
 async def end_relisting(db: Database, listing: int) -> None:
-    await db.execute(update(identity).where(_site.listing == listing).values(relisting=False))
+    await db.execute(update(identity).where(_site.listing == listing).values(relisting=False, rewound_at=func.now()))

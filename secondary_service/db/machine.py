@@ -39,7 +39,7 @@ sync.allow(
     last_sync_failure=None,
     retry_count=0,
     retry_at=None,
-    **verification.effects("reset"),
+    **verification.effects("replace"),
 )
 # The first read-back shares the download's lease, which spares each blob a second claim and two more writes.
 sync.allow(
@@ -78,5 +78,5 @@ sync.allow(
     last_sync_failure=None,
     retry_count=0,
     retry_at=None,
-    **verification.effects("reset"),
+    **verification.effects("replace"),
 )

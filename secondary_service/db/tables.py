@@ -86,6 +86,7 @@ registry = Table(
     Column("last_sync_failure", String(common.FAILURE_LENGTH)),
     Column("lease_token", Uuid),
     Column("lease_expires_at", Time),
+    Column("arrived_bytes", BigInteger),  # on one started row of each running batch: how much of the batch is here
     *common.verification_columns("blob_registry", stored="state = 2", expected=_EXPECTED),
     Column("checksum_mismatch", Boolean, nullable=False, server_default="false"),
     Column("verification_checksum_mismatched", Sha256),

@@ -1,9 +1,9 @@
 """Finding and listing a site's blobs."""
 
 import re
-from collections.abc import AsyncGenerator, Sequence
-from datetime import datetime
-from functools import cache
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from datetime import datetime, timedelta
+from functools import cache, partial
 from typing import TypeVar
 from uuid import UUID
 
@@ -29,6 +29,8 @@ class StoredBlob(Blob):
     deleted_at: datetime | None
     file_name: str
     readable: bool
+    suspect: bool | None
+    last_modified: datetime
 
 
 def under_prefix(blobs: Table, prefix: str) -> ColumnElement[bool]:
@@ -56,8 +58,9 @@ def _live_blob(schema: Schema, view: type[Blob]) -> Executable:
 
 
 class Catalog:
-    def __init__(self, db: Database, schema: Schema) -> None:
+    def __init__(self, db: Database, schema: Schema, confirm_absence: Callable[[str], Awaitable[bool]]) -> None:
         self._db = db
+        self._confirm_absence = confirm_absence
         self.schema = schema
         self._all_types = select(schema.types).order_by(schema.types.c.name)
         self._known_types: set[str] = set()
@@ -71,12 +74,15 @@ class Catalog:
 
     async def check_type(self, name: str) -> None:
         if name not in self._known_types:
-            self._known_types = {known.name for known in await self.types()}
-        if not self._known_types:
-            raise GeoblobError("unknown_type", "This site knows no type yet: it has not heard from its primary.")
+            await self._load_types()
+        if name not in self._known_types and not await self._confirm_absence(f"the type {name[:80]!r}"):
+            await self._load_types()
         if name not in self._known_types:
             hint = f"`geoblob types add {name}` makes it" if re.fullmatch(TYPE_NAME, name) else "see `geoblob types`"
             raise GeoblobError("unknown_type", f"There is no type {name[:80]!r}; {hint}.")
+
+    async def _load_types(self) -> None:
+        self._known_types = {known.name for known in await self.types()}
 
     async def selected(self, selection: Selection) -> ColumnElement[bool]:
         """Refuses an unknown type and a bad key."""
@@ -117,6 +123,8 @@ class Catalog:
         """The key's live blob, or the error that explains why there is none."""
         if blob := await self.live(view, type, key):
             return blob
+        if not await self._confirm_absence(f"{type}/{key}") and (blob := await self.live(view, type, key)):
+            return blob
         row = self.schema.blobs.c
         tombstones = select(row.replaced).where(row.type == type, row.key == key, row.deleted_at.is_not(None))
         last = await self._db.fetch(tombstones.order_by(row.deleted_at.desc()).limit(1))
@@ -124,13 +132,27 @@ class Catalog:
             raise GeoblobError("blob_unavailable", f"{type}/{key} was replaced, and its successor is not here yet.")
         raise GeoblobError("not_found", f"There is no blob {type}/{key}.")
 
+    async def shares_its_second(self, blob: StoredBlob) -> bool:
+        """Whether the key's previous blob may have had the same Last-Modified, which has no fractions."""
+        row, second = self.schema.blobs.c, blob.last_modified.replace(microsecond=0)
+        # Until its delete, a blob of revision 2 had only ever been created.
+        written_then = (row.created_at >= second) | (row.revision != 2)
+        deleted_then = (row.deleted_at >= second, row.deleted_at < second + timedelta(seconds=1))
+        earlier = select(row.id).where(row.type == blob.type, row.key == blob.key, *deleted_then, written_then)
+        return bool(await self._db.fetch(earlier.limit(1)))
+
     async def page(
         self, view: type[View], type: str, prefix: str, cursor: str | None, limit: int, *only: ColumnElement[bool]
     ) -> Page[View]:
         await self.check_type(type)
         blobs = self.schema.blobs
         live = (blobs.c.type == type, blobs.c.deleted_at.is_(None), under_prefix(blobs, prefix))
-        return await self.listing(view, ("key",), cursor, limit, *live, *only)
+        list_them = partial(self.listing, view, ("key",), cursor, limit, *live, *only)
+        page = await list_them()
+        is_absent = not (page.items or cursor or only)
+        if is_absent and prefix and not await self._confirm_absence(f"anything under {type}/{prefix}"):
+            return await list_them()
+        return page
 
     async def listing(
         self, view: type[View], order: Sequence[str], cursor: str | None, limit: int, *only: ColumnElement[bool]

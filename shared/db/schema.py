@@ -14,6 +14,7 @@ from sqlalchemy import (
     Text,
     and_,
     case,
+    func,
     select,
 )
 
@@ -47,11 +48,18 @@ class Schema:
     def readable(self) -> ColumnElement[bool]:
         return and_(self.held, self.states.c.verification_failure.is_(None))
 
+    @property
+    def last_modified(self) -> ColumnElement[datetime]:
+        """When the key got this blob or description. It never goes back, though a restore may bring old rows back."""
+        rewound_at = select(func.greatest(self.identity.c.restored_at, self.identity.c.rewound_at)).scalar_subquery()
+        return func.greatest(self.blobs.c.changed_at, rewound_at, type_=self.blobs.c.changed_at.type)
+
     def select_columns(self, *names: str) -> Select[*tuple[Any, ...]]:
         derived = {
             "sha256": self.blobs.c.checksum,
             "file_name": file_name(self.blobs.c.id, self.states.c.generation),
             "readable": self.readable,
+            "last_modified": self.last_modified,
             "failure": self.failure,
             "expected": self.expected,
         }

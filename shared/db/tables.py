@@ -79,6 +79,7 @@ def verification_columns(table: str, *, stored: str = "", expected: str) -> list
         Column("verification_lease_token", Uuid),
         Column("verification_lease_expires_at", Time),
         Column("unverified_since", Time, server_default=func.now()),
+        Column("suspect", Boolean, nullable=False, server_default="false"),  # it looked wrong, and awaits its verdict
         # Geo's three, for the verifier's claims.
         partial_index(f"{table}_pending_verification", "verified_at NULLS FIRST", where=f"{state} = 0"),
         partial_index(f"{table}_failed_verification", "verification_retry_at NULLS FIRST", where=f"{state} = 3"),
@@ -158,6 +159,7 @@ def identity_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
         Column("checkpoint", BigInteger, nullable=False, server_default=text("0")),
         Column("confirmed_checkpoint", BigInteger, nullable=False, server_default=text("0")),
         Column("restored_at", Time),
+        Column("rewound_at", Time),  # when a forced promotion or a relisting last took versions of keys away
         Column("rechecked_at", Time, nullable=False, server_default=func.now()),
         # From the first `promote` or `follow` on, what is recorded wins over the flags.
         Column("reassignments", Integer, nullable=False, server_default=text("0")),
@@ -168,7 +170,7 @@ def identity_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
 
 
 def requests_table(name: str, metadata: MetaData) -> Table:
-    """Open requests to redo work, each with the last key that it has reached."""
+    """Requests that go through many blobs, each with the last key that it has reached."""
     return Table(
         name,
         metadata,
@@ -177,6 +179,8 @@ def requests_table(name: str, metadata: MetaData) -> Table:
         Column("selection", JSONB, nullable=False),
         Column("after_type", Name, nullable=False, server_default=""),
         Column("after_key", Name, nullable=False, server_default=""),
+        Column("count", BigInteger, nullable=False, server_default=text("0")),
+        Column("finished_at", Time),
     )
 
 

@@ -6,8 +6,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
+from starlette.datastructures import Headers
+
+from shared.db.catalog import Catalog, StoredBlob
 from shared.wire.errors import GeoblobError
 
+WRITE_CONDITIONS = ("If-Match", "If-None-Match", "If-Unmodified-Since")
 _RANGE = re.compile(r"bytes=[ \t]*([0-9]{0,99})-([0-9]{0,99})", re.IGNORECASE)
 
 
@@ -21,19 +25,42 @@ def matches(tags: str, sha256: str | None, *, weak: bool = False) -> bool:
     return sha256 is not None and not listed.isdisjoint({"*", etag(sha256)})
 
 
-def is_unchanged(headers: Mapping[str, str], sha256: str, created_at: datetime) -> bool:
-    """Evaluate a read's conditions: True means 304."""
-    modified = created_at.replace(microsecond=0)
+def require_conditions(headers: Headers, blob: StoredBlob | None) -> None:
+    """Raise unless If-Match or, without it, If-Unmodified-Since holds."""
     if "if-match" in headers:
-        holds = matches(headers["if-match"], sha256)
-    else:
-        holds = modified <= (_date(headers.get("if-unmodified-since")) or modified)
-    if not holds:
-        raise GeoblobError("precondition_failed", "The blob is not the one that the request's condition names.")
+        if not matches(_list_in(headers, "if-match"), blob.sha256 if blob else None):
+            raise GeoblobError("precondition_failed", "The key does not hold the blob that If-Match names.")
+    elif blob and (since := _date(headers.get("if-unmodified-since"))) and _modified(blob) > since:
+        raise GeoblobError("precondition_failed", "The key has changed after If-Unmodified-Since.")
+
+
+def is_ruled_out(headers: Headers, blob: StoredBlob | None) -> bool:
+    """Whether If-None-Match names the blob."""
+    return matches(_list_in(headers, "if-none-match"), blob.sha256 if blob else None, weak=True)
+
+
+async def is_unchanged(headers: Headers, blob: StoredBlob, catalog: Catalog) -> bool:
+    """Evaluate a read's conditions: True means 304."""
+    require_conditions(headers, blob)
     if "if-none-match" in headers:
-        return matches(headers["if-none-match"], sha256, weak=True)
-    since = _date(headers.get("if-modified-since"))
-    return since is not None and modified <= since
+        return is_ruled_out(headers, blob)
+    if not (since := _date(headers.get("if-modified-since"))):
+        return False
+    return _modified(blob) < since or (_modified(blob) == since and not await catalog.shares_its_second(blob))
+
+
+def refuse_conditions(headers: Headers) -> None:
+    """For writes to many keys: a guard that the caller relies on must not be ignored."""
+    if name := next((name for name in WRITE_CONDITIONS if name in headers), None):
+        raise GeoblobError("invalid_request", f"{name} guards one key, so it goes with a PUT or a DELETE.")
+
+
+def _list_in(headers: Headers, name: str) -> str:
+    return ",".join(headers.getlist(name))
+
+
+def _modified(blob: StoredBlob) -> datetime:
+    return blob.last_modified.replace(microsecond=0)
 
 
 def _date(value: str | None) -> datetime | None:

@@ -70,7 +70,7 @@ async def download(
 async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, hashed: bool = True) -> Response:
     """`hashed=False` is for a receiver that is known to check the bytes itself."""
     headers = _describe(blob)
-    if is_unchanged(request.headers, blob.sha256, blob.created_at):
+    if await is_unchanged(request.headers, blob, site.catalog):
         return Response(status_code=304, headers={name: headers[name] for name in ("ETag", "Cache-Control")})
     head = request.method == "HEAD"
     part = None if head else wanted_range(request.headers, blob.sha256, blob.size)
@@ -89,8 +89,10 @@ async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, 
 
     if head:
         stop = min(stop, 1)
-    sha256 = blob.sha256 if hashed and stop - start == blob.size else None
-    if blob.readable:
+    whole = stop - start == blob.size
+    sha256 = blob.sha256 if hashed and whole else None
+    # A secondary whose own link garbled the blob still gets it whole, since it checks what arrives.
+    if blob.readable and (not blob.suspect or (whole and not hashed)):
         try:
             return await answer(site.name, _own_copy(site, blob, start, stop, sha256))
         except GeoblobError:
@@ -99,7 +101,7 @@ async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, 
     if local:
         raise site.no_copy(blob)
     source, chunks = await site.read_elsewhere(blob, start, stop)
-    return await answer(source, _checked(chunks, stop - start, sha256))
+    return await answer(source, _relayed(site, blob, _checked(chunks, stop - start, sha256)))
 
 
 async def _own_copy(site: Site, blob: StoredBlob, start: int, stop: int, sha256: str | None) -> AsyncGenerator[bytes]:
@@ -110,6 +112,16 @@ async def _own_copy(site: Site, blob: StoredBlob, start: int, stop: int, sha256:
     except (FileError, _WrongBytes):
         await site.doubt([blob.id])
         raise site.no_copy(blob) from None
+
+
+async def _relayed(site: Site, blob: StoredBlob, checked: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    try:
+        async with aclosing(checked):
+            async for chunk in checked:
+                yield chunk
+    except _WrongBytes:
+        await site.doubt_elsewhere(blob)
+        raise
 
 
 class _WrongBytes(GeoblobError):
@@ -142,7 +154,7 @@ def _describe(blob: StoredBlob) -> dict[str, str]:
         "Content-Type": blob.content_type,
         "ETag": etag(blob.sha256),
         "Repr-Digest": format_digest(blob.sha256),
-        "Last-Modified": format_datetime(blob.created_at.astimezone(UTC), usegmt=True),
+        "Last-Modified": format_datetime(blob.last_modified.astimezone(UTC), usegmt=True),
         "Accept-Ranges": "bytes",
         "Cache-Control": "private, no-cache, no-transform",
         "Geoblob-Id": str(blob.id),

@@ -52,6 +52,7 @@ class Job(NamedTuple):
     checksum: str
     read_before: bool
     failed_before: bool
+    damaged: bool
 
 
 @dataclass
@@ -124,6 +125,8 @@ class Queue:
                 recovered = [job.id for job in batch.jobs if job.failed_before and job.id in succeeded]
                 await afterwards(connection, recovered, failures)
         batch.unfinished.difference_update(outcome.id for outcome in outcomes)
+        if healed := [job.id for job in batch.jobs if job.damaged and job.id in succeeded]:
+            log.info("blobs repaired", count=len(healed), first=str(healed[0]))
         if failures:
             log.warning("blobs failed", count=len(failures), first=str(failures[0].id), reason=failures[0].reason)
 
@@ -169,5 +172,5 @@ def _claim(machine: RowMachine, lane: Lane) -> Executable:
     sized = select(picked.c.id, ahead.label("bytes_ahead")).subquery()
     fitting = select(func.array_agg(sized.c.id)).where(sized.c.bytes_ahead < BATCH_BYTES).scalar_subquery()
     job = (row.id, file_name(row.id, row.generation).label("file_name"), row.size, to_hex(row.checksum))
-    history = (row.verification_checksum.is_not(None), machine.retry_count > 0)
+    history = (row.verification_checksum.is_not(None), machine.retry_count > 0, row.verification_failure.is_not(None))
     return machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid)))).returning(*job, *history)

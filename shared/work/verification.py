@@ -46,6 +46,7 @@ def verification_machine(
         verification_failure=None,
         verification_retry_at=None,
         verification_retry_count=0,
+        suspect=False,
         **(on_success or {}),
     )
     machine.allow(
@@ -62,5 +63,11 @@ def verification_machine(
     machine.allow("expire", {State.STARTED: machine.lease_expires_at < func.now()}, State.PENDING)
     machine.allow("release", [State.STARTED], State.PENDING)
     machine.allow("recheck", dict.fromkeys([State.STARTED, State.SUCCEEDED, State.FAILED], stored), State.PENDING)
-    machine.allow("reset", State, State.PENDING, verification_failure=None, verification_retry_at=None, **unverified)
+    no_verdict = {"verification_failure": None, "verification_retry_at": None, **unverified}
+    # Dropping the verdict must not let bad bytes be served again. Only new bytes or a success end a suspicion.
+    found_bad = row.suspect | row.verification_failure.is_not(None)
+    machine.allow("reset", State, State.PENDING, suspect=found_bad, **no_verdict)
+    machine.allow("replace", State, State.PENDING, suspect=False, **no_verdict)
+    unchallenged = dict.fromkeys([State.PENDING, State.STARTED, State.SUCCEEDED], ~found_bad)
+    machine.allow("suspect", unchallenged, State.PENDING, suspect=True, **unverified)
     return machine

@@ -34,7 +34,9 @@ async def become_primary(site: Secondary, handover: Succession | None = None, dr
         downloaded = await connection.scalar(select(old.traffic.c.downloaded_bytes))
         paired_hash = await connection.scalar(select(old.sites.c.paired_hash).where(old.sites.c.name == known.name))
         own = {"site_token": site.token, "downloaded_bytes": downloaded, "paired_hash": paired_hash}
-        if handover and handover.restored_at:
+        if not handover:
+            own["rewound_at"] = func.now()
+        elif handover.restored_at:
             own["restored_at"] = max(known.restored_at or handover.restored_at, handover.restored_at)
         own["controls"] = known.controls | {"paused": False}
         await connection.execute(identity_after(known, new.identity, term, **own))
