@@ -19,6 +19,7 @@ from shared.tasks import Bell
 from shared.wire.admin import Controls
 from shared.wire.blobs import RegistryEntry
 from shared.wire.errors import GeoblobError
+from shared.wire.failures import FailureGroup
 from shared.wire.replication import Heartbeat
 from shared.wire.status import Role, SecondaryStatus, SiteProblem
 from shared.wire.urls import is_loopback
@@ -54,6 +55,8 @@ class Secondary(Site):
         self.controls_changed = Bell()
         self.awaited: set[UUID] = set()
         """Blobs for whose verification a writer at the primary is waiting."""
+        self.failures: list[FailureGroup] = []
+        """The first failing blobs of each cause, which heartbeats name to the primary."""
         self._speed = Speed()
         self.damaged_on_primary: list[UUID] = []
         self._primary_stepped_down: SiteProblem | None = None
@@ -92,13 +95,18 @@ class Secondary(Site):
             self.controls_changed.ring()
             self.wake_workers()
 
-    async def beat(self) -> None:
-        """Send the status up, and store what comes down."""
+    async def heartbeat(self) -> Heartbeat:
+        """What this site has to report to its primary now."""
         status, known = await self.status(), await identity.read(self.db)
         status.position = min(status.position, known.position)  # a relisting may have begun between the two reads
         url = self.url if self.is_within_reach else None
-        heartbeat = Heartbeat(term=identity.term_of(known), cursor=known.cursor, status=status, url=url)
-        async with self.contacting_primary(known.cursor):
+        term = identity.term_of(known)
+        return Heartbeat(term=term, cursor=known.cursor, status=status, url=url, failures=self.failures)
+
+    async def beat(self) -> None:
+        """Send the status up, and store what comes down."""
+        heartbeat = await self.heartbeat()
+        async with self.contacting_primary(heartbeat.cursor):
             reply = await self.upstream.heartbeat(heartbeat)
             await identity.apply_heartbeat(self.db, reply)
             self.name, self.primary_name = reply.name, reply.roster.primary.name

@@ -103,7 +103,7 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
     if holders:
         # The holder's own tombstone is further on in the feed. Until then it is not in the trash, so not purged.
         displaced = update(registry).where(among(_row.id, holders), _row.deleted_at.is_(None))
-        await connection.execute(displaced.values(deleted_at=page.now, replaced=True))
+        await connection.execute(displaced.values(deleted_at=page.now, replaced=True, trashed_at=None))
     await _write(connection, _UPSERT, live, page, site)
 
     # A delete takes the lease away, so a download in flight records nothing.

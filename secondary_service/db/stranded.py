@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, and_, case, func, select, update
+from sqlalchemy import ColumnElement, and_, case, exists, func, select, update
 
 from secondary_service.db import identity
 from secondary_service.db.machine import sync
@@ -53,6 +53,14 @@ async def strand_forgotten(db: Database, ids: Sequence[UUID], listing: int) -> N
         if (await identity.lock(connection)).listing == listing:
             await lock_rows(connection, registry, ids)
             await sync.fire_on(connection, "release", list(await connection.scalars(forgotten.returning(_row.id))))
+
+
+async def expect_no_successors(db: Database, listing: int) -> None:
+    """A replaced blob that the primary has forgotten must not keep its free key waiting for a successor."""
+    holder = registry.alias().c
+    key_is_free = ~exists().where(holder.type == _row.type, holder.key == _row.key, holder.deleted_at.is_(None))
+    forgotten = locked(registry, _row.listing < listing, _row.replaced, ~_NOT_DELETED, key_is_free)
+    await db.execute(update(registry).where(forgotten).values(replaced=False))
 
 
 async def discard(db: Database, only: ColumnElement[bool], by: str) -> int:

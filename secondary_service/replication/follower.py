@@ -51,6 +51,7 @@ class Follower:
             known = set(await site.upstream.known(ids))
             await stranded.strand_forgotten(site.db, [id for id in ids if id not in known], listing)
             after = ids[-1]
+        await stranded.expect_no_successors(site.db, listing)
         await identity.end_relisting(site.db, listing)
 
 

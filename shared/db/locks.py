@@ -14,6 +14,7 @@ class Lock(IntEnum):
     KEYS = 0x67656F03
     MARKER = 0x67656F04
     WAITS = 0x67656F05
+    RUNNING = 0x67656F10
 
 
 _TAKE = select(func.pg_advisory_xact_lock(bindparam("lock", type_=Integer), 0))

@@ -53,7 +53,7 @@ class FailedBlob(BaseModel):
 
 class FailureGroup(SiteProblem):
     count: int
-    blobs: list[FailedBlob] = Field(description="Those that have failed for longest.")
+    blobs: list[FailedBlob] = Field(fail_fast=True, description="Those that have failed for longest.")
 
 
 class Failures(BaseModel):

@@ -9,6 +9,7 @@ from shared.wire.access import Token
 from shared.wire.admin import BlobType, Controls
 from shared.wire.blobs import Blob, Instant, Sha256
 from shared.wire.errors import GeoblobError
+from shared.wire.failures import FailureGroup
 from shared.wire.keys import CONTROL_CHARACTER, TYPE_NAME, check_key
 from shared.wire.status import SecondaryStatus, SiteProblem
 from shared.wire.urls import SiteUrl
@@ -63,6 +64,7 @@ class Offer(Blob):
     """A secondary's copy, on its way to the primary."""
 
     type: str = Field(pattern=TYPE_NAME)
+    metadata: dict[str, str] = Field(fail_fast=True)
     modified_at: Instant | None
     created_at: Instant
     revision: int = Field(ge=1, lt=2**30)
@@ -91,14 +93,20 @@ class FeedPage(BaseModel):
     controls: Controls = Controls()
     prune: Prune | None = None
     awaited: list[UUID] = Field(default=[], description="Blobs for whose verification a writer is waiting.")
+    cursor: str | None = Field(default=None, description="The one that was asked for; empty for the feed's start.")
     next_cursor: str
     position: int = Field(description="The position that `next_cursor` stands for.")
     head: int = Field(description="The end of the feed.")
     now: AwareDatetime = Field(description="The primary's clock, for telling a change's age.")
 
+    def follows(self, cursor: str | None, position: int) -> bool:
+        """Whether this is the answer for that cursor. 0.1.0 does not name it, so the positions must fit too."""
+        is_later = self.position >= position and all(change.position > position for change in self.items)
+        return is_later and self.cursor in (None, cursor or "")
+
 
 class BlobIds(BaseModel):
-    ids: list[UUID] = Field(max_length=BATCH_COUNT)
+    ids: list[UUID] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 
 class TokenHash(Token):
@@ -134,6 +142,9 @@ class Heartbeat(BaseModel):
     cursor: str | None = Field(description="So that a position from another history is never taken for progress.")
     status: SecondaryStatus
     url: SiteUrl | None = Field(default=None, description="Where a newly promoted primary can tell it so.")
+    failures: list[FailureGroup] = Field(
+        default=[], max_length=100, fail_fast=True, description="Its first failing blobs, by cause."
+    )
 
 
 class HeartbeatReply(BaseModel):

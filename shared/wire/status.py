@@ -70,7 +70,7 @@ class SiteStatus(BaseModel):
     version: str | None = Field(default=None, description="Null for a secondary that has never reported.")
     epoch: int = 0
     position: int = Field(default=0, description="The last change in the feed that this site knows.")
-    problems: list[SiteProblem] = []
+    problems: list[SiteProblem] = Field(default=[], fail_fast=True)
     as_of: AwareDatetime = Field(description="When this status was taken, by the site's own clock.")
     unverified_since: AwareDatetime | None = Field(
         default=None, description="Since when the longest-waiting blob has been unverified, by the same clock."
@@ -101,7 +101,7 @@ class SecondaryStatus(SiteStatus):
     paused: bool = False
     bandwidth_limit: int | None = None
     download_rate: float = Field(default=0, ge=0, allow_inf_nan=False, description="Bytes a second, lately.")
-    types: dict[str, SecondaryCounts] = {}
+    types: dict[str, SecondaryCounts] = Field(default={}, fail_fast=True)
 
     @computed_field(description="At that rate; null while nothing is arriving.")  # type: ignore[prop-decorator]
     @property
