@@ -34,9 +34,11 @@ def secret_in_variable(variable: str) -> str | None:
         return None
     try:
         return read_secret(expanded(path))
-    except (OSError, UnicodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise GeoblobError("invalid_setting", f"Cannot read {path}, named by {variable}_FILE: {reason}.") from None
+    except OSError as error:
+        detail = f"Cannot read {path}, named by {variable}_FILE: {error.strerror}."
+        raise GeoblobError("invalid_setting", detail) from None
+    except GeoblobError as error:
+        raise GeoblobError(error.code, f"{variable}_FILE is not valid: {error.detail}") from None
 
 
 def check_token(token: str) -> str:

@@ -10,6 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from shared.wire.errors import GeoblobError
+from shared.wire.keys import CONTROL_CHARACTER
+
 Holder = TypeVar("Holder")
 
 
@@ -31,7 +34,16 @@ def holder_of(token: str, known: Iterable[tuple[Holder, str]]) -> Holder | None:
 
 
 def read_secret(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig").strip()
+    """The one line in this file. An empty file is an error, or a default secret would be used in its place."""
+    try:
+        secret = path.read_text(encoding="utf-8-sig").strip()
+    except UnicodeError:
+        raise GeoblobError("invalid_setting", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not secret:
+        raise GeoblobError("invalid_setting", f"{path} is empty, but should hold a secret.")
+    if CONTROL_CHARACTER.search(secret):
+        raise GeoblobError("invalid_setting", f"{path} must hold the secret alone, as one line of UTF-8 text.")
+    return secret
 
 
 def secret_in(path: Path) -> str:

@@ -11,6 +11,7 @@ from geoblob.cli.options import options_of
 from geoblob.cli.output import warn
 from geoblob.client import Client
 from geoblob.client.local import local_secondary_url
+from shared.wire.errors import GeoblobError
 from shared.wire.urls import is_in_the_clear
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -27,7 +28,9 @@ def connect(*, secondary: bool = False) -> Client:
 def _option_for(variable: str, metavar: str, help: str) -> Any:
     """It sets the variable that `Client` reads, so it may stand before a subcommand as well as after it."""
 
-    def export(value: str | None) -> None:
+    def export(option: typer.CallbackParam, value: str | None) -> None:
+        if value == "":  # most likely an unset variable, which must not come to mean the site on this machine
+            raise GeoblobError("invalid_setting", f"{option.opts[0]} is empty.")
         if value:
             os.environ[variable] = value
 

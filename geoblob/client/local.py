@@ -73,7 +73,7 @@ def locate(url: str | None, token: str | None) -> tuple[str, str]:
         )
     try:
         url = site_url(url)
-        token = token or secret_from_environment("token")
+        token = _token_given(token)
         if not token and (folder := sites.get(url.replace("://localhost:", "://127.0.0.1:"))):
             with suppress(OSError):
                 token = secret_from_environment("admin_token") or read_secret(folder.admin_token)
@@ -82,3 +82,15 @@ def locate(url: str | None, token: str | None) -> tuple[str, str]:
         return url, check_token(token)
     except ValueError as error:
         raise GeoblobError("invalid_setting", f"The address or token is not valid: {error}.") from None
+
+
+def _token_given(argument: str | None) -> str | None:
+    """An empty token is most likely an unset variable, and must not come to mean the admin token on disk."""
+    if argument == "":
+        raise GeoblobError("invalid_setting", "The token is empty.")
+    if token := argument or secret_from_environment("token"):
+        return token
+    for variable in ("GEOBLOB_TOKEN", "GEOBLOB_TOKEN_FILE"):
+        if variable in os.environ:
+            raise GeoblobError("invalid_setting", f"{variable} is empty. Fill it in, or unset it.")
+    return None
