@@ -1,4 +1,4 @@
-"""Patterns that leave files out, with the meaning that rsync gives them."""
+"""Patterns that leave files out, with the meaning that rsync gives them. Like rsync's, they match bytes."""
 
 import re
 from collections.abc import Sequence
@@ -6,43 +6,83 @@ from collections.abc import Sequence
 from shared.files import Excluded
 from shared.wire.errors import GeoblobError
 
-_WILDCARD = re.compile(r"\\.|/\*\*\*$|\*\*+|\*|\?|\[[!^]?\]?(?:\[:\w+:\]|[^]])*\]|.", re.DOTALL)
-_MEANINGS = {"/***": "/", "*": "[^/]*", "?": "[^/]"}
-_CLASSES = {"alnum": "0-9A-Za-z", "alpha": "A-Za-z", "digit": "0-9", "lower": "a-z", "upper": "A-Z", "space": r"\s"}
+_MEMBER = rb"(?>\[:([^]]*):\]|(\\.|[^\\])(?:-(\\.|[^]\\]))?)"  # of a bracket: a class, a character or a range
+_TOKEN = re.compile(rb"\\.|\*+|\[[!^]?+%s(?:(?!\])%s)*+\]|." % (_MEMBER, _MEMBER), re.DOTALL)
+_CLASSES = {
+    b"alnum": rb"0-9A-Za-z",
+    b"alpha": rb"A-Za-z",
+    b"blank": rb" \t",
+    b"cntrl": rb"\x00-\x1f\x7f",
+    b"digit": rb"0-9",
+    b"graph": rb"!-~",
+    b"lower": rb"a-z",
+    b"print": rb" -~",
+    b"punct": rb"!-/:-@\[-`{-~",
+    b"space": rb"\s",
+    b"upper": rb"A-Z",
+    b"xdigit": rb"0-9A-Fa-f",
+}
 
 
 def excluded_by(patterns: Sequence[str], prefix: str) -> Excluded | None:
     """A key under `prefix` is excluded if a pattern matches it, or a folder that it lies in."""
-    if not (expressions := [_expression(pattern) for pattern in patterns if pattern]):
+    if not (expressions := [_checked_expression(pattern) for pattern in patterns if pattern]):
         return None
-    search, start = re.compile("|".join(expressions), re.DOTALL).search, len(prefix) + bool(prefix)
-    return lambda key: search(key[start:])
+    search, start = re.compile(b"|".join(expressions), re.DOTALL).search, len(prefix) + bool(prefix)
+    return lambda key: search(b"/" + _bytes(key[start:]))
 
 
-def _expression(pattern: str) -> str:
-    """A leading slash ties it to the top of the source, and a trailing one to folders."""
-    rest = pattern.removeprefix("./").removeprefix("/")
-    body = "".join(map(_part, _WILDCARD.findall(rest.removeprefix("**/"))))
-    at_top = rest != pattern and not rest.startswith("**/")
-    expression = ("^" if at_top else "(?:^|/)") + body + ("" if body.endswith("/") else "(?:/|$)")
+def _checked_expression(pattern: str) -> bytes:
     try:
-        re.compile(expression)
-    except re.error as error:
-        raise GeoblobError("invalid_setting", f"The pattern {pattern!r} is not valid: {error.msg}.") from None
-    return expression
+        if pattern == "!" or pattern.startswith(("+ ", "- ")):
+            raise ValueError("rsync's rules `+ `, `- ` and `!` are not supported")
+        if pattern.startswith("./"):
+            raise ValueError("it would match nothing; for the top of the source, leave out the dot")
+        return _expression(_bytes(pattern))
+    except ValueError as error:
+        raise GeoblobError("invalid_setting", f"The pattern {pattern!r} is not valid: {error}.") from None
 
 
-def _part(token: str) -> str:
-    if token.startswith("**"):
-        return ".*"
-    if token.startswith("[") and len(token) > 2:
-        negated = token[1] in "!^"
-        members = re.sub(r"\[:(\w+):\]|\\?(.)", _members, token[1 + negated : -1], flags=re.DOTALL)
-        return f"[^/{members}]" if negated else f"[{members}]"
-    return _MEANINGS.get(token) or re.escape(token[-1])
+def _expression(pattern: bytes) -> bytes:
+    """A regular expression to search for in `/path/of/file` or `/path/of/folder/`."""
+    only_folders = pattern.endswith(b"/")
+    glob = pattern.removesuffix(b"/")
+    start = rb"\A" if glob.startswith((b"/", b"**")) else b"/"
+    if re.search(rb"[*?\[]", glob):
+        body = b"".join(_part(token[0]) for token in _TOKEN.finditer(glob))
+    else:
+        body = re.escape(glob)  # without a wildcard, a backslash is an ordinary character
+    folder_end = rb"(?<=./)" if glob.endswith(b"***") else rb"(?<=[^/])/"
+    return start + body + (folder_end if only_folders else rb"(?:%s|(?<!/)\Z)" % folder_end)
 
 
-def _members(found: re.Match[str]) -> str:
-    if found[1] and found[1] not in _CLASSES:
-        raise GeoblobError("invalid_setting", f"A pattern cannot have {found[0]}; list the characters instead.")
-    return _CLASSES[found[1]] if found[1] else "-" if found[0] == "-" else re.escape(found[2])
+def _part(token: bytes) -> bytes:
+    if token == b"[":
+        raise ValueError("a [ is not closed; for the character itself, write \\[")
+    if token == b"\\":
+        raise ValueError("it ends in a backslash, which escapes nothing")
+    if token.startswith(b"["):
+        negated = token[1] in b"!^"
+        members = re.sub(_MEMBER, _member, token[1 + negated : -1], flags=re.DOTALL)
+        return rb"(?!/)[%s%s]" % (b"^" * negated, members)
+    if token.startswith(b"**"):
+        return b".*"
+    return {b"*": b"[^/]*", b"?": b"[^/]"}.get(token) or re.escape(token[-1:])
+
+
+def _member(found: re.Match[bytes]) -> bytes:
+    name, first, last = found.groups()
+    if b"/" in found[0]:
+        raise ValueError("brackets never match a slash, so leave it out of them")
+    if name is not None:
+        if name not in _CLASSES:
+            raise ValueError(f"the classes are {b', '.join(_CLASSES).decode()}")
+        return _CLASSES[name]
+    low, high = first[-1], (last or first)[-1]
+    if low > high:
+        raise ValueError("a range in brackets runs backwards")
+    return rb"\x%02x-\x%02x" % (low, high)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")

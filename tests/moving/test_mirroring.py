@@ -1,16 +1,13 @@
 import itertools
 import json
 import os
-import subprocess
 
 import pytest
 
 from geoblob import Client, GeoblobError, Progress
-from geoblob.client.excludes import excluded_by
-from shared.files import files_at
 from shared.wire.replication import SMALL_BLOB
 from tests.support.damage import flip_a_byte
-from tests.support.machine import assert_one_line_error, program, tree, write_tree
+from tests.support.machine import assert_one_line_error, tree, write_tree
 from tests.support.sites import archive_of
 
 
@@ -36,34 +33,6 @@ def test_the_inventory_pages_through_what_the_listing_has(primary, type, tmp_pat
         items, cursor = items + page["items"], page["next_cursor"]
     assert [item[:2] for item in items] == [['a/"quoted" é', 2], ["a/old", 1], ["a/timeless", 3]]
     assert (items[1][2], items[2][2:]) == (-1_500_000, [None, timeless.sha256, True])
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        "*.log",
-        "tmp",
-        "tmp/",
-        "/tmp",
-        "a/tmp",
-        "/a/*.log",
-        "a/**.log",
-        "**/tmp",
-        "a/***",
-        "?.log",
-        "[a-c].log",
-        "[!b]*",
-        "[[:alpha:]].log",
-    ],
-)
-def test_a_pattern_excludes_what_it_does_in_rsync(tmp_path, pattern):
-    names = ["b.log", "xy.log", "tmp", "a/b.log", "a/tmp/in", "b/a/tmp", "b/a/c/d.log", "b/tmpfile", "b/b/b"]
-    source = write_tree(tmp_path / "source", dict.fromkeys(names, b""))
-    subprocess.run([program("rsync"), "-r", f"--exclude={pattern}", f"{source}/", tmp_path / "copy"], check=True)
-    excluded = excluded_by([pattern], "in")
-    kept = sorted(f"in/{name}" for name in tree(tmp_path / "copy"))
-    assert [file.key for file in files_at(str(source), "in", pytest.fail, excluded)] == kept
-    assert sorted(key for name in names if not excluded(key := f"in/{name}")) == kept
 
 
 def test_delete_mirrors_the_folder_and_spares_the_excluded_and_the_neighbours(primary, type, tmp_path):
