@@ -1,6 +1,7 @@
 """geoblob keeps verified copies of blobs at other sites. `Client` talks to one."""
 
 from geoblob.client import Client
+from geoblob.client.pull import PullReport
 from geoblob.client.push import PushReport
 from geoblob.client.transfer import Failure, Progress, TransferReport
 from shared import VERSION as __version__
@@ -28,6 +29,7 @@ __all__ = [
     "PrimaryStatus",
     "Progress",
     "Promotion",
+    "PullReport",
     "PushReport",
     "Queued",
     "RegisteredSite",

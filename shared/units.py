@@ -56,3 +56,12 @@ def from_microseconds(count: int) -> datetime:
 
 def to_microseconds(time: datetime) -> int:
     return (time - _EPOCH) // _MICROSECOND
+
+
+_FIRST_MICROSECOND = to_microseconds(datetime(2, 1, 1, tzinfo=UTC))
+_LAST_MICROSECOND = to_microseconds(datetime(9999, 1, 1, tzinfo=UTC)) - 1
+
+
+def clamp_microseconds(count: int) -> int:
+    """The nearest time that a blob can have, which is in the years 2 to 9998. File systems keep wilder ones."""
+    return min(max(count, _FIRST_MICROSECOND), _LAST_MICROSECOND)

@@ -10,12 +10,17 @@ from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Place, Timeout, patience, split_place
 from geoblob.cli.output import print_json, say, warn
 from geoblob.cli.progress import transfer_bar
-from geoblob.cli.transfer_report import finish, print_report
+from geoblob.cli.transfer_report import print_report
+from geoblob.client.pull import PullReport
 from geoblob.client.push import PushReport
+from geoblob.client.transfer import MirrorReport
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_key
 
 app = SiteCommands(rich_help_panel="Blobs")
+
+MaxDelete = Annotated[int | None, typer.Option(metavar="N", min=0, help="Delete none if more would go.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="List what would be done.")]
 
 
 @app.command()
@@ -27,20 +32,18 @@ def push(
     ] = None,
     checksum: Annotated[bool, typer.Option("--checksum", "-c", help="Compare by SHA-256, not by time.")] = False,
     delete: Annotated[bool, typer.Option("--delete", help="Move the blobs that have no file to the trash.")] = False,
-    max_delete: Annotated[int | None, typer.Option(metavar="N", min=0, help="Delete none if more would go.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="List what would be done.")] = False,
+    max_delete: MaxDelete = None,
+    dry_run: DryRun = False,
     wait: Annotated[int, typer.Option(metavar="N", min=0, help="Return once N secondaries have verified all.")] = 0,
     timeout: Timeout = None,
     json: Json = False,
 ) -> None:
     """Upload a file, or a folder's contents. Files whose size and time are unchanged are skipped."""
     (type, prefix), limit = split_place(place), patience(timeout, wait)
-    if max_delete is not None and not delete:
-        raise GeoblobError("invalid_setting", "--max-delete goes with --delete.")
+    mirroring = _mirroring(delete, max_delete, dry_run) | {"checksum": checksum}
     if path == "-" and (exclude or checksum or delete or dry_run):
         raise GeoblobError("invalid_setting", "--exclude, --checksum, --delete and --dry-run need files, not `-`.")
     show = print_json if json else partial(_print_push, type=type, dry_run=dry_run)
-    mirroring: dict[str, Any] = {"checksum": checksum, "delete": delete, "max_delete": max_delete, "dry_run": dry_run}
     try:
         with connect() as client, transfer_bar("Pushing") as progress:
             common: dict[str, Any] = {"progress": progress, "wait": wait, "timeout": limit}
@@ -61,19 +64,35 @@ def pull(
     place: Place,
     path: Annotated[str, typer.Argument(metavar="PATH", help="A folder; for one blob also a file, or `-`.")],
     local: Annotated[bool, typer.Option("--local", help="Use only the site's own copies.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete, for good, the files that have no blob.")] = False,
+    max_delete: MaxDelete = None,
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Download blobs, checking each by SHA-256. With --local and no --url, from this machine's secondary."""
     type, prefix = split_place(place)
+    mirroring = _mirroring(delete, max_delete, dry_run)
     if path == "-" and json:
         raise GeoblobError("invalid_setting", "With `-`, standard output is the blob's; leave out --json.")
+    if path == "-" and (delete or dry_run):
+        raise GeoblobError("invalid_setting", "--delete and --dry-run need files, not `-`.")
     with connect(secondary=local) as client:
         if path == "-":
             client.pull_stream(type, _one_key(place), sys.stdout.buffer, local=local)
             return
         with transfer_bar("Pulling") as progress:
-            report = client.pull(type, prefix, path, local=local, progress=progress)
-    finish(report, "Pulled", json)
+            report = client.pull(type, prefix, path, local=local, progress=progress, **mirroring)
+    if json:
+        print_json(report)
+    else:
+        _print_pull(report, type, dry_run)
+    raise typer.Exit(1 if report.failures or report.delete_refused else 0)
+
+
+def _mirroring(delete: bool, max_delete: int | None, dry_run: bool) -> dict[str, Any]:
+    if max_delete is not None and not delete:
+        raise GeoblobError("invalid_setting", "--max-delete goes with --delete.")
+    return {"delete": delete, "max_delete": max_delete, "dry_run": dry_run}
 
 
 def _one_key(place: str) -> str:
@@ -86,7 +105,18 @@ def _print_push(report: PushReport, type: str, dry_run: bool) -> None:
     for action, keys in (("upload", report.would_upload), ("delete", report.would_delete)):
         for key in keys:
             say(f"{action}  {type}/{key}")
-    deleted = [f"{report.deleted:,} {'to delete' if dry_run else 'moved to the trash'}"] if report.deleted else []
-    print_report(report, "Would push" if dry_run else "Pushed", *deleted)
+    _print_outcome(report, *(("Would push", "to delete") if dry_run else ("Pushed", "moved to the trash")))
+
+
+def _print_pull(report: PullReport, type: str, dry_run: bool) -> None:
+    for key in report.would_download:
+        say(f"download  {type}/{key}")
+    for path in report.would_delete:
+        say(f"delete    {path}")
+    _print_outcome(report, *(("Would pull", "to delete") if dry_run else ("Pulled", "deleted")))
+
+
+def _print_outcome(report: MirrorReport, verb: str, deleted: str) -> None:
+    print_report(report, verb, *([f"{report.deleted:,} {deleted}"] if report.deleted else []))
     if report.delete_refused:
         warn(report.delete_refused, "Nothing deleted: ")

@@ -1,5 +1,6 @@
 """The `geoblob` command, and the one place where errors become a line and an exit status."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -36,7 +37,14 @@ def _geoblob(
     """Keep verified copies of blobs at other sites. `geoblob up` starts a pair on this machine."""
 
 
+def _run_in_utf8_mode() -> None:
+    """Start anew in Python's UTF-8 mode, so that arguments, file names and output mean the same in every locale."""
+    if sys.getfilesystemencoding() != "utf-8":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+
+
 def main() -> None:
+    _run_in_utf8_mode()
     try:
         app(prog_name="geoblob")
     except GeoblobError as error:

@@ -8,6 +8,8 @@ from shared.units import count_of, format_size
 
 
 def print_report(report: TransferReport, verb: str, *more: str) -> None:
+    for folder in report.left_out:
+        warn(f"{folder}: The files of a geoblob site there, such as its secrets and its store.", "Left out: ")
     for failure in report.failures:
         warn(f"{failure.name}: {failure.reason}", "Not copied: ")
     parts = [f"{verb} {count_of(report.copied, 'file')} ({format_size(report.bytes)})"]

@@ -5,9 +5,10 @@ import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from geoblob.cli.output import say, warn
 from geoblob.cli.progress import transfer_bar
@@ -16,13 +17,24 @@ from geoblob.cli.transfer_report import print_report
 from geoblob.host.children import interrupt_on_termination
 from geoblob.host.pair import Member, running_pair
 from shared.environment import default_dir, expanded, secret_from_environment
+from shared.site_files import refuse_site_files
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 
 app = typer.Typer(rich_help_panel="Running a site")
 
 
-@app.command()
+class _Up(TyperCommand):
+    """Ignores the `GEOBLOB_PRIMARY_PORT=tcp://…` that Kubernetes sets for a Service named geoblob-primary."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for variable in ("GEOBLOB_PRIMARY_PORT", "GEOBLOB_SECONDARY_PORT"):
+            if os.environ.get(variable, "").startswith("tcp://"):
+                del os.environ[variable]
+        return super().parse_args(ctx, args)
+
+
+@app.command(cls=_Up)
 def up(
     dir: Annotated[
         Path | None, typer.Option(envvar="GEOBLOB_DIR", help="Where both sites live. Default: ~/.local/share/geoblob.")
@@ -40,8 +52,8 @@ def up(
     base = expanded(dir or default_dir())
     if push and not (push := expanded(push)).exists():
         raise GeoblobError("unreadable_source", f"There is no folder {push} to push.")
-    if push and base.resolve().is_relative_to(push.resolve()):
-        raise GeoblobError("invalid_setting", f"{push} holds the sites' own folder. Give a --dir outside it.")
+    if push:
+        refuse_site_files(str(push))
     interrupt_on_termination()
     with suppress(KeyboardInterrupt), running_pair(base, primary_port, secondary_port) as (primary, secondary):
         _introduce(base, primary, secondary)

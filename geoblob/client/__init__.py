@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from geoblob.client import waiting
 from geoblob.client.api import Api
-from geoblob.client.pull import Pull
+from geoblob.client.pull import Pull, PullReport
 from geoblob.client.push import Push, PushReport
 from geoblob.client.transfer import Progress, TransferReport
 from shared.environment import named_path
@@ -62,10 +62,17 @@ class Client(Api):
         path: str | os.PathLike[str],
         *,
         local: bool = False,
+        delete: bool = False,
+        max_delete: int | None = None,
+        dry_run: bool = False,
         progress: Progress | None = None,
-    ) -> TransferReport:
-        """Download the blobs under a prefix into a folder, or one blob into a file, checking each by SHA-256."""
-        return Pull(self, type, local, progress or Progress()).into_path(prefix, named_path(path))
+    ) -> PullReport:
+        """Download the blobs under a prefix into a folder, or one blob into a file, checking each by SHA-256.
+
+        With `delete`, the folder's other files are then deleted for good, unless a guard refuses.
+        """
+        pull = Pull(self, type, local, progress or Progress(), dry_run)
+        return pull.into_path(prefix, named_path(path), delete, max_delete)
 
     def pull_stream(
         self, type: str, key: str, output: BinaryIO, *, local: bool = False, progress: Progress | None = None

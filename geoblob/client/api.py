@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, BinaryIO, TypedDict, Unpack
 from urllib.parse import quote
@@ -66,7 +66,7 @@ class Api(Session):
         if content_type:
             headers["content-type"] = content_type
         if modified_at:
-            headers[MODIFIED_AT_HEADER] = modified_at.astimezone().isoformat()
+            headers[MODIFIED_AT_HEADER] = modified_at.astimezone(UTC).isoformat()
         if not overwrite:
             headers["if-none-match"] = "*"
         digest = hashlib.sha256()
@@ -306,7 +306,7 @@ def _selection(type: str | None, key: str | None, prefix: str | None) -> dict[st
 
 
 def _timestamp(moment: datetime | None) -> str | None:
-    return moment.astimezone().isoformat() if moment else None
+    return moment.astimezone(UTC).isoformat() if moment else None
 
 
 def _chunks(content: BinaryIO | Iterable[bytes]) -> Iterator[bytes]:

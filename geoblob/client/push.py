@@ -4,18 +4,17 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import BinaryIO
 
 from pydantic import Field
 
 from geoblob.client.api import Api
 from geoblob.client.excludes import excluded_by
-from geoblob.client.transfer import Progress, Transfer, TransferReport
+from geoblob.client.transfer import MirrorReport, Progress, Transfer
 from geoblob.client.upload import Uploader
 from shared.files import FileTrouble, LocalFile, files_at
 from shared.streams import CHUNK
-from shared.units import count_of
 from shared.wire.blobs import Stock, guess_content_type
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_prefix
@@ -25,11 +24,8 @@ from shared.wire.status import PrimaryStatus
 _THREADS = 2
 
 
-class PushReport(TransferReport):
-    deleted: int = 0
-    delete_refused: str | None = Field(default=None, description="Why nothing was deleted, although it was asked for.")
+class PushReport(MirrorReport):
     would_upload: list[str] = Field(default=[], description="In a dry run, the keys that `copied` counts.")
-    would_delete: list[str] = Field(default=[], description="And those that `deleted` counts.")
 
 
 @dataclass
@@ -46,6 +42,7 @@ class Push:
         self.api = self.api._retrying(self._transfer.retry)
         self._awaited: list[str] = []
         self._gone: list[str] = []
+        self._of_sites: set[str] = set()
 
     def path(
         self,
@@ -59,7 +56,7 @@ class Push:
     ) -> PushReport:
         prefix = check_prefix(prefix)
         excluded = excluded_by(exclude, prefix)
-        files = files_at(path, prefix, self._transfer.failed, excluded)
+        files = files_at(path, prefix, self._transfer.failed, excluded, self._leave_out)
         if delete:
             files = _fit_to_mirror(path, files)
         self._refuse_hopeless_wait()
@@ -71,7 +68,8 @@ class Push:
             self._transfer.finish()
         else:
             self._transfer.run(Uploader(self.api, self.type, self._transfer, self._stored).jobs(changed), _THREADS)
-        if gone := [key for key in self._gone if key != prefix and not (excluded and excluded(key))]:
+        unmatched = (key for key in self._gone if key != prefix and not self._is_left_out(key))
+        if gone := [key for key in unmatched if not (excluded and excluded(key))]:
             self._delete(gone, max_delete, dry_run)
         return self._report if dry_run else self._once_verified()
 
@@ -101,7 +99,7 @@ class Push:
             if blob and blob[0] == file.key:
                 (_, size, modified_at, sha256, sound), blob = blob, next(blobs, None)
                 may_be_same = sound and size == file.size
-                if may_be_same and (_has_checksum(file, sha256) if checksum else modified_at == file.mtime_ns // 1000):
+                if may_be_same and (_has_checksum(file, sha256) if checksum else modified_at == file.microseconds):
                     self._report.unchanged += 1
                     self._stored((file.key,))
                     continue
@@ -110,13 +108,19 @@ class Push:
         if note_gone and blob:
             self._gone += (key for key, *_ in chain([blob], blobs))
 
+    def _leave_out(self, folder: str, keys: list[str]) -> None:
+        self._transfer.left_out(folder)
+        self._of_sites.update(keys)
+
+    def _is_left_out(self, key: str) -> bool:
+        """Whether it names one of a site's own files, or something inside one. Such a blob stays, as if excluded."""
+        return not self._of_sites.isdisjoint(accumulate(key.split("/"), "{}/{}".format))
+
     def _delete(self, keys: list[str], most: int | None, dry_run: bool) -> None:
-        report, blobs = self._report, count_of(len(keys), "blob")
-        if report.failures:
-            report.delete_refused = f"{blobs} would go, but not every file was copied. Mend or --exclude those."
-        elif most is not None and len(keys) > most:
-            report.delete_refused = f"{blobs} would go, which is more than --max-delete {most}."
-        elif dry_run:
+        report = self._report
+        if not report.may_delete(len(keys), "blob", most):
+            return
+        if dry_run:
             report.deleted, report.would_delete = len(keys), keys
         else:
             report.deleted = self.api.delete_keys(self.type, keys)

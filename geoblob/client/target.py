@@ -15,10 +15,15 @@ from shared.streams import CHUNK
 from shared.units import to_microseconds
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
+from shared.wire.keys import key_as_name
 
 Listed = TypeVar("Listed", bound=Blob)
 Read = Callable[[int], Iterable[bytes]]
 """Provides a blob's bytes from an offset on."""
+
+
+class InTheWay(FileTrouble):
+    """Something else stands where a file, or one of its folders, must go."""
 
 
 def make_folder(folder: Path) -> None:
@@ -40,15 +45,14 @@ def with_clashes(blobs: Iterable[Listed]) -> Iterator[tuple[Listed, str | None]]
             yield blob, None
 
 
-def write_file(folder: Path, name: str, blob: Blob, read: Read, transfer: Transfer) -> None:
-    """Leaves a file that is right already. Raises OSError or FileTrouble if this one file cannot be written."""
-    target = _place_for(folder, name)
-    if _holds(target, blob):
+def write_file(folder: Path, name: str, blob: Blob, read: Read, transfer: Transfer) -> bool:
+    """Returns False if the file was right already. Raises OSError or FileTrouble if it cannot be written."""
+    target = place_for(folder, name)
+    if holds(target, blob):
         with suppress(PermissionError):
             _set_time(target, blob)
         transfer.moved(blob.size)
-        transfer.unchanged(1)
-        return
+        return False
     with _partial_for(target) as (path, file):
         with suppress(FileNotFoundError):
             if stat.S_ISREG(mode := target.lstat().st_mode):
@@ -60,22 +64,26 @@ def write_file(folder: Path, name: str, blob: Blob, read: Read, transfer: Transf
         os.fsync(file.fileno())
         _set_time(path, blob)
         path.replace(target)
-    transfer.copied(1, blob.size)
+    return True
 
 
-def _place_for(folder: Path, name: str) -> Path:
-    *parents, file_name = name.split("/")
+def place_for(folder: Path, name: str, *, make_folders: bool = True) -> Path:
+    """The path of the file with this name, which is a key's end. Raises InTheWay."""
+    *parents, file_name = key_as_name(name).split("/")
     for parent in parents:
         folder /= parent
         if folder.is_symlink():
-            raise FileTrouble(f"{folder} is a symbolic link, which could lead out of the target.")
-        folder.mkdir(exist_ok=True)
+            raise InTheWay(f"{folder} is a symbolic link, which could lead out of the target.")
+        if folder.exists() and not folder.is_dir():
+            raise InTheWay(f"{folder} is in the way, and is not a folder.")
+        if make_folders:
+            folder.mkdir(exist_ok=True)
     if (target := folder / file_name).exists() and not target.is_file():
-        raise FileTrouble(f"{target} is in the way, and is not a regular file.")
+        raise InTheWay(f"{target} is in the way, and is not a regular file.")
     return target
 
 
-def _holds(target: Path, blob: Blob) -> bool:
+def holds(target: Path, blob: Blob) -> bool:
     with suppress(OSError):
         if stat.S_ISREG((status := target.lstat()).st_mode) and status.st_size == blob.size:
             with target.open("rb") as file:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from threading import Event, Lock
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from geoblob.client.retries import Retries
+from shared.units import count_of
 from shared.wire.errors import GeoblobError, printable
 
 
@@ -20,6 +21,25 @@ class TransferReport(BaseModel):
     bytes: int = 0
     unchanged: int = 0
     failures: list[Failure] = []
+    left_out: list[str] = Field(default=[], description="Folders in which a site's own files were passed over.")
+
+
+class MirrorReport(TransferReport):
+    """Of a transfer that may also delete."""
+
+    deleted: int = 0
+    delete_refused: str | None = Field(default=None, description="Why nothing was deleted, although it was asked for.")
+    would_delete: list[str] = Field(default=[], description="In a dry run, what `deleted` counts.")
+
+    def may_delete(self, count: int, noun: str, most: int | None) -> bool:
+        """Apply the guards of `--delete`, and note which one refuses."""
+        if count and self.failures:
+            self.delete_refused = (
+                f"{count_of(count, noun)} would go, but not every file was copied. See to those first."
+            )
+        elif most is not None and count > most:
+            self.delete_refused = f"{count_of(count, noun)} would go, which is more than --max-delete {most}."
+        return not self.delete_refused
 
 
 class Progress:
@@ -72,9 +92,19 @@ class Transfer:
         with self._lock:
             self.report.unchanged += count
 
+    def finished(self, size: int, *, was_copied: bool) -> None:
+        """Count one file, as copied or as unchanged."""
+        if was_copied:
+            self.copied(1, size)
+        else:
+            self.unchanged(1)
+
     def failed(self, name: str, reason: str | OSError) -> None:
         text = reason if isinstance(reason, str) else f"{reason.strerror or reason}."
         self.report.failures.append(Failure(name=printable(name), reason=text))
+
+    def left_out(self, folder: str, keys: Iterable[str] = ()) -> None:
+        self.report.left_out.append(printable(folder))
 
     def run(self, jobs: Iterable[Callable[[], None]], threads: int) -> TransferReport:
         """Takes jobs only as threads come free, so memory stays flat. The first error ends the transfer."""

@@ -17,6 +17,8 @@ from shared.wire.tar_headers import encode_headers
 Stored = Callable[[Iterable[str]], None]
 """Is told the keys that the primary has taken."""
 
+_ARCHIVED_TIMES = 2**35 * 1_000_000  # a primary may drop a member's time if it is further than this from 1970
+
 
 class Uploader:
     def __init__(self, api: Api, type: str, transfer: Transfer, stored: Stored) -> None:
@@ -26,7 +28,7 @@ class Uploader:
         batch: list[LocalFile] = []
         size = 0
         for file in files:
-            if file.size > SMALL_BLOB:
+            if file.size > SMALL_BLOB or abs(file.microseconds) >= _ARCHIVED_TIMES:
                 yield partial(self._send_alone, file)
                 continue
             batch.append(file)
@@ -77,7 +79,7 @@ class Uploader:
             except FileTrouble as trouble:
                 unreadable[file.path] = str(trouble)
                 continue
-            headers = encode_headers(file.key, file.size, file.mtime_ns // 1000, hashlib.sha256(content).hexdigest())
+            headers = encode_headers(file.key, file.size, file.microseconds, hashlib.sha256(content).hexdigest())
             pending += (headers, content, bytes(-file.size % tarfile.BLOCKSIZE))
             if (size := size + file.size) >= CHUNK:
                 self._transfer.moved(size)

@@ -33,7 +33,7 @@ class AdoptReport(TransferReport):
 def adopt(settings: Settings, source: Path, type: str, prefix: str, way: Way, progress: Progress) -> AdoptReport:
     transfer = Transfer(progress)
     report = transfer.report = AdoptReport()
-    files = files_at(str(source), check_prefix(prefix), transfer.failed)
+    files = files_at(str(source), check_prefix(prefix), transfer.failed, left_out=transfer.left_out)
 
     async def run(site: Site) -> None:
         async with site.attached():
@@ -54,7 +54,7 @@ def adopt(settings: Settings, source: Path, type: str, prefix: str, way: Way, pr
             await checkpoint(site)  # so that a database restored from before this is found out
 
     with existing_site(settings) as site:
-        _refuse_overlap(source, site.settings)
+        _refuse_own_folder(source, site.settings)
         _refuse_other_user(site.settings.store_place)
         try:
             asyncio.run(run(site))
@@ -87,12 +87,9 @@ async def _remove_sources(site: Site, stored: Targets, intake: Intake) -> None:
             intake.failed(file.path, f"It is in the store, but cannot be removed here: {error.strerror}.")
 
 
-def _refuse_overlap(source: Path, settings: Settings) -> None:
-    source = source.resolve()
-    own = [place.resolve() for place in (settings.store_place, settings.dir / "postgres") if isinstance(place, Path)]
-    for place in own:
-        if place.exists() and (place.is_relative_to(source) or source.is_relative_to(place)):
-            raise GeoblobError("invalid_setting", f"{source} overlaps the site's own {place}. Name a folder beside it.")
+def _refuse_own_folder(source: Path, settings: Settings) -> None:
+    if settings.dir.exists() and source.samefile(settings.dir):
+        raise GeoblobError("invalid_setting", f"{source} overlaps the site's own folder. Name a folder beside it.")
 
 
 def _refuse_other_user(store: Path | str) -> None:

@@ -11,7 +11,7 @@ from typing import TextIO, TypeVar
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from sqlalchemy import or_
 
-from geoblob.client.target import make_folder, with_clashes, write_file
+from geoblob.client.target import InTheWay, make_folder, with_clashes, write_file
 from geoblob.client.transfer import Progress, Transfer, TransferReport
 from geoblob.host.database import existing_site
 from shared.db.catalog import StoredBlob
@@ -86,10 +86,10 @@ class _Export:
         """A blob whose key can be no file's name still comes out, under its id."""
         name = check_key(blob.type) + "/" + check_key(blob.key)
         try:
-            if not (obstacle := obstacle or self._write_unless_too_long(blob, name)):
+            if not (obstacle := obstacle or self._write_if_possible(blob, name)):
                 return
             self._write(blob, f"{BY_ID}/{blob.id}")
-            self._transfer.failed(name, f"{obstacle} It is in {BY_ID}/{blob.id} instead.")
+            self._transfer.failed(name, f"{obstacle} The blob is in {BY_ID}/{blob.id} instead.")
         except FileError as error:
             self._transfer.failed(name, f"This site has no good copy: {error}.")
         except FileTrouble as trouble:
@@ -99,9 +99,12 @@ class _Export:
                 raise GeoblobError("unwritable_target", f"{self._folder} is full. Free space and go on.") from None
             self._transfer.failed(name, error)
 
-    def _write_unless_too_long(self, blob: StoredBlob, name: str) -> str | None:
+    def _write_if_possible(self, blob: StoredBlob, name: str) -> str | None:
+        """Returns why no file can have this name, if so."""
         try:
             self._write(blob, name)
+        except InTheWay as obstacle:
+            return f"{obstacle} Remove that, or export into an empty folder; `geoblob pull --delete` would remove it."
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG:
                 raise
@@ -112,7 +115,7 @@ class _Export:
         def read(start: int) -> Iterator[bytes]:
             return self._iterate(self._site.store.read(blob.file_name, start, blob.size))
 
-        write_file(self._folder, name, blob, read, self._transfer)
+        self._transfer.finished(blob.size, was_copied=write_file(self._folder, name, blob, read, self._transfer))
         self._lines.append(manifest_line(blob.sha256, name))
 
     def _write_lines(self) -> None:

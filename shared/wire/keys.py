@@ -1,5 +1,6 @@
 """The rules for keys, prefixes and names."""
 
+import os
 import re
 
 from shared.wire.errors import GeoblobError
@@ -31,6 +32,16 @@ def check_prefix(prefix: str) -> str:
 
 def join_key(prefix: str, name: str) -> str:
     return check_key(f"{prefix}/{name}" if prefix else name)
+
+
+def name_as_key(name: str) -> str:
+    """A file name's bytes, read as UTF-8 whatever the locale. `check_key` refuses the result if they are not."""
+    return os.fsencode(name).decode("utf-8", "surrogateescape")
+
+
+def key_as_name(key: str) -> str:
+    """The file name whose bytes are the key's UTF-8, whatever the locale."""
+    return os.fsdecode(key.encode("utf-8", "surrogateescape"))
 
 
 def check_type_name(name: str) -> str:

@@ -1,10 +1,13 @@
 import json
 import os
 import signal
+import sys
+import tempfile
 from functools import partial
 
 import pytest
 
+from shared.files import LocalFile
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores, on_s3
 from tests.support.damage import die_at, flip_a_byte
@@ -108,11 +111,24 @@ def test_what_cannot_be_adopted_is_named_and_stays(primary, type, tmp_path):
 
     assert_one_line_error(primary.run_here("adopt", "", type, "--move"), "empty", status=2)
 
-    with (source / "open.log").open("w"):
-        moved = geoblob("adopt", "~/source", type, "--move", env=primary.environment | {"HOME": str(tmp_path)})
-    can_tell = os.major(source.stat().st_dev) != 0
-    assert (moved.returncode, "open for writing" in moved.stderr) == (1, can_tell)
-    assert sorted(os.listdir(source)) == ["bad\x07name", "link", *["open.log"] * can_tell]
+    moved = geoblob("adopt", "~/source", type, "--move", env=primary.environment | {"HOME": str(tmp_path)})
+    assert (moved.returncode, sorted(os.listdir(source))) == (1, ["bad\x07name", "link"])
+    assert primary.contents(type) == {"good": b"1"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
+@pytest.mark.parametrize("place", [None, "/dev/shm"], ids=["disk", "tmpfs"])
+def test_a_file_that_is_open_for_writing_is_not_moved(primary, type, place):
+    with tempfile.TemporaryDirectory(dir=place) as source, open(f"{source}/open.log", "w"):
+        assert_one_line_error(primary.run_here("adopt", source, type, "--move"), "open for writing")
+        assert (os.listdir(source), primary.live_keys(type)) == (["open.log"], [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
+def test_a_lease_that_a_remote_file_system_refuses_is_not_taken_for_a_writer(monkeypatch):
+    monkeypatch.setattr("shared.files._REMOTE_FILE_SYSTEMS", {b"tmpfs"})
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        assert not LocalFile(file.name, "key", 0, 0).is_being_written()
 
 
 def test_a_moved_file_shares_no_bytes_with_a_name_that_stays(primary, type, tmp_path):

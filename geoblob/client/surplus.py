@@ -1,0 +1,88 @@
+"""Finding and deleting what a folder holds beyond the blobs that were pulled into it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from geoblob.client.transfer import Transfer
+from shared.site_files import refuse_site_files, site_files_among
+from shared.wire.keys import key_as_name
+
+
+class Surplus:
+    """At first every file, link and special file in the folder, apart from a site's own. It follows no link."""
+
+    def __init__(self, top: Path, transfer: Transfer) -> None:
+        refuse_site_files(str(top))
+        self._top, self._transfer = top, transfer
+        self._files: set[str] = set()
+        self._folders: list[str] = []
+        self._unseen: list[str] = []
+        unread = [str(top)] if top.is_dir() else []
+        while unread:
+            self._folders += (inside := self._read(unread.pop()))
+            unread += inside
+
+    def _read(self, folder: str) -> list[str]:
+        """Note the folder's files, and return its folders."""
+        try:
+            with os.scandir(folder) as scan:
+                entries = {entry.name: entry for entry in scan}
+            if of_a_site := site_files_among(folder, entries):
+                self._transfer.left_out(folder)
+            users = [entry for name, entry in entries.items() if name not in of_a_site]
+            self._files.update(entry.path for entry in users if not entry.is_dir(follow_symlinks=False))
+            return [entry.path for entry in users if entry.is_dir(follow_symlinks=False)]
+        except OSError as error:
+            self._transfer.failed(folder, error)
+            return []
+
+    def keep(self, name: str) -> None:
+        """This file is a blob's."""
+        try:
+            self._files.remove(path := self._path_of(name))
+        except KeyError:
+            self._unseen.append(path)
+
+    def paths(self) -> list[str]:
+        """Those that are no blob's. Where case or accents do not count, a blob's file may have been seen as another."""
+        found = {path: identity for path in self._files if (identity := _identity(path))}
+        kept = set(map(_identity, self._unseen)) if found else set()
+        return sorted(path for path, identity in found.items() if identity not in kept)
+
+    def delete(self, paths: Iterable[str], make_room_for: Iterable[str]) -> int:
+        """Then remove the folders that this leaves empty, and empty ones that stand where a file must go."""
+        deleted, emptied = 0, set[str]()
+        for path in paths:
+            try:
+                if self._is_inside(path):
+                    os.unlink(path)
+                    deleted += 1
+                    emptied.add(os.path.dirname(path))
+            except OSError as error:
+                self._transfer.failed(path, f"It cannot be deleted: {error.strerror}.")
+        in_the_way = set(map(self._path_of, make_room_for))
+        for folder in self._folders:  # each comes after its parent
+            if os.path.dirname(folder) in in_the_way:
+                in_the_way.add(folder)
+        for folder in reversed(self._folders):
+            if (folder in emptied or folder in in_the_way) and self._is_inside(folder):
+                with suppress(OSError):  # it is not empty
+                    os.rmdir(folder)
+                    emptied.add(os.path.dirname(folder))
+        return deleted
+
+    def _path_of(self, name: str) -> str:
+        return os.path.join(self._top, key_as_name(name))
+
+    def _is_inside(self, path: str) -> bool:
+        """False if a link has taken the place of one of its folders since they were read."""
+        return not any((self._top / parent).is_symlink() for parent in Path(path).relative_to(self._top).parents[:-1])
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.lstat(path)
+        return status.st_dev, status.st_ino
+    return None
