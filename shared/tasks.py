@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -10,17 +11,31 @@ Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
 
-async def in_thread(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """Like `asyncio.to_thread`, but a cancelled caller waits for the thread, so its clean-up never races with it."""
-    future = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        while not future.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([future])
-        future.exception()  # else it would be logged
-        raise
+class Threads:
+    """Threads for one kind of blocking work, made as they are needed. The loop's own stay free for DNS lookups."""
+
+    def __init__(self, name: str, most: int) -> None:
+        self._executor = ThreadPoolExecutor(most, name)
+
+    def start(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> asyncio.Future[Result]:
+        """Like `asyncio.to_thread`: a cancelled caller leaves the thread running."""
+        return asyncio.get_running_loop().run_in_executor(self._executor, function, *arguments)
+
+    async def run(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Like `start`, but a cancelled caller waits for the thread, so its clean-up never races with it."""
+        future = self.start(function, *arguments)
+        try:
+            return await asyncio.shield(future)
+        except asyncio.CancelledError:
+            while not future.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([future])
+            future.exception()  # else it would be logged
+            raise
+
+
+in_thread = Threads("chunk", 256).run
+"""For hashing, inflating or writing one chunk of a transfer."""
 
 
 async def cancel_all(tasks: Collection[asyncio.Future[Any]]) -> None:

@@ -9,10 +9,12 @@ from benchmarks.seaweed import seaweedfs
 from geoblob.host.postgres import embedded_postgres
 from shared.db.engine import Database
 from shared.settings import Settings
+from shared.store.base import Marker
 from tests.support.machine import folder_in_memory, forget_own_settings, free_port, program
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.sites import Sites
+from tests.support.stores import OWNER, opened
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -47,6 +49,13 @@ async def db(database_url):
 def s3(tmp_path_factory):
     with seaweedfs(program("weed"), tmp_path_factory.mktemp("s3"), free_port) as server:
         yield server
+
+
+@pytest.fixture
+async def folder_store(tmp_path):
+    async with opened(tmp_path / "blobs") as store:
+        await store.write_marker(Marker(site_id=OWNER, epoch=1, checkpoint=1))
+        yield store
 
 
 @pytest.fixture

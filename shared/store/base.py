@@ -62,7 +62,7 @@ class Draft(NamedTuple):
     """Bytes that are written and hashed, but that no row refers to."""
 
     name: str
-    """That of its target."""
+    """The name that the file will have in the store."""
     size: int
     sha256: str
     handle: str
@@ -91,12 +91,21 @@ class Drafts(Protocol):
         """Hold bytes that will be no blob, and return the function that reads them."""
 
     async def sync(self) -> None:
-        """Make the drafts durable now. `place` does it anyway; calling it first keeps the wait out of a transaction."""
+        """Make the drafts durable now. `place` does it anyway; calling it first keeps the wait out of a transaction.
+
+        If a sync fails, the drafts and partials that it was for are thrown away, and nothing more can be placed.
+        """
 
     async def place(self, drafts: Mapping[str, Draft], already_there: Collection[str] = ()) -> dict[str, FileError]:
         """Give each draft its name, atomically replacing a file of that name, and return those that failed.
 
         On return, the others, and the files that were `already_there`, must survive a power cut.
+        """
+
+    async def make_durable(self, files: Sequence[Target]) -> list[str]:
+        """Make files that are in the store, and have read back right, survive a power cut. Returns the names of those.
+
+        Their writer may have died, or seen its sync fail.
         """
 
     async def stage(self, drafts: Sequence[Draft]) -> list[Draft]:
@@ -146,4 +155,4 @@ class Store(Protocol):
         """Remove the drafts of writers that are dead, and return the names of the partials."""
 
     async def drop_partials(self, names: Sequence[str]) -> None:
-        """Except those that are being written."""
+        """Delete these partial downloads, unless a writer still has one locked."""

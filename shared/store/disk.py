@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import UUID
@@ -25,6 +25,7 @@ class Disk:
         self.root = root
         self._root = str(root)
         self._owner = owner
+        self._unsynced_folders: set[str] = set()
 
     def path(self, name: str) -> str:
         return f"{self._root}/{path_of(name)}"
@@ -67,6 +68,20 @@ class Disk:
 
     def check(self) -> None:
         require_own(self.read_marker(), self._owner, self.root, "Check --storage and its mount. If this is a new disk")
+
+    def sync_folders(self, folders: Collection[str], witness: int) -> None:
+        try:
+            durable.sync_files(folders, witness)
+        except OSError:
+            self._unsynced_folders.update(folders)
+            raise
+
+    def repeat_failed_syncs(self) -> None:
+        """Raise until the folders whose sync failed have been synced: a file in one may be lost in a power cut."""
+        for folder in list(self._unsynced_folders):
+            with self.as_site_problem(), suppress(FileNotFoundError):
+                durable.sync_path(folder)
+            self._unsynced_folders.discard(folder)
 
     def remove(self, names: Iterable[str]) -> dict[str, FileError]:
         failures = {}

@@ -1,22 +1,21 @@
 """A store in a local folder: one plain file per blob."""
 
-import asyncio
 import hashlib
 import os
-import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 from uuid import UUID
 
+from shared.store import durable
 from shared.store.base import FileError, Marker
 from shared.store.disk import SCRATCH, Disk
 from shared.store.folder_drafts import FolderDrafts
 from shared.store.scratch import Scratch
+from shared.store.threads import LARGE_READS, LONG_WORK, MARKER_READS, SHORT_WORK
 from shared.streams import CHUNK
-from shared.tasks import in_thread
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -31,26 +30,26 @@ class FolderStore:
         self._scratch = Scratch(root / SCRATCH)
 
     async def read_marker(self) -> Marker | None:
-        return await in_thread(self._disk.read_marker)
+        return await MARKER_READS.run(self._disk.read_marker)
 
     async def write_marker(self, marker: Marker, *, update: bool = False) -> None:
-        await in_thread(self._disk.write_marker, marker, update)
+        await LONG_WORK.run(self._disk.write_marker, marker, update)
 
     async def check(self) -> None:
-        await in_thread(self._disk.check)
+        await MARKER_READS.run(self._disk.check)
 
     async def close(self) -> None:
-        await in_thread(self._scratch.close)
+        await LONG_WORK.run(self._scratch.close)
 
     @asynccontextmanager
     async def drafts(self) -> AsyncIterator[FolderDrafts]:
-        drafts = FolderDrafts(self._disk, self._scratch)
+        drafts = FolderDrafts(self._disk, self._scratch, self.read)
         try:
-            await in_thread(drafts.begin)
+            await SHORT_WORK.run(drafts.begin)
             yield drafts
         finally:
-            if drafts.leaves_files:
-                await in_thread(drafts.end)
+            if drafts.end_may_block:
+                await LONG_WORK.run(drafts.end)
             else:
                 drafts.end()
 
@@ -59,31 +58,34 @@ class FolderStore:
             stack.callback(os.close, descriptor := self._open(name))
             return descriptor
 
+        threads = SHORT_WORK if stop is not None and stop - start <= CHUNK else LARGE_READS
+        # A download that nobody reads stops within the first few chunks, and holds one.
+        sizes = chain(repeat(CHUNK // 8, 4), repeat(CHUNK))
         try:
             with ExitStack() as stack:
-                descriptor = await in_thread(open_into, stack)
+                descriptor = await SHORT_WORK.run(open_into, stack)
                 while stop is None or start < stop:
-                    wanted = CHUNK if stop is None else min(CHUNK, stop - start)
-                    if not (chunk := await in_thread(os.pread, descriptor, wanted, start)):
+                    wanted = next(sizes) if stop is None else min(next(sizes), stop - start)
+                    if not (chunk := await threads.run(os.pread, descriptor, wanted, start)):
                         return
                     start += len(chunk)
                     yield chunk
         except OSError as error:
-            raise await in_thread(self._disk.file_error, error) from error
+            raise await SHORT_WORK.run(self._disk.file_error, error) from error
 
     async def read_many(self, files: Sequence[tuple[str, int]]) -> list[bytes | FileError]:
         def read(descriptor: int, size: int) -> bytes | FileError:
             content = os.read(descriptor, size + 1)
             return content if len(content) == size else FileError("the file has the wrong size")
 
-        return await in_thread(lambda: [self._with_file(name, read, size) for name, size in files])
+        return await SHORT_WORK.run(lambda: [self._with_file(name, read, size) for name, size in files])
 
     async def checksums(self, names: Sequence[str], cached_will_do: Collection[str] = ()) -> list[str | FileError]:
         abandoned = False
 
         def checksum(descriptor: int, from_medium: bool) -> str:
-            if from_medium and sys.platform == "linux":
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            if from_medium:
+                durable.drop_from_cache(descriptor)
             digest = hashlib.sha256()
             while not abandoned and (chunk := os.read(descriptor, CHUNK // 4)):
                 digest.update(chunk)
@@ -91,10 +93,11 @@ class FolderStore:
 
         def all_of_them() -> list[str | FileError]:
             self._disk.check()  # another site's store may well hold the same blobs
+            self._disk.repeat_failed_syncs()
             return [self._with_file(name, checksum, name not in cached_will_do) for name in names]
 
         try:
-            return await asyncio.to_thread(all_of_them)
+            return await LONG_WORK.start(all_of_them)
         finally:
             abandoned = True  # so that stopping the service does not wait for a terabyte
 
@@ -118,7 +121,7 @@ class FolderStore:
     async def _if_ours(self, action: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         await self.check()
         with self._disk.as_site_problem():
-            return await in_thread(action, *arguments)
+            return await LONG_WORK.run(action, *arguments)
 
     def _open(self, name: str) -> int:
         return os.open(self._disk.path(name), os.O_RDONLY)

@@ -15,26 +15,29 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
 
 from shared.store import durable
 from shared.store.base import Draft, FileError, Target
 from shared.store.disk import Disk
 from shared.store.scratch import Scratch
+from shared.store.threads import LONG_WORK, SHORT_WORK
 from shared.streams import CHUNK, drain_in_thread
-from shared.tasks import in_thread
 
 _WRITE_OUT_EVERY = 8 * CHUNK
 _numbers = itertools.count()  # enough to name drafts, since each process has a folder of its own
 
 
 class FolderDrafts:
-    def __init__(self, disk: Disk, scratch: Scratch) -> None:
+    def __init__(self, disk: Disk, scratch: Scratch, read: Callable[[str], AsyncGenerator[bytes]]) -> None:
         self._disk = disk
         self._scratch = scratch
+        self._read = read
         self._open = ExitStack()
         self._unplaced: set[str] = set()
         self._unsynced: set[str] = set()
+        self._partials: set[str] = set()
+        self._failed_sync: OSError | None = None
         self._has_links = False
 
     def begin(self) -> None:
@@ -45,8 +48,8 @@ class FolderDrafts:
         self._open.callback(os.close, self._witness)
 
     @property
-    def leaves_files(self) -> bool:
-        return bool(self._unplaced)
+    def end_may_block(self) -> bool:
+        return bool(self._unplaced or self._partials)
 
     def end(self) -> None:
         with suppress(OSError), self._open:
@@ -62,24 +65,31 @@ class FolderDrafts:
 
         digest = hashlib.sha256()
         async with self._blaming_the_file():
-            with ExitStack() as stack:
-                path, descriptor = await in_thread(create, stack)
+            stack = ExitStack()
+            try:
+                path, descriptor = await SHORT_WORK.run(create, stack)
                 size = await _append(descriptor, digest, chunks)
+            finally:
+                await LONG_WORK.run(stack.close)  # NFS and FUSE write a file out when it is closed
         return Draft(target.name, size, digest.hexdigest(), path)
 
     async def write_many(self, files: Sequence[tuple[Target, bytes]]) -> list[Draft]:
-        def write(target: Target, content: bytes) -> Draft:
+        def write(target: Target, content: bytes, synced_at_once: bool) -> Draft:
             path, descriptor = self._create()
             try:
                 _write_all(descriptor, content)
-                if len(files) < durable.SYNCFS_FROM:
+                if not synced_at_once:
                     durable.start_writing_out(descriptor)
             finally:
                 os.close(descriptor)
             return Draft(target.name, len(content), hashlib.sha256(content).hexdigest(), path)
 
+        def write_all() -> list[Draft]:
+            synced_at_once = durable.syncs_at_once(len(files), self._witness)
+            return [write(target, content, synced_at_once) for target, content in files]
+
         async with self._blaming_the_file():
-            return await in_thread(lambda: [write(*file) for file in files])
+            return await SHORT_WORK.run(write_all)
 
     async def resume(self, target: Target, fetch: Callable[[int], AsyncIterable[bytes]]) -> Draft:
         digest = hashlib.sha256()
@@ -89,8 +99,8 @@ class FolderDrafts:
             return bool(chunk)
 
         async with self._blaming_the_file():
-            path, descriptor = await in_thread(self._take_partial, target.name, target.size or 0)
-            while await in_thread(hash_more):
+            path, descriptor = await LONG_WORK.run(self._take_partial, target.name, target.size or 0)
+            while await LONG_WORK.run(hash_more):
                 pass
             size = await _append(descriptor, digest, fetch(_position(descriptor)))
         if digest.hexdigest() != target.sha256:
@@ -108,7 +118,7 @@ class FolderDrafts:
             return file._replace(handle=path)
 
         self._has_links = True
-        return await in_thread(lambda: [link(file) for file in files])
+        return await LONG_WORK.run(lambda: [link(file) for file in files])
 
     async def spool(self, chunks: AsyncIterable[bytes]) -> Callable[[], AsyncGenerator[bytes]]:
         path = (await self.write(Target(""), chunks)).handle
@@ -116,20 +126,31 @@ class FolderDrafts:
 
         async def read() -> AsyncGenerator[bytes]:
             async with self._blaming_the_file():
-                with await in_thread(lambda: open(path, "rb")) as file:
-                    while chunk := await in_thread(file.read, CHUNK):
+                with await SHORT_WORK.run(lambda: open(path, "rb")) as file:
+                    while chunk := await LONG_WORK.run(file.read, CHUNK):
                         yield chunk
 
         return read
 
     async def sync(self) -> None:
         with self._disk.as_site_problem():
-            await in_thread(self._sync)
+            await LONG_WORK.run(self._sync)
 
     async def place(self, drafts: Mapping[str, Draft], already_there: Collection[str] = ()) -> dict[str, FileError]:
         self._unsynced.update(map(self._disk.path, already_there))
         with self._disk.as_site_problem():
-            return await in_thread(self._place, drafts, already_there)
+            return await LONG_WORK.run(self._place, drafts, already_there)
+
+    async def make_durable(self, files: Sequence[Target]) -> list[str]:
+        """Each is written anew. After a sync has failed, a second one succeeds without writing what the first lost."""
+        copies = {}
+        for file in files:
+            with suppress(FileError):
+                async with aclosing(self._read(file.name)) as chunks:
+                    if (copy := await self.write(file, chunks)).sha256 == file.sha256:
+                        copies[file.name] = copy
+        failures = await self.place(copies)
+        return [name for name in copies if name not in failures]
 
     async def stage(self, drafts: Sequence[Draft]) -> list[Draft]:
         staged = [Draft(name, size, sha256, self._disk.path(name)) for name, size, sha256, _ in drafts]
@@ -142,7 +163,18 @@ class FolderDrafts:
         self._unplaced.difference_update(draft.handle for draft in staged)
 
     def _sync(self) -> None:
-        durable.sync_files(self._unsynced, self._witness)
+        """The system reports a lost write only once, so a second sync of the same bytes would prove nothing."""
+        if self._failed_sync:
+            raise self._failed_sync
+        try:
+            durable.sync_files(self._unsynced, self._witness)
+        except OSError as error:
+            self._failed_sync = error
+            self._unplaced.update(self._partials & self._unsynced)
+            for path in self._unsynced:  # the source of a link stays, and must not be hashed from the cache again
+                with suppress(OSError), open(path, "rb") as file:
+                    durable.drop_from_cache(file.fileno())
+            raise
         self._unsynced.clear()
 
     def _place(self, drafts: Mapping[str, Draft], already_there: Collection[str]) -> dict[str, FileError]:
@@ -165,7 +197,7 @@ class FolderDrafts:
         if folders:
             # The parents too: another writer may have made a folder, and died before syncing it.
             parents = set(map(os.path.dirname, folders))
-            durable.sync_files([*folders, *parents, str(self._disk.root)], self._witness)
+            self._disk.sync_folders([*folders, *parents, str(self._disk.root)], self._witness)
         return failures
 
     def _new_path(self) -> str:
@@ -182,8 +214,10 @@ class FolderDrafts:
         partial, locked = self._scratch.take_partial(name)
         path, descriptor = self._create() if locked is None else (str(partial), locked)
         self._open.callback(os.close, descriptor)
+        self._partials.add(path)
         self._unsynced.add(path)
-        if (present := os.fstat(descriptor).st_size) > size:
+        present = os.fstat(descriptor).st_size
+        if present > size or (present and not _sync_and_uncache(descriptor)):
             os.ftruncate(descriptor, present := 0)
         if shutil.disk_usage(self._folder).free < size - present:  # trying would take the space that small blobs fit in
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -194,7 +228,7 @@ class FolderDrafts:
         try:
             yield
         except OSError as error:
-            raise await in_thread(self._disk.file_error, error) from error
+            raise await SHORT_WORK.run(self._disk.file_error, error) from error
 
 
 async def _append(descriptor: int, digest: "hashlib._Hash", chunks: AsyncIterable[bytes]) -> int:
@@ -210,6 +244,16 @@ async def _append(descriptor: int, digest: "hashlib._Hash", chunks: AsyncIterabl
 
     await drain_in_thread(chunks, append)
     return _position(descriptor)
+
+
+def _sync_and_uncache(descriptor: int) -> bool:
+    """Make a partial read as the medium has it, since its writer may have lost a write. False if the sync fails."""
+    try:
+        durable.sync_descriptor(descriptor)
+    except OSError:
+        return False
+    durable.drop_from_cache(descriptor)
+    return True
 
 
 def _write_all(descriptor: int, content: bytes) -> None:

@@ -116,6 +116,9 @@ class S3Drafts:
         await concurrently(copy, [name for name in elsewhere if drafts[name].size > CHUNK], 2)
         return failures
 
+    async def make_durable(self, files: Sequence[Target]) -> list[str]:
+        return [file.name for file in files]
+
     async def stage(self, drafts: Sequence[Draft]) -> list[Draft]:
         return list(drafts)
 

@@ -4,6 +4,7 @@ Each process keeps its drafts in a folder that it holds a lock on, and locks a p
 system drops a dead process's locks and keeps a frozen one's, so what can be locked can be removed, at any age.
 """
 
+import errno
 import fcntl
 import os
 import re
@@ -11,7 +12,7 @@ import secrets
 import shutil
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 _PARTIAL = "partial-"
@@ -21,16 +22,31 @@ OURS = re.compile(r"drafts-[0-9a-f]{16}|partial-[0-9a-f-]{36}(\.[0-9]+)?")
 
 def _lock(path: Path, flags: int) -> int | None:
     """A descriptor that holds the lock, unless someone else has it or has just taken the file away."""
-    try:
-        descriptor = os.open(path, flags, 0o666)
-    except FileNotFoundError:
-        return None
-    with suppress(BlockingIOError, FileNotFoundError):
+    with suppress(BlockingIOError, FileNotFoundError), ExitStack() as unless_locked:
+        unless_locked.callback(os.close, descriptor := os.open(path, flags, 0o666))
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.path.samestat(os.fstat(descriptor), path.stat()):
+            unless_locked.pop_all()
             return descriptor
-    os.close(descriptor)
     return None
+
+
+def _lock_folder(path: Path) -> int | None:
+    """NFS locks only what is open for writing, which a folder cannot be. There, a file in it holds the lock."""
+    try:
+        return _lock(path, os.O_RDONLY)
+    except OSError as error:
+        if error.errno != errno.EBADF:
+            raise
+    return _lock(path / "lock", os.O_RDWR | os.O_CREAT)
+
+
+def _remove_folder(path: Path, lock: int) -> None:
+    """Remove a locked folder, and close its lock. What cannot be removed is left to the next sweep."""
+    shutil.rmtree(path, ignore_errors=True)
+    os.close(lock)
+    with suppress(OSError):
+        path.rmdir()  # NFS keeps a removed file, under another name, until it is closed
 
 
 class Scratch:
@@ -47,7 +63,7 @@ class Scratch:
                 self._let_go()
                 self._folder.mkdir(exist_ok=True)
                 self._own.mkdir(exist_ok=True)
-                self._held = _lock(self._own, os.O_RDONLY)
+                self._held = _lock_folder(self._own)
         return self._own
 
     def take_partial(self, name: str) -> tuple[Path, int | None]:
@@ -64,8 +80,8 @@ class Scratch:
 
     def close(self) -> None:
         if self._held is not None:
-            shutil.rmtree(self._own, ignore_errors=True)
-        self._let_go()
+            _remove_folder(self._own, self._held)
+            self._held = None
 
     def _let_go(self) -> None:
         if self._held is not None:
@@ -74,8 +90,11 @@ class Scratch:
 
     def _remove_unlocked(self, names: Iterable[str]) -> None:
         for path in (self._folder / name for name in names):
-            if (descriptor := _lock(path, os.O_RDONLY | os.O_NONBLOCK)) is not None:
+            if path.is_dir():
+                if (lock := _lock_folder(path)) is not None:
+                    _remove_folder(path, lock)
+            elif (lock := _lock(path, os.O_RDWR | os.O_NONBLOCK)) is not None:
                 try:
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    path.unlink()
                 finally:
-                    os.close(descriptor)
+                    os.close(lock)

@@ -15,12 +15,8 @@ from tests.support.stores import NAME, OTHER, OWNER, chunks, put
 
 
 @pytest.fixture
-async def store(tmp_path):
-    store = FolderStore(tmp_path / "blobs", OWNER)
-    store.root = tmp_path / "blobs"
-    await store.write_marker(Marker(site_id=OWNER, epoch=1, checkpoint=1))
-    yield store
-    await store.close()
+def store(folder_store):
+    return folder_store
 
 
 async def test_a_mount_that_is_lost_during_a_checkpoint_gets_no_marker(store, tmp_path):

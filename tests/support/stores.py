@@ -1,11 +1,24 @@
 """Writing to a store directly."""
 
+from contextlib import asynccontextmanager
 from uuid import uuid4
 
 from shared.store.base import Target
+from shared.store.folder import FolderStore
 
 OWNER = uuid4()
 NAME, OTHER = "01a2b3c4-0000-7000-8000-000000000001", "01a2b3c4-0000-7000-8000-000000000002"
+
+
+@asynccontextmanager
+async def opened(root):
+    """The store in this folder, as one more process would have it."""
+    store = FolderStore(root, OWNER)
+    store.root = root
+    try:
+        yield store
+    finally:
+        await store.close()
 
 
 async def chunks(*pieces):
