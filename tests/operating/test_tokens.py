@@ -43,7 +43,8 @@ def test_types_and_a_prefix_bound_every_way_to_a_blob(pair, primary, type):
         ]
         assert [problem_of(response) for response in refused] == [(403, "forbidden")] * len(refused)
         assert problem_of(http.post("trash/restore", json={"type": type, "id": str(outside.id)})) == (404, "not_found")
-        assert "teammate" not in http.get(f"{primary.url}/blobs?type={type}").text
+        page = http.get(f"{primary.url}/blobs?type={type}").text
+        assert ("team/a" in page, "teammate" in page) == (True, False)
     assert [blob.key for blob in primary.client.blobs(type)] == ["team/a", "team/in", "team/new", "teammate/b"]
 
 
@@ -80,7 +81,8 @@ def test_rotation_expiry_and_revocation_reach_a_secondary_and_outlast_the_primar
     assert [[opens(site, token) for token in (old, new, revoked, expired)] for site in pair] == [
         [True] * 3 + [False]
     ] * 2
-    assert new not in primary.http.get("tokens").text + primary.run("tokens").stdout
+    listed = primary.run("tokens").stdout
+    assert ("rotated" in listed, new in listed) == (True, False)
     assert problem_of(primary.http.post("tokens", json={"name": "admin", "scope": "read"})) == (409, "token_exists")
     assert_one_line_error(primary.run("tokens", "rm", "admin"), "--admin-token")
 

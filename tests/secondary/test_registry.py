@@ -63,8 +63,9 @@ async def test_a_replaced_key_is_not_a_404_while_its_successor_is_on_the_way(db,
 
 async def test_a_recorded_checksum_never_changes(db, apply):
     await apply(first := change())
-    await apply(first.model_copy(update={"sha256": "00" * 32, "revision": 2}))
-    assert (await holder(db)).sha256 == CHECKSUM
+    await apply(first.model_copy(update={"sha256": "00" * 32, "content_type": "c/d", "revision": 2}))
+    blob = await holder(db)
+    assert (blob.sha256, blob.content_type) == (CHECKSUM, "c/d")
 
 
 async def test_a_late_or_foreign_page_changes_nothing(db, database_url, apply):

@@ -1,3 +1,4 @@
+import base64
 import hashlib
 import re
 
@@ -92,17 +93,37 @@ def test_a_token_may_be_the_password_of_basic(primary):
     assert problem_of(primary.http.get("status", auth=httpx.BasicAuth(primary.token, "x"))) == (401, "unauthorized")
 
 
-def test_tokens_are_stored_only_as_hashes(pair):
-    def hashed(token):
-        return [(hashlib.sha256(token.encode()).digest(),)]
+def every_row_of(site):
+    """As PostgreSQL prints them, which is in hex for bytes."""
+    tables = site.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    return str(site.sql(" UNION ALL ".join(f"SELECT whole::text FROM {table} AS whole" for (table,) in tables)))
 
-    assert pair.primary.sql("SELECT token_hash FROM tokens WHERE name = 'admin'") == hashed(pair.primary.token)
-    assert pair.primary.sql("SELECT token_hash FROM sites WHERE name = 'secondary'") == hashed(pair.site_token)
-    assert pair.secondary.sql("SELECT token_hash FROM registry_tokens WHERE name = 'admin'") == hashed(
-        pair.primary.token
-    )
+
+def test_tokens_are_stored_only_as_hashes(pair, primary, secondary, type):
+    tokens = [primary.token, pair.site_token]
+    tokens += [primary.client.add_token(type, "read").token, primary.client.rotate_token(type).token]
+    tokens.append(primary.client.add_site(type).token)
+    try:
+        tokens.append(primary.client.rotate_site_token(type).token)
+        hashes = [hashlib.sha256(token.encode()).hexdigest() for token in tokens]
+        eventually(lambda: hashes[-1] in every_row_of(secondary))
+        for rows in map(every_row_of, pair):
+            assert [hash for hash in hashes if hash not in rows] == []
+            for token in (*tokens, secondary.token):
+                forms = (
+                    token.removeprefix("geoblob_"),
+                    token.encode().hex(),
+                    base64.b64encode(token.encode()).decode(),
+                )
+                assert [form for form in forms if form in rows] == []
+        listings = primary.http.get("tokens").text + primary.http.get("sites").text
+        assert listings.count(f'"{type}"') == 2
+        assert [secret for secret in (*tokens, *hashes) if secret in listings] == []
+    finally:
+        primary.client.remove_site(type)
 
 
 def test_the_static_folder_leads_nowhere_else(primary):
+    assert status_with(primary, "", "GET", "/static/dashboard/style.css") == 200
     for path in ("/static/%2e%2e/api/v1/status", "/static/docs/..%2f__init__.py", "/static/dashboard/..%2fpages.py"):
         assert primary.http.get(primary.url + path, headers={"Authorization": ""}).status_code == 404

@@ -73,13 +73,14 @@ async def sync(db, database_url):
 
 async def check_every_move(rows, expected, states, prefix):
     assert set(rows.machine.events) == set(expected)
-    due = {f"{prefix}retry_at": PAST, f"{prefix}lease_expires_at": PAST}
+    old_lease = uuid4()
+    due = {f"{prefix}retry_at": PAST, f"{prefix}lease_expires_at": PAST, f"{prefix}lease_token": f"'{old_lease}'"}
     for event, moves in expected.items():
         for number, state in enumerate(states):
             row = (await rows.after(event, **{f"{prefix}state": number}, **due))._mapping
             assert row[f"{prefix}state"] == moves.get(state, state), f"{event} from {state}"
-            if state in moves:
-                assert (row[f"{prefix}lease_token"] is not None) == (event == "start")
+            lease = {old_lease: "kept", None: "ended"}.get(row[f"{prefix}lease_token"], "new")
+            assert lease == ("kept" if state not in moves else "new" if event == "start" else "ended")
 
 
 async def test_every_verification_event_from_every_state(verification):
@@ -155,7 +156,8 @@ async def test_the_registry_verifies_only_synced_rows_and_records_a_mismatch(syn
     assert row.checksum_mismatch
     assert (row.verification_checksum_mismatched, row.verification_checksum) == (CHECKSUM, OTHER_CHECKSUM)
 
-    row = await rows.after("succeed", state=2, verification_state=1, checksum_mismatch="true")
+    mismatch = {"checksum_mismatch": "true", "verification_checksum_mismatched": f"'\\x{CHECKSUM}'"}
+    row = await rows.after("succeed", state=2, verification_state=1, **mismatch)
     assert (row.checksum_mismatch, row.verification_checksum_mismatched) == (False, None)
 
 

@@ -51,10 +51,12 @@ async def test_a_look_ahead_says_when_a_retry_falls_due_and_a_claim_does_not_tak
 async def test_a_worker_that_lost_its_lease_changes_nothing(queue, database_url):
     add_blobs(database_url, tables, 3)
     late = await queue.claim(SMALL)
+    end_the_lease = "UPDATE blob_states SET verification_lease_expires_at = now()"
+    sql(database_url, end_the_lease)
     assert await queue.renew(late)
     assert await queue.look([], ahead=60) == ({}, False)
 
-    sql(database_url, "UPDATE blob_states SET verification_lease_expires_at = now()")
+    sql(database_url, end_the_lease)
     assert await queue.look([], ahead=0) == ({}, True)
     await queue.expire()
     successor = await queue.claim(SMALL)
