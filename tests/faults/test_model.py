@@ -1,92 +1,73 @@
-"""Random histories of a real pair, compared with a dictionary."""
+"""Histories of a real pair, compared with a model. A failure ends with its steps, which `play` takes as they are."""
 
 import os
 
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+import pytest
 
-from tests.support.damage import flip_a_byte
+from tests.faults.model.player import OUTCOMES, Player
+from tests.faults.model.steps import history
 
-keys = st.sampled_from(["a", "a/b", "é"])
-contents = st.sampled_from([b"", b"one", b"two", b"three" * 1000])
-roles = st.sampled_from(["primary", "secondary"])
+A, B, C, LFS = "upload/a", "upload/a/b", "upload/ab", "lfs_object/é"
 
 
-def test_any_history_leaves_both_sites_like_the_model(sites):
-    pair = sites.pair(lease="1s")
-    primary = pair.primary
+def play(sites, steps):
+    """Returns the outcomes that the steps had."""
+    player = Player(sites.pair(lease="1s"))
+    player.play([*steps, ("compare",)])
+    return player.reached
 
-    class History(RuleBasedStateMachine):
-        def __init__(self):
-            super().__init__()
-            self.type = primary.client.put_type(f"type_{os.urandom(4).hex()}").name
-            self.live = {}  # key: (id, content)
-            self.trash = []  # (key, id, content), in the order of deletion
-            self.restarts = 0
 
-        def bury(self, key):
-            if key in self.live:
-                self.trash.append((key, *self.live.pop(key)))
+def seeds():
+    """MODEL_SEEDS is one seed, or a range such as 100-139."""
+    first, _, last = os.environ.get("MODEL_SEEDS", "2").partition("-")
+    return range(int(first), int(last or first) + 1)
 
-        @rule(key=keys, content=contents)
-        def put(self, key, content):
-            blob = primary.client.put(self.type, key, content)
-            if key in self.live and self.live[key][1] == content:
-                assert blob.id == self.live[key][0]
-            else:
-                self.bury(key)
-                self.live[key] = (blob.id, content)
 
-        @rule(key=keys)
-        def delete(self, key):
-            assert primary.client.delete_keys(self.type, [key]) == (key in self.live)
-            self.bury(key)
+def test_a_short_random_history_leaves_both_sites_like_the_model(sites):
+    play(sites, history(seed=1, rounds=1))
 
-        @precondition(lambda self: self.trash)
-        @rule(key=keys, replace=st.booleans())
-        def restore(self, key, replace):
-            response = primary.http.post("trash/restore", json={"type": self.type, "key": key, "replace": replace})
-            versions = [version for version in self.trash if version[0] == key]
-            expected = 404 if not versions else 409 if key in self.live and not replace else 200
-            assert response.status_code == expected
-            if expected == 200:
-                self.trash.remove(versions[-1])
-                self.bury(key)
-                self.live[key] = versions[-1][1:]
 
-        @precondition(lambda self: self.live)
-        @rule(role=roles, data=st.data(), remove=st.booleans())
-        def damage(self, role, data, remove):
-            pair.settle()  # so that the other site has a good copy
-            site, key = getattr(pair, role), data.draw(st.sampled_from(sorted(self.live)))
-            path = site.file_of(site.client.checksum(self.type, key))
-            path.unlink() if remove or not self.live[key][1] else flip_a_byte(path)
-            site.client.reverify(self.type, key=key)
-            site.client.wait_until_rechecked(30)
-            self.compare()
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seed", seeds())
+def test_a_long_random_history_leaves_both_sites_like_the_model(sites, seed):
+    play(sites, history(seed, rounds=3))
 
-        @precondition(lambda self: self.restarts < 1)
-        @rule(role=roles)
-        def restart(self, role):
-            self.restarts += 1
-            getattr(pair, role).kill()
-            getattr(pair, role).start()
 
-        @rule()
-        def compare(self):
-            pair.settle()
-            for site in pair:
-                found = {blob.key: (blob.id, site.file_of(blob).read_bytes()) for blob in site.client.blobs(self.type)}
-                assert found == self.live
-                counts = site.counts(self.type)
-                assert (counts["count"], counts["bytes"]) == (len(found), sum(len(c) for _, c in found.values()))
-            assert {blob.id for blob in primary.client.trash(self.type)} == {id for _, id, _ in self.trash}
+@pytest.mark.long
+def test_every_outcome_that_the_model_knows_comes_about(sites):
+    """Written out, because a random history has every kind of step, but may find nothing to return or to prune."""
+    healing = [("damage", "primary", 0, "flip"), ("damage", "secondary", 1, "remove"), ("restart_primary",)]
+    restores = [
+        *(("back_up", "primary"), ("back_up", "secondary")),
+        *(("put", A, "two"), ("delete", B), ("put", C, "one")),
+        *(("restore_secondary", 0), ("restore_primary", 0, [])),
+        *(("promote", False), ("return_stranded", None), ("undelete", A, 0, True)),
+    ]
+    filters = [
+        *(("filter", (), (A,)), ("put", B, "two"), ("prune",)),
+        *(("filter", (A, "lfs_object"), ()), ("switch", "lfs_object", False), ("compare",)),
+        ("without_secondary", [("prune",), ("filter", (C,), ())]),  # it spares what was wanted when it was given
+    ]
+    failovers = [
+        ("put", B, "long"),
+        ("force_promotion", [("put", A, "long"), ("put", C, "long"), ("delete", LFS)], [("put", A, "empty")]),
+        *(("discard_stranded", A), ("force_promotion", [], []), ("promote", True)),
+    ]
+    first_blobs = [("put", name, "one") for name in (A, B, LFS)]
+    assert play(sites, [*first_blobs, *healing, *restores, *filters, *failovers]) == OUTCOMES
 
-        def teardown(self):
-            self.compare()
 
-    # Not shrunk: each step takes real time.
-    examples = int(os.environ.get("MODEL_EXAMPLES", 6))
-    quick = {"max_examples": examples, "stateful_step_count": 14, "phases": [Phase.generate]}
-    run_state_machine_as_test(History, settings=settings(suppress_health_check=list(HealthCheck), **quick))
+@pytest.mark.long
+def test_a_forgotten_overwrite_neither_keeps_a_deleted_key_waiting_nor_comes_back_in_a_promotion(sites):
+    forgotten = [("put", A, "two"), ("compare",), ("undelete", A, 0, True), ("delete", A)]
+    steps = [("put", A, "one"), ("delete", A), ("back_up", "primary"), *forgotten, ("restore_primary", 0, [])]
+    play(sites, [*steps, ("force_promotion", [], [])])
+
+
+@pytest.mark.long
+def test_a_pruned_copy_that_the_primary_has_forgotten_is_stranded_though_its_key_is_taken(sites):
+    exclude = ("filter", (), (A,))
+    forgotten = [("put", A, "two"), ("compare",), exclude, ("prune",)]
+    steps = [("put", A, "one"), ("back_up", "primary"), *forgotten, ("restore_primary", 0, [exclude])]
+    assert "stranded by a restore" in play(sites, steps)
