@@ -23,6 +23,8 @@ VERIFICATION = {
     "release": {"started": "pending"},
     "recheck": dict.fromkeys(["started", "succeeded", "failed"], "pending"),
     "reset": dict.fromkeys(VERIFICATION_STATES, "pending"),
+    "replace": dict.fromkeys(VERIFICATION_STATES, "pending"),
+    "suspect": dict.fromkeys(["pending", "started", "succeeded"], "pending"),
 }
 SYNC = {
     "start": {"pending": "started", "failed": "started"},
