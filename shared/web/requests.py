@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
-from starlette.types import Message
 
 from shared.site import Site
 from shared.units import format_size
+from shared.web.json_body import parse_json
 from shared.web.scopes import admit, need_of
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, MAX_PAGE
 from shared.wire.errors import GeoblobError
@@ -63,7 +63,8 @@ def file_body(*media_types: str) -> dict[str, Any]:
 async def body_of(request: Request, limit: int, what: str) -> AsyncIterator[bytes]:
     """The body's chunks. It never ends normally unless the whole body has arrived."""
     silence = request.app.state.site.settings.silence_timeout
-    if int(request.headers.get("content-length", 0)) > limit:
+    declared = int(request.headers.get("content-length", 0))
+    if declared > limit:
         raise _too_large(what, limit)
     size = 0
     chunks = request.stream()
@@ -76,6 +77,8 @@ async def body_of(request: Request, limit: int, what: str) -> AsyncIterator[byte
         except ClientDisconnect:
             raise GeoblobError("upload_incomplete", "The connection closed before the body's end.") from None
         if not chunk:  # Starlette's only empty chunk is its last
+            if "content-length" in request.headers and size != declared:
+                raise GeoblobError("upload_incomplete", f"The body has {size} bytes; Content-Length says {declared}.")
             return
         if (size := size + len(chunk)) > limit:
             raise _too_large(what, limit)
@@ -99,15 +102,24 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
+class _JsonRequest(Request):
+    """A request whose body has been read and parsed already."""
+
+    def __init__(self, request: Request, body: bytes) -> None:
+        headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
+        super().__init__({**request.scope, "headers": headers}, request.receive)
+        self._text, self._value = body, parse_json(body) if body else None
+
+    async def body(self) -> bytes:
+        return self._text
+
+    async def json(self) -> Any:
+        return self._value
+
+
 async def _as_json(request: Request) -> Request:
     limit = request.app.state.site.settings.max_json_size
-    unread = [b"".join([chunk async for chunk in body_of(request, limit, "A JSON body")])]
-
-    async def receive() -> Message:
-        return {"type": "http.request", "body": unread.pop()} if unread else await request.receive()
-
-    headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
-    return Request({**request.scope, "headers": headers}, receive)
+    return _JsonRequest(request, b"".join([chunk async for chunk in body_of(request, limit, "A JSON body")]))
 
 
 def api_router(tag: str, *dependencies: Any) -> APIRouter:

@@ -1,5 +1,6 @@
 """Tokens, and what each may do."""
 
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Self
 
@@ -10,6 +11,7 @@ from shared.wire.errors import GeoblobError
 from shared.wire.keys import SITE_NAME, TYPE_NAME, check_prefix
 
 DEFAULT_OVERLAP = 86_400
+_CLOCK_SKEW = timedelta(minutes=1)
 
 
 class Scope(StrEnum):
@@ -58,12 +60,17 @@ class Grant(BaseModel):
         return GeoblobError("forbidden", f"The token {self.name} opens only {places}.")
 
 
+_TypeNames = Annotated[
+    list[Annotated[str, Field(pattern=TYPE_NAME)]], Field(min_length=1, max_length=1000, fail_fast=True)
+]
+
+
 class TokenRequest(RequestBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"name": "ci", "scope": "create", "types": ["upload"]}]})
 
     name: str = Field(pattern=SITE_NAME)
     scope: Scope
-    types: list[Annotated[str, Field(pattern=TYPE_NAME)]] | None = Field(default=None, min_length=1)
+    types: _TypeNames | None = None
     prefix: str | None = None
     expires_at: Instant | None = None
 
@@ -72,6 +79,8 @@ class TokenRequest(RequestBody):
         self.prefix = check_prefix(self.prefix or "")
         if self.scope in (Scope.MONITOR, Scope.ADMIN) and (self.types or self.prefix):
             raise ValueError(f"the scope {self.scope} covers the whole site, so it takes no types or prefix")
+        if self.expires_at and self.expires_at < datetime.now(UTC) - _CLOCK_SKEW:
+            raise ValueError(f"expires_at is in the past: {self.expires_at.isoformat()}")
         return self
 
 

@@ -29,7 +29,7 @@ def _check_selector(selector: str) -> str:
     return f"{check_type_name(type)}/{check_prefix(prefix)}".removesuffix("/")
 
 
-Selectors = Annotated[list[Annotated[str, AfterValidator(_check_selector)]], Field(max_length=1000)]
+Selectors = Annotated[list[Annotated[str, AfterValidator(_check_selector)]], Field(max_length=1000, fail_fast=True)]
 
 
 class Controls(BaseModel):

@@ -1,18 +1,31 @@
 """A blob, as the API shows it."""
 
 import mimetypes
+import re
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 
 DEFAULT_CONTENT_TYPE = "application/octet-stream"
 METADATA_HEADER_PREFIX = "geoblob-meta-"
+METADATA_WISH_HEADER = "geoblob-metadata"
 MODIFIED_AT_HEADER = "geoblob-modified-at"
+REQUEST_ID_HEADER = "geoblob-request-id"
 PAX_SHA256 = "GEOBLOB.sha256"
 MAX_PAGE = 10_000
+MAX_KEYS = 1_000_000
 WAIT_TIMEOUT = 30
 LONGEST_WAIT = 3600
 
@@ -36,13 +49,20 @@ def manifest_line(sha256: str, name: str) -> str:
     return f"{sha256}  {'./-' if name == '-' else name}\n"  # a bare dash would mean standard input
 
 
+def _written_as_a_date(time: object) -> object:
+    """pydantic would take 90, or "90", for that many seconds after 1970."""
+    if not isinstance(time, datetime) and not (isinstance(time, str) and re.match(r"\d{4}-", time)):
+        raise ValueError("expected an RFC 3339 time, such as 2030-01-31T12:00:00Z")
+    return time
+
+
 def _within_calendar(time: datetime) -> datetime:
     if not 1 < time.year < 9999:  # the first and last year can overflow on the way to UTC
         raise ValueError("the year is out of range")
     return time
 
 
-Instant = Annotated[AwareDatetime, AfterValidator(_within_calendar)]
+Instant = Annotated[AwareDatetime, BeforeValidator(_written_as_a_date), AfterValidator(_within_calendar)]
 """A time that a caller sends."""
 
 
@@ -129,13 +149,24 @@ class RequestBody(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fields_as_meant(cls, given: Any) -> Any:
+        """Stop at the first unknown field, of which there may be thousands, and never take `true` for 1."""
+        for name, value in given.items() if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(f"there is no field {name[:80]!r}; the fields are {', '.join(cls.model_fields)}")
+            if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+                raise ValueError(f"{name} cannot be true or false")
+        return given
+
 
 class TrashRequest(RequestBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"type": "job_artifact", "prefix": "build-17"}]})
 
     type: str
     prefix: str | None = Field(default=None, description="The empty prefix means the whole type.")
-    keys: list[str] | None = None
+    keys: Annotated[list[str], Field(max_length=MAX_KEYS, fail_fast=True)] | None = None
 
 
 class Affected(BaseModel):
@@ -144,6 +175,6 @@ class Affected(BaseModel):
 
 class WaitRequest(RequestBody):
     type: str
-    keys: list[str] = Field(max_length=MAX_PAGE)
+    keys: list[str] = Field(max_length=MAX_PAGE, fail_fast=True)
     secondaries: int = Field(default=1, ge=0, le=1000)
     timeout: float = Field(default=WAIT_TIMEOUT, ge=0, le=LONGEST_WAIT, description="In seconds.")

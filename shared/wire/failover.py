@@ -58,7 +58,7 @@ class Following(BaseModel):
 
 class FenceRequest(BaseModel):
     seconds: float = Field(
-        gt=0, le=60, description="Writes go on after this long, unless the fence is asked for again."
+        gt=0, le=60, strict=True, description="Writes go on after this long, unless the fence is asked for again."
     )
 
 

@@ -47,6 +47,7 @@ class RedoRequest(Selection):
 
 class Queued(Affected):
     done: bool = Field(description="False if the site is still going through the selection; `count` is so far.")
+    id: int | None = Field(default=None, description="For `GET /requests/{id}`.")
 
 
 class RestoreRequest(Selection):
