@@ -1,34 +1,36 @@
 """The connections under httpx. Its own spend more time on a download's bytes than hashing and writing them do."""
 
 import asyncio
+import os
+import socket
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from shared.streams import CHUNK
 from shared.tls import explain_distrust
-from shared.wire.urls import is_loopback
 
 _ONE_READ = 256_000  # as much as uvloop takes from a socket at once; asking for more would copy to join the pieces
+_ANY_METADATA = 2**24  # a primary of 0.1.0 sends a blob's metadata as headers, however much its own limit allows
 
 
 class Transport(httpx.AsyncBaseTransport):
     """For one server. Responses pass through as they are: httpx decodes them."""
 
-    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
-        self._proxy = _proxy_for(url)
+    def __init__(self, tls: ssl.SSLContext, proxy: httpx.URL | None) -> None:
+        self._proxy = str(proxy) if proxy else None
         self._session = aiohttp.ClientSession(
             # No limit, so that readers who are served from the primary cannot use up what replication needs.
             connector=aiohttp.TCPConnector(limit=0, ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
-            read_bufsize=CHUNK,
+            read_bufsize=_ONE_READ,
+            max_headers=_ANY_METADATA,
+            max_field_size=_ANY_METADATA,
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -107,14 +109,15 @@ def _as_httpx_errors() -> Iterator[None]:
     except aiohttp.ClientConnectorCertificateError as error:
         raise httpx.ConnectError(explain_distrust(error.certificate_error)) from error
     except aiohttp.ClientConnectorError as error:
-        raise httpx.ConnectError(str(error.os_error)) from error
+        raise httpx.ConnectError(_in_words(error.os_error)) from error
+    except aiohttp.ClientHttpProxyError as error:
+        raise httpx.ProxyError(f"the proxy answered HTTP {error.status}") from None  # its text holds the password
     except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
         raise httpx.TransportError("") from error  # its text could hold the request's headers
 
 
-def _proxy_for(url: str) -> str | None:
-    parts, proxies = httpx.URL(url), getproxies()
-    if is_loopback(url) or proxy_bypass(parts.netloc.decode()):
-        return None
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+def _in_words(error: OSError) -> str:
+    """Without the number. Those of TLS and of name look-ups are not the system's."""
+    if error.errno and error.errno > 0 and not isinstance(error, ssl.SSLError | socket.gaierror):
+        return os.strerror(error.errno)
+    return error.strerror or str(error)

@@ -1,5 +1,7 @@
 """The only client of the primary, and the one place that tells its outages from the failure of one blob."""
 
+import re
+import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -10,9 +12,11 @@ from pydantic import BaseModel
 
 from secondary_service.transport import Transport
 from shared import VERSION
+from shared.intermediaries import error_in, proxy_for, through, unsupported
 from shared.settings import Settings
 from shared.tls import trusting
 from shared.wire import frames
+from shared.wire.blobs import REQUEST_ID_HEADER
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import FenceRequest, Handover, Introduction, Standing, Succession
 from shared.wire.recovery import Returned
@@ -61,6 +65,13 @@ class TransferBroken(GeoblobError):
 class Upstream:
     def __init__(self, url: str, token: str, settings: Settings) -> None:
         self.url = url
+        self._proxy: httpx.URL | None = None
+        self._bad_proxy: str | None = None
+        try:
+            self._proxy = _http_proxy_for(url)
+        except GeoblobError as error:  # each request reports it, so that the site still starts and serves its copies
+            self._bad_proxy = error.detail
+        self._place = url + through(self._proxy)
         silence_timeout = settings.silence_timeout
         self._long_poll = min(10, silence_timeout / 3)
         # The primary answers an upload only once it has synced it.
@@ -71,9 +82,11 @@ class Upstream:
                 "Authorization": f"Bearer {token}",
                 PROTOCOL_HEADER: str(PROTOCOL_VERSION),
                 "Accept-Encoding": "identity",
+                "Cache-Control": "no-cache, no-store",  # a primary of 0.1.0 does not forbid caching itself
                 "User-Agent": f"geoblob/{VERSION}",
             },
-            transport=Transport(url, trusting(settings.ca_file, url)),
+            transport=Transport(trusting(settings.ca_file, url), self._proxy),
+            event_hooks={"response": [self._raise_if_redirected]},
             # Each timeout is for one read or write, never for a whole transfer.
             timeout=httpx.Timeout(silence_timeout, connect=min(5, silence_timeout)),
         )
@@ -139,7 +152,8 @@ class Upstream:
         async with self._request("GET", f"content/{id}", headers=headers, of_one_blob=True) as response:
             if response.headers.get("geoblob-id") != str(id):
                 raise self._not_a_primary()
-            position = start if response.status_code == 206 else 0  # a proxy may ignore Range
+            if (position := _first_position(response)) is None or position > start:
+                raise TransferBroken("it held another range than the one that was asked for")
             async for chunk in response.aiter_bytes():
                 yield chunk[max(start - position, 0) : stop - position]
                 position += len(chunk)
@@ -167,16 +181,26 @@ class Upstream:
     ) -> AsyncIterator[httpx.Response]:
         if self._http.is_closed:  # a request has outlasted the role in which it began
             raise GeoblobError("failover_in_progress", "The site is changing its role. Try again.")
+        if self._bad_proxy:
+            raise GeoblobError("primary_unreachable", self._bad_proxy)
         if body:
             options |= {"content": body.model_dump_json(), "headers": {"Content-Type": "application/json"}}
+        request = self._http.build_request(method, path, **options)
+        request_id = request.headers[REQUEST_ID_HEADER] = secrets.token_hex(8)
         try:
-            response = await self._http.send(self._http.build_request(method, path, **options), stream=True)
+            response = await self._http.send(request, stream=True)
         except httpx.HTTPError as error:
-            detail = f"Cannot reach the primary at {self.url}: {_describe(error)}."
+            detail = f"Cannot reach the primary at {self._place}: {_describe(error)}."
             raise GeoblobError("primary_unreachable", detail) from error
         try:
+            # A blob's bytes never change, so a cached copy does no harm. A primary of 0.1.0 echoes no id.
+            is_replayed = response.headers.get(REQUEST_ID_HEADER, request_id) != request_id
+            if is_replayed and not (of_one_blob and response.is_success):
+                detail = f"A cache in front of {self._place} replays old answers. Turn its caching off."
+                raise GeoblobError("primary_unreachable", detail)
             if not response.is_success:
-                error_ = GeoblobError.from_response(response.status_code, await response.aread())
+                await response.aread()
+                error_ = error_in(response, self._proxy)
                 if of_one_blob and error_.code in _REFUSALS:
                     raise Refused(_REFUSALS[error_.code])
                 raise self._as_problem_here(error_)
@@ -185,6 +209,12 @@ class Upstream:
             raise TransferBroken(_describe(error)) from error
         finally:
             await response.aclose()
+
+    async def _raise_if_redirected(self, response: httpx.Response) -> None:
+        """As a hook, it runs before httpx parses the redirect's address, which it may choke on."""
+        if response.is_redirect:
+            await response.aread()
+            raise self._as_problem_here(error_in(response, self._proxy))
 
     def _as_problem_here(self, error: GeoblobError) -> GeoblobError:
         if error.code in _PASSED_ON:
@@ -200,7 +230,20 @@ class Upstream:
         return GeoblobError("primary_unreachable", f"The primary at {self.url} is not serving: {error.detail}")
 
     def _not_a_primary(self) -> GeoblobError:
-        return GeoblobError("primary_unreachable", f"What answers at {self.url} is not a geoblob primary.")
+        return GeoblobError("primary_unreachable", f"What answers at {self._place} is not a geoblob primary.")
+
+
+def _http_proxy_for(url: str) -> httpx.URL | None:
+    if (proxy := proxy_for(url)) and proxy.scheme not in ("http", "https"):
+        raise unsupported(proxy)
+    return proxy
+
+
+def _first_position(response: httpx.Response) -> int | None:
+    """Where in the blob the body starts. A proxy may ignore Range, or answer with a range that it has cached."""
+    if part := re.match(r"bytes (\d{1,19})-", response.headers.get("content-range", "")):
+        return int(part[1])
+    return None if response.status_code == 206 else 0
 
 
 def _describe(error: httpx.HTTPError) -> str:

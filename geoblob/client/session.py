@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+import ssl
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,11 +16,11 @@ from pydantic import TypeAdapter
 from geoblob.client.local import locate
 from shared import VERSION
 from shared.environment import expanded
+from shared.intermediaries import error_in, proxy_for, through, unsupported
 from shared.tls import trusting
-from shared.wire.blobs import Page
-from shared.wire.errors import GeoblobError
+from shared.wire.blobs import METADATA_WISH_HEADER, Page
+from shared.wire.errors import GeoblobError, printable
 from shared.wire.keys import check_prefix
-from shared.wire.urls import is_loopback
 
 Reply = TypeVar("Reply")
 
@@ -41,12 +42,17 @@ class Session:
         self._silence_timeout = silence_timeout
         self._retry: Retry = lambda attempt: attempt()
         ca_file = ca_file or os.environ.get("GEOBLOB_CA_FILE")
+        self._proxy = proxy_for(self.url)
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
-            headers={"Authorization": f"Bearer {token}", "User-Agent": f"geoblob/{VERSION}"},
+            headers={
+                "Authorization": f"Bearer {token}",
+                "User-Agent": f"geoblob/{VERSION}",
+                METADATA_WISH_HEADER: "omit",  # it could be more headers than httpx takes, and listings have it
+            },
             timeout=httpx.Timeout(silence_timeout, connect=10),
-            verify=trusting(expanded(os.fspath(ca_file)) if ca_file else None, self.url),
-            trust_env=not is_loopback(self.url),
+            event_hooks={"response": [self._raise_unless_success]},
+            transport=_transport(trusting(expanded(os.fspath(ca_file)) if ca_file else None, self.url), self._proxy),
         )
 
     def __enter__(self) -> Self:
@@ -92,7 +98,8 @@ class Session:
         try:
             answer: Reply = _adapter_for(reply).validate_json(body)
         except ValueError:
-            raise GeoblobError("unexpected_response", f"What answers at {self.url} is not geoblob.") from None
+            detail = f"What answers at {self.url}{through(self._proxy)} is not geoblob."
+            raise GeoblobError("unexpected_response", detail) from None
         return answer
 
     def _send(self, method: str, path: str, **options: Any) -> bytes:
@@ -106,17 +113,36 @@ class Session:
     def _request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
             with self._http.stream(method, path, **options) as response:
-                if not response.is_success:
-                    raise GeoblobError.from_response(response.status_code, response.read())
                 yield response
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            advice = (
-                "For a private authority, give --ca-file." if "CERTIFICATE" in str(error) else "Is the site running?"
-            )
-            raise GeoblobError("unreachable", f"Cannot reach {self.url}: {error}. {advice}") from error
         except httpx.HTTPError as error:
-            cause = str(error).rstrip(".") or type(error).__name__
-            raise GeoblobError("connection_lost", f"The exchange with {self.url} broke off: {cause}.") from error
+            raise self._explained(error) from error
+
+    def _raise_unless_success(self, response: httpx.Response) -> None:
+        """As a hook, it runs before httpx parses a redirect's address, which it may choke on."""
+        if not response.is_success:
+            response.read()
+            raise error_in(response, self._proxy)
+
+    def _explained(self, error: httpx.HTTPError) -> GeoblobError:
+        place = self.url + through(self._proxy)
+        cause = printable(str(error).rstrip(".")) or type(error).__name__
+        if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            return GeoblobError("connection_lost", f"The exchange with {place} broke off: {cause}.")
+        if "CERTIFICATE" in cause:
+            advice = "For a private authority, give --ca-file."
+        elif self._proxy:
+            advice = "Check the proxy, or list the site in no_proxy."
+        else:
+            advice = "Is the site running?"
+        return GeoblobError("unreachable", f"Cannot reach {place}: {cause}. {advice}")
+
+
+def _transport(tls: ssl.SSLContext, proxy: httpx.URL | None) -> httpx.HTTPTransport:
+    try:
+        return httpx.HTTPTransport(verify=tls, proxy=proxy)
+    except (ImportError, ValueError):  # SOCKS needs a package that may not be there, and httpx knows no other kind
+        assert proxy
+        raise unsupported(proxy) from None
 
 
 def hashed(chunks: Iterable[bytes], digest: "hashlib._Hash") -> Iterator[bytes]:

@@ -72,8 +72,12 @@ async def send_batch(site: ThisPrimary, body: BlobIds) -> Response:
     responses=download.CONTENT_ANSWERS | answers("unsupported_protocol", "blob_deleted", common=False),
 )
 async def send_one(request: Request, site: ThisPrimary, id: UUID) -> Response:
-    """One blob of any size, with `Range`."""
-    return await download.serve(request, site, await content.live_blob(site, id), local=True, hashed=False)
+    """One blob of any size, with `Range`. Its metadata is in the feed, and is left out here."""
+    # As headers, the metadata could be more than a secondary, or a proxy on the way, accepts.
+    blob = (await content.live_blob(site, id)).model_copy(update={"metadata": {}})
+    response = await download.serve(request, site, blob, local=True, hashed=False)
+    response.headers["Cache-Control"] = "no-store, no-transform"
+    return response
 
 
 @router.post("/replication/doubts", status_code=202, responses=answers(*BODY_ERRORS, "unsupported_protocol"))

@@ -11,6 +11,7 @@ from shared.site import Site
 from shared.upkeep.lifespan import Loop, running
 from shared.web import api_docs, download, listings, metrics, recovery, status
 from shared.web.auth import STATIC_PATH, Authenticate, Gate
+from shared.web.caching import ForbidCaching
 from shared.web.dashboard import login, pages, rendering
 from shared.web.problems import answer_errors_with_problems
 
@@ -40,6 +41,7 @@ def build_app(
     app.mount(f"{STATIC_PATH}/dashboard", StaticFiles(directory=rendering.STATIC_FOLDER))
     app.state.traffic = metrics.Traffic()
     app.add_middleware(Gate, site=site, authenticate=authenticate, refuse=rendering.refusal)
+    app.add_middleware(ForbidCaching)
     app.add_middleware(metrics.CountTraffic, traffic=app.state.traffic)
     answer_errors_with_problems(app, rendering.refusal)
     api_docs.document_the_gate(app)

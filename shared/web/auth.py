@@ -50,7 +50,7 @@ class Gate:
             raise GeoblobError("unauthorized", "This site does not know that token, or it has expired.")
         if not path.startswith(REPLICATION_PATH) and (grant := await sessions.logged_in(self._site, request)):
             return grant
-        raise GeoblobError("unauthorized", "Send a token as `Authorization: Bearer TOKEN`. /docs shows the API.")
+        raise GeoblobError("unauthorized", "Send a token as `Authorization: Bearer TOKEN`. On /docs, press Authorize.")
 
 
 def _token_in(authorization: str) -> str:

@@ -20,7 +20,7 @@ from shared.web.requests import Key, ThisSite, TypeName, api_router, header_para
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
-from shared.wire.blobs import METADATA_HEADER_PREFIX, MODIFIED_AT_HEADER
+from shared.wire.blobs import METADATA_HEADER_PREFIX, METADATA_WISH_HEADER, MODIFIED_AT_HEADER
 from shared.wire.digests import format_digest
 from shared.wire.errors import GeoblobError
 
@@ -44,6 +44,7 @@ _HEADERS = header_parameters(
     {
         "Range": "One range, such as `bytes=0-99`.",
         "If-None-Match": "Answers 304 if the ETag is one of these.",
+        "Geoblob-Metadata": "`omit` leaves out the `Geoblob-Meta-*` headers, for a client that takes only a few.",
         "If-Match": "Answers 412 unless the ETag is one of these.",
     }
 )
@@ -70,6 +71,9 @@ async def download(
 async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, hashed: bool = True) -> Response:
     """`hashed=False` is for a receiver that is known to check the bytes itself."""
     headers = _describe(blob)
+    if request.headers.get(METADATA_WISH_HEADER) != "omit":
+        # Starlette writes headers as Latin-1; this sends the UTF-8 that came in.
+        headers |= {METADATA_HEADER_PREFIX + k: v.encode().decode("latin-1") for k, v in blob.metadata.items()}
     if await is_unchanged(request.headers, blob, site.catalog):
         return Response(status_code=304, headers={name: headers[name] for name in ("ETag", "Cache-Control")})
     head = request.method == "HEAD"
@@ -130,23 +134,28 @@ class _WrongBytes(GeoblobError):
 
 
 async def _checked(chunks: AsyncGenerator[bytes], size: int, sha256: str | None) -> AsyncGenerator[bytes]:
-    """Holds the last chunk back until the bytes are known to be right, so a wrong download can never complete."""
+    """Pass the chunks on, but the last only once the bytes are known to be right, so no wrong download completes.
+
+    A short body is held back whole, so that a wrong one can still be refused, or be read from another site.
+    """
     digest = hashlib.sha256()
-    held = b""
+    is_short = size <= CHUNK
+    held: list[bytes] = []
     async with aclosing(chunks):
         async for chunk in chunks:
             if (size := size - len(chunk)) < 0:
                 raise _WrongBytes
-            if held:
-                yield held
-            held = chunk
             if sha256 and len(chunk) > CHUNK // 16:
                 await in_thread(digest.update, chunk)
             elif sha256:
                 digest.update(chunk)
+            if is_short or not size:
+                held.append(chunk)
+            else:
+                yield chunk
     if size or (sha256 and digest.hexdigest() != sha256):
         raise _WrongBytes
-    yield held
+    yield b"".join(held)
 
 
 def _describe(blob: StoredBlob) -> dict[str, str]:
@@ -165,5 +174,4 @@ def _describe(blob: StoredBlob) -> dict[str, str]:
     }
     if blob.modified_at:
         headers[MODIFIED_AT_HEADER] = blob.modified_at.isoformat()
-    # Starlette writes headers as Latin-1; this sends the UTF-8 that came in.
-    return headers | {METADATA_HEADER_PREFIX + k: v.encode().decode("latin-1") for k, v in blob.metadata.items()}
+    return headers

@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from shared.store.base import FileError
+from shared.web.caching import NO_STORE
 from shared.wire.errors import STATUS_OF_CODE, GeoblobError, printable
 
 MEDIA_TYPE = "application/problem+json"
@@ -37,7 +38,7 @@ _MEANINGS = {
     "blob_deleted": "The blob was deleted; its tombstone is in the feed.",
     "precondition_failed": "An If-… condition does not hold.",
     "too_large": "The request is over a limit.",
-    "unsupported_encoding": "The body has a Content-Encoding.",
+    "unsupported_encoding": "The body has a Content-Encoding, or is an archive of a format that is not read.",
     "range_not_satisfiable": "The range starts past the blob's end.",
     "invalid_request": "A parameter, header or field is not valid.",
     "invalid_key": "The key or prefix breaks the rules for keys.",
@@ -74,7 +75,7 @@ def problem_response(error: GeoblobError) -> Response:
     headers = {401: {"WWW-Authenticate": 'Bearer realm="geoblob"'}, 503: {"Retry-After": "1"}}.get(error.status, {})
     if error.code == "range_not_satisfiable":
         headers = {"Content-Range": f"bytes */{error.extra['size']}"}
-    return Response(error.as_problem().model_dump_json(), error.status, headers, MEDIA_TYPE)
+    return Response(error.as_problem().model_dump_json(), error.status, headers | NO_STORE, MEDIA_TYPE)
 
 
 def answer_errors_with_problems(app: FastAPI, refuse: Callable[[Request, GeoblobError], Response]) -> None:
@@ -84,17 +85,15 @@ def answer_errors_with_problems(app: FastAPI, refuse: Callable[[Request, Geoblob
 
     @app.exception_handler(FileError)
     async def refused_file(request: Request, error: FileError) -> Response:
-        return problem_response(error.as_problem())
+        return refuse(request, error.as_problem())
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         causes = [
-            "The body is not valid JSON."
-            if cause["type"] == "json_invalid"
-            else f"{'.'.join(map(str, cause['loc']))}: {cause['msg']}"
+            f"{'.'.join(map(str, cause['loc']))}: {cause['msg'].removeprefix('Value error, ')}"
             for cause in error.errors()[:3]
         ]
-        return problem_response(GeoblobError("invalid_request", printable("; ".join(causes)[:500])))
+        return refuse(request, GeoblobError("invalid_request", printable("; ".join(causes)[:500])))
 
     @app.exception_handler(HTTPException)
     async def routing(request: Request, error: HTTPException) -> Response:
@@ -102,10 +101,10 @@ def answer_errors_with_problems(app: FastAPI, refuse: Callable[[Request, Geoblob
             404: ("not_found", "There is no such route; /docs lists them."),
             405: ("method_not_allowed", f"This route does not take {request.method}."),
         }.get(error.status_code, ("bad_request", error.detail))
-        response = problem_response(GeoblobError(code, detail, status=error.status_code))
+        response = refuse(request, GeoblobError(code, detail, status=error.status_code))
         response.headers.update(error.headers or {})
         return response
 
     @app.exception_handler(Exception)
     async def bug(request: Request, error: Exception) -> Response:
-        return problem_response(GeoblobError("internal_error", "The request met a bug; the site's log has the trace."))
+        return refuse(request, GeoblobError("internal_error", "The request met a bug; the site's log has the trace."))

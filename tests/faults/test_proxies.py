@@ -1,7 +1,13 @@
 import gzip
 import os
+from contextlib import aclosing
 from pathlib import Path
 
+import pytest
+
+from secondary_service.upstream import Upstream
+from shared.settings import Settings
+from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores
 from tests.support.waiting import eventually
@@ -107,3 +113,96 @@ def test_a_proxy_that_cuts_every_long_response_slows_nothing_down(sites, proxy):
     pair.settle()
     assert secondary.file_of(blob).read_bytes() == content
     assert secondary.client.status().downloaded_bytes == len(content)
+
+
+def test_no_replication_answer_may_be_cached(pair, type):
+    primary = pair.primary
+    blob = primary.client.put(type, "a", b"1")
+    with primary.http_with(pair.site_token) as site:
+        answers = [
+            site.get("replication/changes"),
+            site.get("replication/changes?cursor=x"),
+            site.get(f"replication/content/{blob.id}"),
+            site.get(f"replication/content/{blob.id}", headers={"If-None-Match": "*"}),
+            site.post("replication/content", json={"ids": []}),
+            site.get("replication/absent"),
+            primary.http.get("replication/changes"),
+            primary.http.get(f"inventory/{type}"),
+        ]
+    assert [answer.status_code for answer in answers] == [200, 422, 200, 304, 200, 404, 403, 200]
+    assert all("no-store" in answer.headers["cache-control"] for answer in answers)
+
+
+@pytest.fixture
+async def upstream(pair, proxy):
+    async with aclosing(Upstream(proxy.aim_at(pair.primary.url), pair.site_token, Settings())) as upstream:
+        yield upstream
+
+
+async def fetch(upstream, blob, start, stop):
+    return b"".join([chunk async for chunk in upstream.content(blob.id, start, stop)])
+
+
+@pytest.mark.parametrize(
+    ("status", "content_range", "body", "is_of_use"),
+    [
+        (200, None, b"0123456789", True),
+        (206, "bytes 0-9/10", b"0123456789", True),
+        (200, "bytes 2-9/10", b"23456789", True),
+        (206, "bytes 5-9/10", b"56789", False),
+        (206, "bytes 0-4/10", b"01234", False),
+        (206, None, b"0123456789", False),
+        (429, None, b"Slow down", False),
+    ],
+)
+async def test_a_proxy_that_answers_another_range_gives_no_wrong_bytes(
+    primary, type, proxy, upstream, status, content_range, body, is_of_use
+):
+    def rule(exchange):
+        exchange.status, exchange.body = status, [body]
+        exchange.headers = {"geoblob-id": blob.id} | ({"content-range": content_range} if content_range else {})
+
+    blob, proxy.rule = primary.client.put(type, "a", b"0123456789"), rule
+    if is_of_use:
+        assert await fetch(upstream, blob, 4, 7) == b"456"
+    else:
+        with pytest.raises(GeoblobError) as caught:
+            await fetch(upstream, blob, 4, 7)
+        assert caught.value.code == "primary_unreachable"
+
+
+async def test_a_replayed_answer_is_an_outage(proxy, upstream):
+    cache = []
+
+    def replay(exchange):
+        cache.append((exchange.headers, list(exchange.body)))
+        exchange.headers, exchange.body = cache[0]
+
+    proxy.rule = replay
+    assert await upstream.known([]) == []
+    with pytest.raises(GeoblobError, match="replays old answers"):
+        await upstream.known([])
+
+
+async def test_much_metadata_does_not_keep_a_blob_from_a_secondary(pair, type, proxy, upstream):
+    metadata = {f"m{n}": "1" for n in range(400)}
+    blob = pair.primary.client.put(type, "a", content := bytes(SMALL_BLOB + 1), metadata=metadata)
+    pair.primary.client.wait_for_copies(type, ["a"], timeout=30)
+    assert pair.secondary.client.checksum(type, "a").metadata == metadata
+
+    def like_a_primary_of_0_1_0(exchange):
+        """The proxy itself takes only 100 headers, fewer than a secondary of 0.1.0 does."""
+        del exchange.headers["geoblob-request-id"]
+        exchange.headers |= {f"geoblob-meta-{n}": "1" for n in range(5000)} | {"geoblob-meta-long": "x" * 100_000}
+
+    proxy.rule = like_a_primary_of_0_1_0
+    assert await fetch(upstream, blob, 0, blob.size) == content
+
+
+def test_a_raised_metadata_limit_works_for_uploads_replication_and_reads(sites):
+    primary, secondary = sites.pair(max_metadata_size="256KiB")
+    metadata = {f"m{n}": "1" for n in range(10_000)} | {"long": "x" * 200_000}
+    blob = primary.client.put("upload", "a", content := bytes(SMALL_BLOB + 1), metadata=metadata)
+    primary.client.wait_for_copies("upload", ["a"], timeout=30)
+    secondary.file_of(blob).unlink()
+    assert primary.client.get("upload", "a") == secondary.client.get("upload", "a") == content
