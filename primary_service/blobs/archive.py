@@ -5,9 +5,10 @@ from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import aclosing
 from uuid import UUID
 
+from primary_service.blobs.compression import decompressed, sniff
 from primary_service.blobs.ids import new_target
 from primary_service.blobs.ingest import Description, Upload, Written, commit, within
-from primary_service.blobs.tar import BrokenArchive, Member, inflated, read_members, sniff
+from primary_service.blobs.tar import BrokenArchive, Member, read_members
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.settings import Settings
@@ -23,7 +24,7 @@ from shared.wire.replication import BATCH_BYTES, BATCH_COUNT
 NoteIds = Callable[[Iterable[UUID]], None]
 
 _MAX_REPORTED = BATCH_COUNT  # all that `push` sends at once
-_WHY_SKIPPED = {tarfile.SYMTYPE: "It is a symbolic link.", tarfile.GNUTYPE_SPARSE: "It is stored as a sparse file."}
+_WHY_SKIPPED = {tarfile.SYMTYPE: "It is a symbolic link."}
 
 
 async def ingest_archive(
@@ -44,6 +45,11 @@ async def ingest_archive(
             error.extra["stored"] = unpacker.result.stored
             raise
         return unpacker.result
+
+
+def _after_last_dots(link_target: str) -> str:
+    """GNU tar drops all of a hard link's target up to its last `..`."""
+    return f"/{link_target}".rpartition("/../")[2]
 
 
 class _Budget:
@@ -78,17 +84,17 @@ class _Unpacker:
         self._stored: set[int] = set()
 
     async def unpack(self, body: AsyncIterable[bytes]) -> None:
-        compressed, body = await sniff(body)
-        if not compressed:
+        format, body = await sniff(body)
+        if not format:
             return await self._take_all(body)
-        # Damage to gzip data garbles members, and shows only in the checksum at the very end. So rehearse first.
+        # Damage to compressed data garbles members, and shows only in a later checksum. So rehearse first.
         spooled = await self._drafts.spool(body)
         rehearsal = _Budget(self._site.settings)
         async with aclosing(spooled()) as chunks:
-            async for member in read_members(inflated(chunks)):
+            async for member in read_members(decompressed(format, chunks)):
                 rehearsal.spend(members=1, size=member.size)
         async with aclosing(spooled()) as chunks:
-            return await self._take_all(inflated(chunks))
+            return await self._take_all(decompressed(format, chunks))
 
     async def _take_all(self, plain: AsyncIterable[bytes]) -> None:
         try:
@@ -108,7 +114,7 @@ class _Unpacker:
         try:
             key = self._key(member.name)
             self._by.require(self._type, key)
-            target = self._key(member.link_target) if member.kind == tarfile.LNKTYPE else None
+            target = self._key(_after_last_dots(member.link_target)) if member.kind == tarfile.LNKTYPE else None
         except GeoblobError as error:
             return self._skip(member.name, error.detail)
 
@@ -137,12 +143,11 @@ class _Unpacker:
             raise self._site.no_copy(original) from None
         if draft.sha256 != original.sha256:
             raise self._site.no_copy(original)
-        return self._add((key, member), draft)
+        return self._add((key, member._replace(modified_at=original.modified_at)), draft)  # they are one file
 
     def _key(self, name: str) -> str:
-        while name.startswith("./"):
-            name = name[2:]
-        return join_key(self._prefix, name)
+        """The key at which GNU tar would put this name: it passes over spare slashes and `.`, and refuses `..`."""
+        return join_key(self._prefix, "/".join(part for part in name.split("/") if part not in ("", ".")))
 
     def _skip(self, name: str, reason: str) -> None:
         self.result.skipped_count += 1

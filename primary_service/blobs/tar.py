@@ -5,15 +5,14 @@ archive's end.
 """
 
 import tarfile
-import zlib
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from shared.streams import CHUNK, ByteReader
-from shared.tasks import in_thread
+from primary_service.blobs.sparse import SparseMap, read_gnu_map, read_pax_map
+from shared.streams import ByteReader, coalesced
 from shared.units import from_microseconds
 from shared.wire.blobs import PAX_SHA256
 from shared.wire.replication import SMALL_BLOB
@@ -25,9 +24,12 @@ _IN_A_MEMBER = "it ends in the middle of a member"
 _OUTSIDE_A_MEMBER = "it ends before its end marker, or is not a tar archive"
 _MAX_EXTENSION = 2**20
 _MAX_EXTENSIONS_IN_A_ROW = 8
-_MAX_PADDING = 16 * 2**20
+MAX_PADDING = 16 * 2**20
 _LONG_NAMES = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
 _EXTENSIONS = {tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE, *_LONG_NAMES}
+_GLOBAL_RECORDS = {"path", "linkpath", "size", "mtime"}
+_SPARSE_SIZES = {"GNU.sparse.size", "GNU.sparse.realsize"}
+_GNU_FOLDER, _GNU_LABEL = b"D", b"V"  # from --listed-incremental and --label
 _WITHOUT_CONTENT = {
     tarfile.LNKTYPE,
     tarfile.SYMTYPE,
@@ -45,42 +47,54 @@ class BrokenArchive(Exception):
 class Member(NamedTuple):
     name: str
     kind: bytes
-    """One of tarfile's type constants. Every plain file is REGTYPE, and every sparse one GNUTYPE_SPARSE."""
+    """One of tarfile's type constants. Every file is REGTYPE, even a sparse one."""
     size: int
     link_target: str
     modified_at: datetime | None
     sha256: str | None
     content: bytes | AsyncIterator[bytes]
-    """That of a large member is a stream, which is valid until the next member is asked for."""
+    """That of a large or sparse member is a stream, which is valid until the next member is asked for."""
 
 
 async def read_members(plain: AsyncIterable[bytes]) -> AsyncIterator[Member]:
     reader = ByteReader(plain)
-    while found := await _next_header(reader):
-        header, extended = found
-        kind = header.kind
-        size = 0 if kind in _WITHOUT_CONTENT else _size(extended.get("size", header.size))
-        if any(name.startswith("GNU.sparse.") for name in extended):
-            kind = tarfile.GNUTYPE_SPARSE
-        content = _pieces(reader, size) if size > SMALL_BLOB else await _exactly(reader, size, _IN_A_MEMBER)
-        yield Member(
-            extended.get("GNU.sparse.name") or extended.get("path") or header.name,
-            kind,
-            size,
-            extended.get("linkpath") or header.link_target,
-            _time(extended.get("mtime", header.mtime)),
-            extended.get(PAX_SHA256),
-            content,
-        )
-        if not isinstance(content, bytes):
-            async for _ in content:
+    defaults: dict[str, str] = {}
+    while found := await _next_header(reader, defaults):
+        block, header, extended = found
+        name = extended.get("GNU.sparse.name") or extended.get("path") or header.name
+        is_folder = header.kind == _GNU_FOLDER or (header.kind == tarfile.REGTYPE and name.endswith("/"))
+        kind = tarfile.DIRTYPE if is_folder else header.kind
+        size = stored_size = 0 if header.kind in _WITHOUT_CONTENT else _size(extended.get("size") or header.size)
+        regions = None
+        if kind == tarfile.GNUTYPE_SPARSE or (kind == tarfile.REGTYPE and not _SPARSE_SIZES.isdisjoint(extended)):
+            regions, stored_size = await _sparse_map(reader, block, header, extended, stored_size)
+            kind, size = tarfile.REGTYPE, regions.size
+
+        stored = None
+        content: bytes | AsyncIterator[bytes]
+        if regions:
+            stored = _pieces(reader, stored_size)
+            content = coalesced(regions.expand(ByteReader(stored)))
+        elif size > SMALL_BLOB:
+            content = stored = _pieces(reader, size)
+        else:
+            content = await _exactly(reader, size, _IN_A_MEMBER)
+        if kind != _GNU_LABEL:
+            link_target = extended.get("linkpath") or header.link_target
+            modified_at = _time(extended.get("mtime") or header.mtime)
+            yield Member(name, kind, size, link_target, modified_at, extended.get(PAX_SHA256), content)
+        if stored:
+            async for _ in stored:
                 pass
-        await _exactly(reader, -size % _BLOCK)
+        await _exactly(reader, -stored_size % _BLOCK)
     await _read_padding(reader)
 
 
-async def _next_header(reader: ByteReader) -> tuple[Header, dict[str, str]] | None:
-    """A member's header with the extensions before it, or None at the end marker."""
+async def _next_header(reader: ByteReader, defaults: dict[str, str]) -> tuple[bytes, Header, dict[str, str]] | None:
+    """A member's header, raw and decoded, with the extensions that apply to it, or None at the end marker.
+
+    A global header on the way replaces the `defaults`, as it does in GNU tar.
+    """
     extended: dict[str, str] = {}
     for _ in range(_MAX_EXTENSIONS_IN_A_ROW):
         block = await _exactly(reader, _BLOCK)
@@ -89,27 +103,43 @@ async def _next_header(reader: ByteReader) -> tuple[Header, dict[str, str]] | No
         try:
             header = decode_header(block)
         except ValueError:
-            raise BrokenArchive("a header is damaged, or this is not a plain or gzip tar archive") from None
+            raise BrokenArchive("a header is damaged, or this is not a tar archive") from None
         if header.kind not in _EXTENSIONS:
-            more_sparse_map = header.kind == tarfile.GNUTYPE_SPARSE and block[482]
-            for _ in range(_MAX_EXTENSION // _BLOCK):
-                more_sparse_map = more_sparse_map and (await _exactly(reader, _BLOCK))[504]
-                if not more_sparse_map:
-                    return header, extended
-            break
+            return block, header, defaults | extended
         if _size(header.size) > _MAX_EXTENSION:
             break
         data = (await _exactly(reader, header.size + -header.size % _BLOCK))[: header.size]
         if header.kind in _LONG_NAMES:
-            extended[_LONG_NAMES[header.kind]] = _text(data.partition(b"\0")[0])
-        elif header.kind != tarfile.XGLTYPE:
+            extended.setdefault(_LONG_NAMES[header.kind], _text(data.partition(b"\0")[0]))
+        elif header.kind == tarfile.XGLTYPE:
+            defaults.clear()
+            defaults.update(record for record in _pax_records(data).items() if record[0] in _GLOBAL_RECORDS)
+        else:
             extended |= _pax_records(data)
     raise BrokenArchive("a member's extended headers are too long")
+
+
+async def _sparse_map(
+    reader: ByteReader, block: bytes, header: Header, extended: dict[str, str], size: int
+) -> tuple[SparseMap, int]:
+    """The map of a member of this size, and how many bytes of data follow it."""
+    try:
+        if header.kind == tarfile.GNUTYPE_SPARSE:
+            regions, taken = await read_gnu_map(block, reader), 0
+        else:
+            regions, taken = await read_pax_map(extended, reader)
+        regions.check(size - taken)
+    except ValueError:
+        raise BrokenArchive("the map of a sparse member is damaged") from None
+    except EOFError:
+        raise BrokenArchive(_IN_A_MEMBER) from None
+    return regions, size - taken
 
 
 def _pax_records(data: bytes) -> dict[str, str]:
     """Each record reads `LENGTH name=value\\n`, and LENGTH counts all of it."""
     records = {}
+    regions = []  # the sparse format 0.0 repeats two names, where 0.1 has one list
     start = 0
     while start < len(data) and data[start]:
         digits = data[start : start + 8].partition(b" ")[0]
@@ -117,8 +147,13 @@ def _pax_records(data: bytes) -> dict[str, str]:
         name, equals, value = record[len(digits) + 1 : -1].partition(b"=")
         if not equals or not record.endswith(b"\n"):
             raise BrokenArchive("an extended header is damaged")
-        records[_text(name)] = _text(value)
+        if name in (b"GNU.sparse.offset", b"GNU.sparse.numbytes"):
+            regions.append(_text(value))
+        else:
+            records[_text(name)] = _text(value)
         start += len(record)
+    if regions:
+        records["GNU.sparse.map"] = ",".join(regions)
     return records
 
 
@@ -156,43 +191,8 @@ async def _exactly(reader: ByteReader, size: int, cut_off: str = _OUTSIDE_A_MEMB
 
 
 async def _read_padding(reader: ByteReader) -> None:
-    """Reading to the end makes gzip check its CRC, and shows a header that damage turned into an end marker."""
+    """Reading to the end has any CRC checked, and shows a header that damage turned into an end marker."""
     size = 0
     while piece := await reader.some():
-        if piece.count(0) != len(piece) or (size := size + len(piece)) > _MAX_PADDING:
+        if piece.count(0) != len(piece) or (size := size + len(piece)) > MAX_PADDING:
             raise BrokenArchive("it goes on after its end marker")
-
-
-async def sniff(body: AsyncIterable[bytes]) -> tuple[bool, AsyncIterator[bytes]]:
-    """Whether the body is gzip, and the whole of it again."""
-    reader = ByteReader(body)
-    start = await _exactly(reader, 2)
-
-    async def whole() -> AsyncIterator[bytes]:
-        yield start
-        while piece := await reader.some():
-            yield piece
-
-    return start == b"\x1f\x8b", whole()
-
-
-async def inflated(compressed: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-    reader = ByteReader(compressed)
-    data = await reader.some()
-    while data:  # once for each gzip member
-        inflater = zlib.decompressobj(wbits=31)
-        while not inflater.eof:
-            data = data or await reader.some()
-            try:
-                piece = await in_thread(inflater.decompress, data, CHUNK)
-            except zlib.error:
-                raise BrokenArchive("its gzip data is damaged") from None
-            if not data and not piece:
-                raise BrokenArchive("its gzip data is cut off")
-            data = inflater.unconsumed_tail
-            yield piece
-        data = inflater.unused_data.lstrip(b"\0")  # bsdtar pads its output with zeros
-        for _ in range(_MAX_PADDING // _BLOCK):
-            if data or await reader.at_end():
-                break
-            data = (await reader.some()).lstrip(b"\0")

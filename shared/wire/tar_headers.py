@@ -26,13 +26,12 @@ class Header(NamedTuple):
 def decode_header(block: bytes) -> Header:
     """Raises ValueError if the block is no header."""
     name, _, size, mtime, checksum, kind, link, magic, _, prefix = _FIELDS.unpack(block)
-    total, recorded = _sum(block) - sum(checksum) + sum(_BLANK_CHECKSUM), _number(checksum)
+    total, recorded = _sum(block) - sum(checksum) + sum(_BLANK_CHECKSUM), decode_number(checksum)
     if recorded != total and recorded != total - 256 * sum(byte > 127 for byte in block):  # some summed signed bytes
         raise ValueError("wrong checksum")
     path = f"{_text(prefix)}/{_text(name)}" if magic == _POSIX and prefix[0] else _text(name)
-    if kind in _PLAIN_FILES:
-        kind = tarfile.DIRTYPE if path.endswith("/") else tarfile.REGTYPE
-    return Header(path, kind, _number(size), _number(mtime), _text(link))
+    kind = tarfile.REGTYPE if kind in _PLAIN_FILES else kind
+    return Header(path, kind, decode_number(size), decode_number(mtime), _text(link))
 
 
 def encode_headers(name: str, size: int, mtime_microseconds: int, sha256: str) -> bytes:
@@ -61,7 +60,7 @@ def _sum(block: bytes) -> int:
     return (zlib.adler32(block[:256], 0) & 0xFFFF) + (zlib.adler32(block[256:], 0) & 0xFFFF)
 
 
-def _number(field: bytes) -> int:
+def decode_number(field: bytes) -> int:
     if field[0] == 0x80:  # GNU's binary form, for what octal cannot hold
         return int.from_bytes(field[1:])
     if field[0] == 0xFF:

@@ -43,7 +43,7 @@ def test_what_cannot_be_a_blob_is_skipped_and_reported(primary, type):
         "device": {"type": tarfile.CHRTYPE},
         "link": {"type": tarfile.LNKTYPE, "linkname": "foreign"},
         "../escape": b"x",
-        "/absolute": b"x",
+        "up/../down": b"x",
         "new\nline": b"x",
         "latin\udce9": b"x",
     }
