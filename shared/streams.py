@@ -58,8 +58,8 @@ async def coalesced(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
             held.append(chunk)
             size += len(chunk)
             if size >= CHUNK:
-                yield b"".join(held)
-                held, size = [], 0
+                joined, held, size = b"".join(held), [], 0
+                yield joined
     except Exception:
         if size:
             yield b"".join(held)  # a transfer that resumes can use what did arrive

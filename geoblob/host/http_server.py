@@ -1,15 +1,17 @@
-"""uvicorn, made to idle cheaply and to stop promptly and quietly."""
+"""uvicorn, made to idle cheaply, to drop silent clients, and to stop promptly and quietly."""
 
 import asyncio
 import signal
 import socket
 from contextlib import suppress
+from functools import partial
 from types import FrameType
+from typing import cast
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from geoblob.host.connection import WRITE_SIZE, Connection, keep_alive_timeout
 from geoblob.host.switchboard import Switchboard
 from shared.tasks import wait_for
 from shared.web.problems import problem_response
@@ -21,8 +23,8 @@ class Server(uvicorn.Server):
         self._board = board
         self._loop, self._signalled = asyncio.get_running_loop(), asyncio.Event()
         config = uvicorn.Config(
-            _answering_when_cut_short(board),
-            http=_Connection,
+            _writing_in_pieces(_answering_when_cut_short(board)),
+            http=Connection,
             ws="none",
             ssl_certfile=board.site.settings.tls_cert,
             ssl_keyfile=board.site.settings.tls_key,
@@ -30,10 +32,24 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection, so they close first
+            timeout_keep_alive=keep_alive_timeout(board.site.settings),
             timeout_graceful_shutdown=5,
         )
         super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """Listen on the sockets. uvicorn would do it with no say in how long a TLS handshake may take."""
+        await super().startup([])
+        settings, tls = self._board.site.settings, self.config.ssl
+        for listener in sockets or ():
+            server = await self._loop.create_server(
+                partial(Connection, self.config, self.server_state, settings),
+                sock=listener,
+                backlog=self.config.backlog,
+                ssl=tls,
+                ssl_handshake_timeout=settings.silence_timeout if tls else None,
+            )
+            self.servers.append(server)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, this does not raise the signal again: leases and the database are still to be closed."""
@@ -42,9 +58,11 @@ class Server(uvicorn.Server):
         self._loop.call_soon_threadsafe(self._signalled.set)
 
     async def main_loop(self) -> None:
-        """uvicorn's wakes ten times a second, which is much of what an idle site costs. A tick renews the Date."""
+        """Each second, renew the Date and time the connections. uvicorn's ten ticks are much of an idle site's cost."""
         while not await self.on_tick(0):
             await wait_for(self._signalled, 1)
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).tick()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._board.site.begin_shutdown()
@@ -52,14 +70,20 @@ class Server(uvicorn.Server):
         await asyncio.gather(*self.server_state.tasks, return_exceptions=True)  # they clean up through the site
 
 
-class _Connection(HttpToolsProtocol):
-    def shutdown(self) -> None:
-        """TLS would wait for a goodbye that an idle client never sends. Ending the reads still lets the writes out."""
-        ours = self.transport.get_extra_info("socket")
-        super().shutdown()
-        if ours and self.scheme == "https" and self.transport.is_closing():
-            with suppress(OSError), ours.dup() as twin:
-                twin.shutdown(socket.SHUT_RD)
+def _writing_in_pieces(app: ASGIApp) -> ASGIApp:
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_pieces(message: Message) -> None:
+            if len(message.get("body", b"")) > WRITE_SIZE:
+                rest = memoryview(message["body"])
+                while len(rest) > WRITE_SIZE:
+                    await send({"type": "http.response.body", "body": rest[:WRITE_SIZE], "more_body": True})
+                    rest = rest[WRITE_SIZE:]
+                message = {**message, "body": rest}
+            await send(message)
+
+        await app(scope, receive, send_pieces)
+
+    return call
 
 
 def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:

@@ -30,6 +30,7 @@ class Stream(Response):
         async def write() -> None:
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
             await send({"type": "http.response.body", "body": self._first, "more_body": True})
+            self._first = b""  # not to be held for the whole transfer
             async for chunk in self._rest:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
             await send({"type": "http.response.body"})

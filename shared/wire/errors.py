@@ -38,6 +38,7 @@ STATUS_OF_CODE = {
     "invalid_digest": 422,
     "digest_mismatch": 422,
     "broken_archive": 422,
+    "headers_too_large": 431,
     "internal_error": 500,
     "blob_unavailable": 503,
     "database_unavailable": 503,
