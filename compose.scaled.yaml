@@ -5,8 +5,12 @@ x-s3: &s3
   AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?set the key for the buckets}
   AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?set the secret for the buckets}
   # Passed on only if they are set.
-  AWS_ENDPOINT_URL:
+  AWS_SESSION_TOKEN:
   AWS_REGION:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
+  AWS_ENDPOINT_URL_S3:
+  AWS_CA_BUNDLE:
 
 services:
   # The replicas share /data, and so one admin token. Docker's DNS spreads the secondaries over the primaries.

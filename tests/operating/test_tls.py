@@ -2,6 +2,7 @@ import os
 import re
 import signal
 import ssl
+import string
 import subprocess
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -14,10 +15,12 @@ from geoblob import Client, GeoblobError
 from geoblob.cli.connection import connect
 from geoblob.host.children import spawn, stop
 from shared.wire.replication import SMALL_BLOB
+from tests.support import raw_http
 from tests.support.machine import ROOT, assert_one_line_error, free_port, geoblob, program
 from tests.support.waiting import eventually
 
 FILES = {"a b/c%2Fd+e": b"small", "large": os.urandom(SMALL_BLOB + 1)}
+MOST_METADATA = {a + b: "" for a in string.ascii_lowercase + "012345" for b in string.ascii_lowercase + "012345"}
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +81,24 @@ def test_an_idle_tls_connection_does_not_hold_up_a_stop(sites, pki):
     assert (site.process.poll(), "error" in site.log.read_text()) == (0, False)
 
 
+def test_silence_ends_a_tls_connection_in_its_handshake_and_in_a_download(sites, pki):
+    site = sites.new("primary").launch(tls_cert=pki.cert, tls_key=pki.key, silence_timeout="1s")
+    with Client(site.url.replace("http", "https"), site.token, ca_file=pki.ca) as client:
+        eventually(lambda: answers(client))
+        client.put("upload", "large", FILES["large"])
+    trust = ssl.create_default_context(cafile=pki.ca)
+    with raw_http.connect(site) as mute, trust.wrap_socket(raw_http.connect(site), server_hostname="127.0.0.1") as deaf:
+        deaf.sendall(raw_http.head("GET", "blobs/upload/large", site.token))
+        assert raw_http.rest_of(mute) == b""
+        eventually(lambda: 'route="download",status="200"' in metrics_of(site, trust))
+        assert 0 < len(raw_http.rest_of(deaf)) < len(FILES["large"])
+
+
+def metrics_of(site, trust):
+    url = f"{site.url.replace('http', 'https')}/metrics"
+    return httpx.get(url, auth=("", site.token), verify=trust, trust_env=False).text
+
+
 def test_behind_nginx_as_the_manual_configures_it(sites, pki, tmp_path):
     primary, _ = pair = sites.unstarted_pair()
     primary.launch()
@@ -92,7 +113,17 @@ def test_behind_nginx_as_the_manual_configures_it(sites, pki, tmp_path):
             [program("nginx", "/usr/sbin/nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "errors"], signal.SIGTERM
         )
         stack.callback(stop, nginx, signal.SIGTERM)
-        replicate_through(f"https://127.0.0.1:{port}/geoblob", pair, pki)
+        replicate_through(url := f"https://127.0.0.1:{port}/geoblob", pair, pki)
+
+        with Client(url, primary.token, ca_file=pki.ca) as client:
+            for metadata in ({"under_score": "1", "with.dot": "é"}, {"long": "x" * 2044}, MOST_METADATA):
+                assert client.put("upload", "é" * 512, FILES["large"], metadata=metadata).metadata == metadata
+                assert client.get("upload", "é" * 512) == FILES["large"]
+            client.wait_for_copies("upload", ["é" * 512], timeout=60)
+        with httpx.Client(verify=ssl.create_default_context(cafile=pki.ca), trust_env=False) as other:
+            address = f"{url}/api/v1/blobs/upload/{'é' * 512}"
+            assert len(other.head(address, auth=("", primary.token)).headers) > len(MOST_METADATA)
+            assert other.put(address, content=FILES["large"]).status_code == 401
 
 
 def test_files_that_cannot_serve_are_refused_by_name(pki, tmp_path):

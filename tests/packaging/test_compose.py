@@ -52,6 +52,15 @@ def test_the_scaled_override_runs_two_of_each_on_s3():
         assert [(port["host_ip"], "-" in port["published"]) for port in service["ports"]] == [("127.0.0.1", True)]
 
 
+def test_the_scaled_override_passes_on_every_aws_variable_of_the_manual():
+    names = set(re.findall(r"\bAWS_[A-Z0-9_]*[A-Z0-9]\b", (ROOT / "docs/deployment.md").read_text()))
+    given = {name: name.lower() for name in names} | {"PRIMARY_STORAGE": "s3://a", "SECONDARY_STORAGE": "s3://b"}
+    command = [program("docker-compose"), "-f", "compose.yaml", "-f", "compose.scaled.yaml", "config", "--format=json"]
+    services = json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | given))["services"]
+    for role in ("primary", "secondary"):
+        assert {name: services[role]["environment"].get(name) for name in names} == {n: given[n] for n in names}
+
+
 def test_the_image_has_every_package_and_owns_every_volume():
     copied = re.findall(r"^COPY (\w+) ", DOCKERFILE, re.MULTILINE)
     assert set(copied) == {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"tests", "benchmarks"}
