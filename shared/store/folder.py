@@ -24,6 +24,7 @@ Arguments = TypeVarTuple("Arguments")
 class FolderStore:
     group_bytes = CHUNK
     metered = False
+    marker_pause = 0.0
 
     def __init__(self, root: Path, owner: UUID) -> None:
         self._disk = Disk(root, owner)
@@ -58,9 +59,10 @@ class FolderStore:
             stack.callback(os.close, descriptor := self._open(name))
             return descriptor
 
-        threads = SHORT_WORK if stop is not None and stop - start <= CHUNK else LARGE_READS
+        is_short = stop is not None and stop - start <= CHUNK
+        threads = SHORT_WORK if is_short else LARGE_READS
         # A download that nobody reads stops within the first few chunks, and holds one.
-        sizes = chain(repeat(CHUNK // 8, 4), repeat(CHUNK))
+        sizes = chain(repeat(CHUNK // 8, 0 if is_short else 4), repeat(CHUNK))
         try:
             with ExitStack() as stack:
                 descriptor = await SHORT_WORK.run(open_into, stack)
