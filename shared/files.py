@@ -40,6 +40,8 @@ class LocalFile(NamedTuple):
     key: str
     size: int
     mtime_ns: int
+    known_sha256: str | None = None
+    """Set once the file has been hashed, so that it is not read for that again."""
 
     @property
     def microseconds(self) -> int:
@@ -90,6 +92,8 @@ class LocalFile(NamedTuple):
             yield chunk
 
     def sha256(self, read: Callable[[int], None] = lambda size: None) -> str:
+        if self.known_sha256:
+            return self.known_sha256
         digest = hashlib.sha256()
         for chunk in self.chunks():
             digest.update(chunk)

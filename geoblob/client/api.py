@@ -6,16 +6,16 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any, BinaryIO, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 from uuid import UUID
 
-from geoblob.client.session import Session, hashed
-from shared.streams import CHUNK
+from geoblob.client.bodies import Content, Measured, chunks_of, rereader, spooled, with_checksum, with_digest_at_the_end
+from geoblob.client.session import Session
 from shared.wire.access import DEFAULT_OVERLAP, NewToken, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import (
+    DEFAULT_CONTENT_TYPE,
     MAX_PAGE,
     METADATA_HEADER_PREFIX,
     MODIFIED_AT_HEADER,
@@ -29,15 +29,14 @@ from shared.wire.blobs import (
     SyncState,
     VerificationState,
 )
-from shared.wire.digests import format_digest
+from shared.wire.digests import HEAD_DIGEST_HEADER, format_digest, head_digest
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
 from shared.wire.failures import Failures
 from shared.wire.keys import CONTROL_CHARACTER, check_key, check_prefix, check_site_name, check_type_name
 from shared.wire.recovery import Queued, Restored, Returned, StrandedBlob, TrashedBlob
 from shared.wire.status import AnyStatus, Status
-
-Content = bytes | BinaryIO | Iterable[bytes]
+from shared.wire.touch import Touched
 
 _KEYS_PER_REQUEST = 400  # of the longest keys, these fit the default limit of a JSON body
 
@@ -61,31 +60,62 @@ class Api(Session):
         modified_at: datetime | None = None,
         overwrite: bool = True,
     ) -> Blob:
-        """Upload one blob, and check that the primary stored the bytes that were sent."""
-        headers = {METADATA_HEADER_PREFIX + name: value for name, value in (metadata or {}).items()}
-        if content_type:
-            headers["content-type"] = content_type
+        """Upload one blob. The primary stores it only if it arrives as it was sent, so a real file is read twice."""
+        described = {METADATA_HEADER_PREFIX + name: value for name, value in (metadata or {}).items()}
+        described["content-type"] = content_type or DEFAULT_CONTENT_TYPE
         if modified_at:
-            headers[MODIFIED_AT_HEADER] = modified_at.astimezone(UTC).isoformat()
+            described[MODIFIED_AT_HEADER] = modified_at.astimezone(UTC).isoformat()
         if not overwrite:
-            headers["if-none-match"] = "*"
-        digest = hashlib.sha256()
-        body: bytes | Iterator[bytes]
-        if isinstance(content, bytes):
-            digest.update(body := content)
-            headers["content-digest"] = format_digest(digest.hexdigest())
-        else:
-            body = hashed(_chunks(content), digest)
-        blob = self._call(Blob, "PUT", _blob_path("blobs", type, key), content=body, headers=_encoded(headers))
-        if blob.sha256 != digest.hexdigest():
-            raise GeoblobError("digest_mismatch", f"{type}/{key} was damaged on its way up. Upload it again.")
-        return blob
+            described["if-none-match"] = "*"
+        path, stream_path = (_blob_path(route, type, key) for route in ("blobs", "streams"))
+        headers = _guarded(type, key, _encoded(described))
+
+        def send(body: Measured) -> Blob:
+            measures = _encoded({"content-length": str(body.size), "content-digest": format_digest(body.sha256)})
+            return _having(body.sha256, self._call(Blob, "PUT", path, content=body, headers=headers | measures))
+
+        if isinstance(content, Measured):
+            return send(content)
+        if read := rereader(content):
+            return send(Measured.of(read))
+        if not self._takes_stream(stream_path, headers):
+            with spooled(chunks_of(content)) as read:
+                return send(Measured.of(read))
+        stream = with_digest_at_the_end(chunks_of(content), digest := hashlib.sha256())
+        blob = self._call(Blob, "PUT", stream_path, content=stream, headers=headers)
+        return _having(digest.hexdigest(), blob)
+
+    def _takes_stream(self, path: str, headers: Mapping[bytes, bytes]) -> bool:
+        """Asks with an empty body, since a stream cannot be sent twice. geoblob 0.1.0 has no such route."""
+        try:
+            self._send("PUT", path, headers=headers)
+        except GeoblobError as error:
+            if not is_unknown_route(error):
+                raise
+            return False
+        return True
 
     def put_archive(self, type: str, archive: Content, prefix: str = "") -> ArchiveResult:
-        """Upload a tar archive, plain or gzip, as one blob per file."""
-        body = archive if isinstance(archive, bytes) else _chunks(archive)
-        path = f"blobs/{check_type_name(type)}"
-        return self._call(ArchiveResult, "POST", path, params={"prefix": check_prefix(prefix)}, content=body)
+        """Upload a tar archive (plain, gzip, bzip2 or xz) as one blob per file. A damaged one stores nothing."""
+        path, prefix = f"blobs/{check_type_name(type)}", check_prefix(prefix)
+        headers = _guarded(type, prefix, {b"content-type": DEFAULT_CONTENT_TYPE.encode()})
+        body: Iterable[bytes]
+        if read := rereader(archive):
+            body = Measured.of(lambda: with_checksum(read()))
+            headers[b"content-length"] = b"%d" % body.size
+        else:
+            body = with_checksum(chunks_of(archive))
+        return self._call(ArchiveResult, "POST", path, params={"prefix": prefix}, content=body, headers=headers)
+
+    def touch(self, type: str, times: Iterable[tuple[str, str, datetime]]) -> list[str]:
+        """Set the modification time of blobs, each given as its key, its SHA-256 and the time. No bytes are sent.
+
+        Returns the keys that were missed, because they have no blob, other bytes or a bad copy.
+        """
+        blobs = [{"key": check_key(key), "sha256": sha256, "modified_at": _timestamp(at)} for key, sha256, at in times]
+        parts = (blobs[start : start + _KEYS_PER_REQUEST] for start in range(0, len(blobs), _KEYS_PER_REQUEST))
+        answers = (self._call(Touched, "POST", "touch", json={"type": type, "blobs": part}) for part in parts)
+        return [key for answer in answers for key in answer.missed]
 
     def wait_for_copies(
         self, type: str, keys: Sequence[str], secondaries: int = 1, timeout: float | None = None
@@ -309,8 +339,19 @@ def _timestamp(moment: datetime | None) -> str | None:
     return moment.astimezone(UTC).isoformat() if moment else None
 
 
-def _chunks(content: BinaryIO | Iterable[bytes]) -> Iterator[bytes]:
-    return iter(partial(content.read, CHUNK), b"") if hasattr(content, "read") else iter(content)
+def is_unknown_route(error: GeoblobError) -> bool:
+    return error.status in (404, 405) and error.code != "unknown_type"
+
+
+def _guarded(type: str, key_or_prefix: str, headers: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """With the digest that has a primary check them, and the name."""
+    return headers | {HEAD_DIGEST_HEADER.encode(): head_digest(type, key_or_prefix, headers.items()).encode()}
+
+
+def _having(sha256: str, blob: Blob) -> Blob:
+    if blob.sha256 != sha256:
+        raise GeoblobError("digest_mismatch", f"{blob.type}/{blob.key} was damaged on its way up. Upload it again.")
+    return blob
 
 
 def _encoded(headers: Mapping[str, str]) -> dict[bytes, bytes]:

@@ -2,19 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from typing import BinaryIO
 
 from pydantic import Field
 
 from geoblob.client.api import Api
+from geoblob.client.bodies import Content, Measured, chunks_of, rereader
 from geoblob.client.excludes import excluded_by
 from geoblob.client.transfer import MirrorReport, Progress, Transfer
-from geoblob.client.upload import Uploader
+from geoblob.client.upload import Change, Uploader
 from shared.files import FileTrouble, LocalFile, files_at
-from shared.streams import CHUNK
 from shared.wire.blobs import Stock, guess_content_type
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_prefix
@@ -62,9 +61,12 @@ class Push:
         self._refuse_hopeless_wait()
         changed = self._changed(files, self.api.inventory(self.type, prefix), checksum, delete)
         if dry_run:
-            for file in changed:
-                self._report.would_upload.append(file.key)
-                self._transfer.copied(1, file.size)
+            for file, only_time in changed:
+                if only_time:
+                    self._transfer.unchanged(1, retimed=1)
+                else:
+                    self._report.would_upload.append(file.key)
+                    self._transfer.copied(1, file.size)
             self._transfer.finish()
         else:
             self._transfer.run(Uploader(self.api, self.type, self._transfer, self._stored).jobs(changed), _THREADS)
@@ -74,21 +76,25 @@ class Push:
         return self._report if dry_run else self._once_verified()
 
     def stream(self, source: BinaryIO, key: str) -> PushReport:
-        """Only a short stream can be sent again after an error."""
         self._refuse_hopeless_wait()
-        chunks, start, size = iter(partial(source.read, CHUNK), b""), [], 0
-        while size <= SMALL_BLOB and (chunk := next(chunks, None)):
-            start.append(chunk)
-            size += len(chunk)
-        content = b"".join(start) if size <= SMALL_BLOB else self._transfer.watched(chain(start, chunks))
-        blob = self.api.put(self.type, key, content, content_type=guess_content_type(key))
+        blob = self.api.put(self.type, key, self._content_of(source), content_type=guess_content_type(key))
         self._transfer.copied(1, blob.size)
         self._stored([key])
         return self._once_verified()
 
+    def _content_of(self, source: BinaryIO) -> Content:
+        """A real file, and a short stream, can be sent again after an error."""
+        if read := rereader(source):
+            return replace(Measured.of(read), chunks=lambda: self._transfer.watched(read()))
+        chunks, start, size = chunks_of(source), [], 0
+        while size <= SMALL_BLOB and (chunk := next(chunks, None)):
+            start.append(chunk)
+            size += len(chunk)
+        return b"".join(start) if size <= SMALL_BLOB else self._transfer.watched(chain(start, chunks))
+
     def _changed(
         self, files: Iterable[LocalFile], blobs: Iterator[Stock], checksum: bool, note_gone: bool
-    ) -> Iterator[LocalFile]:
+    ) -> Iterator[Change]:
         """Both come in order of key, so one pass compares them. A damaged blob is sent again, which heals it."""
         blob = next(blobs, None)
         for file in files:
@@ -96,15 +102,19 @@ class Push:
                 if note_gone:
                     self._gone.append(blob[0])
                 blob = next(blobs, None)
-            if blob and blob[0] == file.key:
-                (_, size, modified_at, sha256, sound), blob = blob, next(blobs, None)
-                may_be_same = sound and size == file.size
-                if may_be_same and (_has_checksum(file, sha256) if checksum else modified_at == file.microseconds):
-                    self._report.unchanged += 1
-                    self._stored((file.key,))
-                    continue
-            self._transfer.found(file.size)
-            yield file
+            if not blob or blob[0] != file.key:
+                yield Change(file)
+                continue
+            (_, size, modified_at, sha256, sound), blob = blob, next(blobs, None)
+            is_same, has_same_time = sound and size == file.size, modified_at == file.microseconds
+            if is_same and (checksum or not has_same_time):
+                file = _hashed(file)
+                is_same = file.known_sha256 == sha256
+            if is_same and has_same_time:
+                self._transfer.unchanged(1)
+                self._stored((file.key,))
+            else:
+                yield Change(file, only_time=is_same)
         if note_gone and blob:
             self._gone += (key for key, *_ in chain([blob], blobs))
 
@@ -158,8 +168,8 @@ def _fit_to_mirror(path: str, files: Iterator[LocalFile]) -> Iterator[LocalFile]
     return chain([first], files)
 
 
-def _has_checksum(file: LocalFile, sha256: str) -> bool:
+def _hashed(file: LocalFile) -> LocalFile:
     try:
-        return file.sha256() == sha256
+        return file._replace(known_sha256=file.sha256())
     except FileTrouble:  # the upload reports it
-        return False
+        return file

@@ -11,6 +11,7 @@ PATIENCE = 60.0
 _BEFORE_FIRST_ANSWER = 2  # a wrong address or a stopped site should be reported promptly
 _LONGEST_PAUSE = 4.0
 _OF_THE_WAY = {"unreachable", "connection_lost", "upload_incomplete"}
+_TRIES_AFTER_DAMAGE = 2
 _PASSING_STATUSES = {408, 429, 502, 503, 504}
 
 
@@ -20,6 +21,11 @@ def is_transient(error: GeoblobError) -> bool:
     return error.code in _OF_THE_WAY or (error.answered and error.status in _PASSING_STATUSES)
 
 
+def is_damage(error: GeoblobError) -> bool:
+    """Whether an upload was refused because it did not arrive as it was sent."""
+    return error.code in ("digest_mismatch", "broken_archive")
+
+
 class Retries:
     def __init__(self, pause: Callable[[GeoblobError, float], None]) -> None:
         self._pause = pause
@@ -27,14 +33,16 @@ class Retries:
 
     def __call__(self, attempt: Callable[[], Result]) -> Result:
         """Only the pauses count against the patience, since an attempt that is working may take hours."""
-        delay, paused = 0.1, 0.0
+        delay, paused, damaged = 0.1, 0.0, 0
         while True:
             try:
                 result = attempt()
             except GeoblobError as error:
                 self._site_was_there |= error.answered
                 patience = PATIENCE if self._site_was_there else _BEFORE_FIRST_ANSWER
-                if not is_transient(error) or (paused := paused + delay) > patience:
+                damaged += is_damage(error)
+                may_pass = damaged <= _TRIES_AFTER_DAMAGE if is_damage(error) else is_transient(error)
+                if not may_pass or (paused := paused + delay) > patience:
                     raise
                 self._pause(error, delay)
                 delay = min(2 * delay, _LONGEST_PAUSE)

@@ -20,6 +20,7 @@ class TransferReport(BaseModel):
     copied: int = 0
     bytes: int = 0
     unchanged: int = 0
+    retimed: int = Field(default=0, description="Of the unchanged, those whose blob has taken the file's new time.")
     failures: list[Failure] = []
     left_out: list[str] = Field(default=[], description="Folders in which a site's own files were passed over.")
 
@@ -83,14 +84,20 @@ class Transfer:
             self.moved(len(chunk))
             yield chunk
 
+    def hashing(self, size: int) -> None:
+        """Bytes have been read but have not travelled. An abandoned transfer stops here too."""
+        if self._abandoned.is_set():
+            raise Abandoned
+
     def copied(self, count: int, size: int) -> None:
         with self._lock:
             self.report.copied += count
             self.report.bytes += size
 
-    def unchanged(self, count: int) -> None:
+    def unchanged(self, count: int, *, retimed: int = 0) -> None:
         with self._lock:
             self.report.unchanged += count
+            self.report.retimed += retimed
 
     def finished(self, size: int, *, was_copied: bool) -> None:
         """Count one file, as copied or as unchanged."""

@@ -1,11 +1,14 @@
-"""Sending files: small ones in tar archives, large ones alone."""
+"""Sending files: small ones in tar archives, large ones alone, and only the time of those that a primary has."""
 
 import hashlib
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import NamedTuple
 
-from geoblob.client.api import Api
+from geoblob.client.api import Api, is_unknown_route
+from geoblob.client.bodies import Measured
+from geoblob.client.retries import is_damage
 from geoblob.client.transfer import Transfer
 from shared.files import FileTrouble, LocalFile
 from shared.streams import CHUNK
@@ -20,14 +23,28 @@ Stored = Callable[[Iterable[str]], None]
 _ARCHIVED_TIMES = 2**35 * 1_000_000  # a primary may drop a member's time if it is further than this from 1970
 
 
+class Change(NamedTuple):
+    file: LocalFile
+    only_time: bool = False
+    """Its blob has the same bytes."""
+
+
 class Uploader:
     def __init__(self, api: Api, type: str, transfer: Transfer, stored: Stored) -> None:
         self._api, self._type, self._transfer, self._stored = api, type, transfer, stored
 
-    def jobs(self, files: Iterable[LocalFile]) -> Iterator[Callable[[], None]]:
+    def jobs(self, changes: Iterable[Change]) -> Iterator[Callable[[], None]]:
         batch: list[LocalFile] = []
+        retimed: list[LocalFile] = []
         size = 0
-        for file in files:
+        for file, only_time in changes:
+            if only_time:
+                retimed.append(file)
+                if len(retimed) == BATCH_COUNT:
+                    yield partial(self._send_times, retimed)
+                    retimed = []
+                continue
+            self._transfer.found(file.size)
             if file.size > SMALL_BLOB or abs(file.microseconds) >= _ARCHIVED_TIMES:
                 yield partial(self._send_alone, file)
                 continue
@@ -38,12 +55,35 @@ class Uploader:
                 batch, size = [], 0
         if batch:
             yield partial(self._send_together, batch)
+        if retimed:
+            yield partial(self._send_times, retimed)
+
+    def _send_times(self, files: list[LocalFile]) -> None:
+        """A file is uploaded after all if its blob has changed meanwhile, or the primary cannot set times."""
+        may_write = True
+        try:
+            missed = set(self._api.touch(self._type, [(file.key, file.sha256(), file.modified_at) for file in files]))
+        except GeoblobError as error:
+            if error.code == "forbidden":  # a `create` token changes no blob, and the bytes are there
+                missed, may_write = set(), False
+            elif error.code == "too_large" or is_unknown_route(error):
+                missed = {file.key for file in files}
+            else:
+                raise
+        there = [file.key for file in files if file.key not in missed]
+        self._transfer.unchanged(len(there), retimed=len(there) * may_write)
+        self._stored(there)
+        for job in self.jobs(Change(file) for file in files if file.key in missed):
+            job()
 
     def _send_alone(self, file: LocalFile) -> None:
         """A FileTrouble cuts the upload off, so nothing is stored."""
         try:
-            put = partial(self._api.put, content_type=guess_content_type(file.key), modified_at=file.modified_at)
-            self._transfer.retry(lambda: put(self._type, file.key, self._transfer.watched(file.chunks())))
+            body = Measured(
+                file.size, file.sha256(self._transfer.hashing), lambda: self._transfer.watched(file.chunks())
+            )
+            content_type = guess_content_type(file.key)
+            self._api.put(self._type, file.key, body, content_type=content_type, modified_at=file.modified_at)
             self._transfer.copied(1, file.size)
             self._stored([file.key])
         except FileTrouble as trouble:
@@ -58,10 +98,13 @@ class Uploader:
         try:
             result = self._transfer.retry(lambda: self._api.put_archive(self._type, self._archive(files, unreadable)))
         except GeoblobError as error:
-            if error.code != "too_large":
+            if error.code != "too_large" and not is_damage(error):
                 raise
-            for file in files:  # the site has tight limits; this finds the files that are over them
-                self._send_alone(file)
+            for file in files:
+                if is_damage(error):
+                    self._transfer.failed(file.path, f"It was damaged on its way up, again and again. {error.detail}")
+                else:  # the site has tight limits; this finds the files that are over them
+                    self._send_alone(file)
             return
         self._transfer.copied(result.stored, result.bytes)
         skipped = {left.name for left in result.skipped}

@@ -45,9 +45,9 @@ def adopt(settings: Settings, source: Path, type: str, prefix: str, way: Way, pr
             for batch in bounded(files, lambda file: file.size, BATCH_BYTES, BATCH_COUNT):
                 for file in batch:
                     transfer.found(file.size)
-                stored, unchanged, unmatched = await adopt_batch(type, batch, intake)
+                stored, unchanged, unmatched, retimed = await adopt_batch(type, batch, intake)
                 transfer.copied(len(stored), sum(file.size for file in stored))
-                transfer.unchanged(unchanged)
+                transfer.unchanged(unchanged, retimed=retimed)
                 report.unmatched += unmatched
                 if way == Way.MOVE:
                     await _remove_sources(site, stored, intake)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from primary_service.blobs.ids import new_target
 from primary_service.blobs.ingest import Description, Upload, Written, commit
+from primary_service.blobs.touch import touch
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.files import LocalFile
@@ -11,19 +12,20 @@ from shared.store.base import Target
 from shared.store.intake import Adopted, Intake
 from shared.units import format_size
 from shared.wire.blobs import guess_content_type
+from shared.wire.touch import NewTime
 
 ADOPTION = "(adopt)"
 """Who created them. No token can have this name."""
 
 
 async def adopt(site: Primary, type: str, files: Sequence[LocalFile], intake: Intake) -> Adopted:
-    """One batch. As in a push, a file whose size and time are those of its sound blob is passed over."""
-    blobs = await site.catalog.by_keys(type, [file.key for file in files], "size", "modified_at", "failure")
-    targets, unchanged = {}, 0
+    """One batch."""
+    unchanged = retimed = 0
+    if intake.skips_known_files:
+        files, unchanged, retimed = await _pass_over_known(site, type, files, intake)
+    targets = {}
     for file in files:
-        if intake.skips_known_files and blobs.get(file.key) == (file.key, file.size, file.modified_at, None):
-            unchanged += 1
-        elif file.size > site.settings.max_blob_size:
+        if file.size > site.settings.max_blob_size:
             intake.failed(file.path, f"A blob may be at most {format_size(site.settings.max_blob_size)} here.")
         else:
             targets[file] = new_target(file.size)
@@ -44,4 +46,18 @@ async def adopt(site: Primary, type: str, files: Sequence[LocalFile], intake: In
             stored[file] = Target(name, file.size, result.blob.sha256)
         else:
             intake.failed(file.path, result.detail)
-    return Adopted(stored, unchanged)
+    return Adopted(stored, unchanged + retimed, retimed=retimed)
+
+
+async def _pass_over_known(
+    site: Primary, type: str, files: Sequence[LocalFile], intake: Intake
+) -> tuple[list[LocalFile], int, int]:
+    """The files to take in, how many have their blob's size and time, and how many only had to give it a new time."""
+    blobs = await site.catalog.by_keys(type, [file.key for file in files], "size", "modified_at", "sha256", "failure")
+    alike = {file for file in files if (blob := blobs.get(file.key)) and (blob.size, blob.failure) == (file.size, None)}
+    of_other_time = [file for file in files if file in alike and blobs[file.key].modified_at != file.modified_at]
+    sums = await intake.hash(of_other_time)
+    times = (NewTime(key=file.key, sha256=sums[file], modified_at=file.modified_at) for file in sums)
+    touched = await touch(site, type, times)
+    differing = [file._replace(known_sha256=sums[file]) for file in sums if file.key not in touched]
+    return [*(file for file in files if file not in alike), *differing], len(alike) - len(of_other_time), len(touched)

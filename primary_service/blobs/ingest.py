@@ -111,6 +111,13 @@ async def commit(
     return [failures.get(result.blob.id, result) if isinstance(result, Written) else result for result in written]
 
 
+async def commit_one(site: Primary, drafts: Drafts, type: str, upload: Upload, by: str) -> Written:
+    [result] = await commit(site, drafts, type, [upload], by)
+    if isinstance(result, GeoblobError):
+        raise result
+    return result
+
+
 async def _heal(site: Primary, drafts: Drafts, copies: Mapping[UUID, Draft]) -> dict[UUID, GeoblobError]:
     """The other uploads are committed by now, so a failure here must be that of these alone."""
     try:

@@ -13,10 +13,17 @@ from shared.db.catalog import StoredBlob
 from shared.tasks import in_thread
 from shared.web.conditions import is_ruled_out, require_conditions
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, METADATA_HEADER_PREFIX, MODIFIED_AT_HEADER, Instant
+from shared.wire.digests import HEAD_DIGEST_HEADER, head_digest
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER
 
 _INSTANT = TypeAdapter(Instant)
+
+
+def check_head(headers: Headers, type: str, key_or_prefix: str) -> None:
+    if (sent := headers.get(HEAD_DIGEST_HEADER)) and sent != head_digest(type, key_or_prefix, headers.raw):
+        detail = "The name or description changed on its way here. If this repeats, a proxy drops or rewrites headers."
+        raise GeoblobError("digest_mismatch", detail)
 
 
 def description_in(headers: Headers, max_metadata_size: int) -> Description:
@@ -70,4 +77,30 @@ async def checked_against(chunks: AsyncIterator[bytes], algorithm: str, expected
 
 def require_digest(actual: str, expected: str) -> None:
     if actual != expected:
-        raise GeoblobError("digest_mismatch", f"The body's digest is {actual}, but Content-Digest says {expected}.")
+        raise GeoblobError("digest_mismatch", f"The body's digest is {actual}, not {expected}. Nothing was stored.")
+
+
+class DigestAtTheEnd:
+    """A body that ends in the 32 bytes of its SHA-256."""
+
+    SIZE = 32
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+        self._held = b""
+
+    async def content(self) -> AsyncIterator[bytes]:
+        async for chunk in self._chunks:
+            if len(chunk) >= self.SIZE and self._held:
+                yield self._held
+                self._held = b""
+            elif len(self._held) > self.SIZE:
+                yield self._held[: -self.SIZE]
+                self._held = self._held[-self.SIZE :]
+            self._held += chunk
+        if len(self._held) > self.SIZE:
+            yield self._held[: -self.SIZE]
+
+    def sha256(self) -> str:
+        """What the sender gave, once the content has been read."""
+        return self._held[-self.SIZE :].hex()

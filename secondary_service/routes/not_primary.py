@@ -10,6 +10,8 @@ router = api_router("Primary only")
 
 _PRIMARY_ONLY = {
     "/blobs/{rest:path}": ["PUT", "POST", "DELETE"],
+    "/streams/{rest:path}": ["PUT"],
+    "/touch": ["POST"],
     "/trash": ["POST"],
     "/trash/restore": ["POST"],
     "/types/{name}": ["PUT"],

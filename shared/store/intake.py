@@ -32,6 +32,8 @@ class Adopted(NamedTuple):
     stored: Targets
     unchanged: int = 0
     unmatched: int = 0
+    retimed: int = 0
+    """Those of the unchanged whose blob took a new time."""
 
 
 class Intake:
@@ -71,7 +73,7 @@ class Intake:
         return to_link, to_copy
 
     async def _link(self, drafts: Drafts, targets: Targets) -> tuple[dict[LocalFile, Draft], Targets]:
-        sums = await self._hash(targets)
+        sums = await self.hash(targets)
         links = await drafts.link([Draft(targets[file].name, file.size, sums[file], file.path) for file in sums])
         linked, to_copy = {}, {}
         for file, link in zip(sums, links, strict=True):
@@ -90,7 +92,8 @@ class Intake:
             self._can_link = False  # trying would have every file read twice
         return linked, to_copy
 
-    async def _hash(self, files: Iterable[LocalFile]) -> dict[LocalFile, str]:
+    async def hash(self, files: Iterable[LocalFile]) -> dict[LocalFile, str]:
+        """The SHA-256 of each. A file that cannot be read is reported, and left out."""
         abandoned = False
 
         def read(size: int) -> None:

@@ -1,0 +1,23 @@
+"""Changing the modification time of blobs whose bytes stay."""
+
+from collections.abc import Iterable
+
+from primary_service.db import blobs
+from primary_service.site import Primary
+from shared.wire.touch import NewTime
+
+
+async def touch(site: Primary, type: str, times: Iterable[NewTime]) -> set[str]:
+    """Give each key's blob its new time, if it has that SHA-256 and a good copy. Returns the keys that took it."""
+    if not (wanted := {each.key: each for each in times}):
+        return set()
+    async with site.db.transaction() as connection:
+        now = await blobs.lock_keys(connection, type, wanted)
+        changed = [
+            holder.model_copy(update={"modified_at": wanted[key].modified_at})
+            for key, holder in (await blobs.holders(connection, type, list(wanted))).items()
+            if holder.sha256 == wanted[key].sha256 and holder.readable and not holder.suspect
+        ]
+        await blobs.redescribe(connection, changed, now)
+    site.after_write()
+    return {blob.key for blob in changed}

@@ -1,0 +1,21 @@
+"""Giving blobs a new modification time without sending their bytes."""
+
+from pydantic import BaseModel, Field
+
+from shared.wire.blobs import Instant, RequestBody, Sha256
+from shared.wire.replication import BATCH_COUNT
+
+
+class NewTime(RequestBody):
+    key: str = Field(examples=["build-17/report.txt"])
+    sha256: Sha256
+    modified_at: Instant
+
+
+class TouchRequest(RequestBody):
+    type: str = Field(examples=["job_artifact"])
+    blobs: list[NewTime] = Field(max_length=BATCH_COUNT, fail_fast=True)
+
+
+class Touched(BaseModel):
+    missed: list[str] = Field(description="The keys that have no blob, other bytes or a bad copy. Upload those.")
