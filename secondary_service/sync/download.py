@@ -12,7 +12,7 @@ from shared.wire.failures import Cause
 from shared.wire.frames import Answer
 from shared.work.queue import Job
 
-_PROGRESS = 2**16  # a large download that breaks off after this many bytes simply goes on
+_PROGRESS = 2**16  # a download that breaks off after this many bytes simply goes on
 _REFUSALS = {
     Answer.LOST: f"{Cause.LOST_ON_PRIMARY}: the primary has no good copy",
     Answer.UNKNOWN: f"{Cause.UNKNOWN_TO_PRIMARY}: the primary does not know this blob",
@@ -50,8 +50,10 @@ class Download:
             if self.awaited:
                 raise TransferBroken("it ended early")
         except TransferBroken:
-            await files.write()
-            raise
+            # After progress the rest is simply asked for again: the primary's store may have begun to fail.
+            if self.arrived < _PROGRESS or not self.awaited:
+                await files.write()
+                raise
         await files.write()
 
     async def fetch_alone(self) -> None:

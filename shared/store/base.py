@@ -19,7 +19,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from shared.wire.errors import GeoblobError
 
@@ -37,6 +37,13 @@ class FileMissing(FileError):
     pass
 
 
+class NoAnswer(FileError):
+    """The store failed on this file in a way that may be an outage, so the file is not to blame."""
+
+    def as_problem(self) -> GeoblobError:
+        return GeoblobError("store_unavailable", str(self))
+
+
 class Marker(BaseModel):
     """Whose store this is, and how far its database had got."""
 
@@ -44,6 +51,8 @@ class Marker(BaseModel):
     site_id: UUID
     epoch: int
     checkpoint: int
+    written_at: AwareDatetime | None = None
+    """By the database's clock. 0.1.0 leaves it out."""
 
 
 class Target(NamedTuple):
@@ -120,6 +129,10 @@ class Store(Protocol):
     metered: bool
     """Whether requests cost money, so that an idle site must hardly make any."""
 
+    @property
+    def marker_pause(self) -> float:
+        """For how many seconds a busy site should leave the marker as it is."""
+
     async def read_marker(self) -> Marker | None: ...
 
     async def write_marker(self, marker: Marker, *, update: bool = False) -> None:
@@ -141,7 +154,10 @@ class Store(Protocol):
         """Read small files whole, given their names and sizes. A file of another size is a FileError."""
 
     async def checksums(self, names: Sequence[str], cached_will_do: Collection[str] = ()) -> list[str | FileError]:
-        """Read every byte of each file from the medium itself, and return its SHA-256."""
+        """Read every byte of each file from the medium itself, and return its SHA-256.
+
+        Only this returns `NoAnswer`, so that one such file need not hold up the rest. Other methods raise its problem.
+        """
 
     async def remove(self, names: Sequence[str]) -> dict[str, FileError]:
         """Returns those that could not be removed. A name that is already gone is no error."""

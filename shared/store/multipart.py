@@ -1,10 +1,12 @@
 """Streaming one object into a bucket, in bounded memory."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from shared.store.bucket import Bucket
+from shared.store.s3_uploads import Unsent
 from shared.streams import CHUNK
 from shared.tasks import cancel_all
 from shared.units import format_size
@@ -30,7 +32,7 @@ async def upload(bucket: Bucket, path: str, chunks: AsyncIterator[bytes], size: 
         if sum(map(len, start)) >= _SMALLEST_PART:
             return await _in_parts(bucket, path, _within_limit(start, chunks, size), part_size(size))
     with bucket.as_site_problem():
-        await bucket.client.put_async(path, b"".join(start), use_multipart=False)
+        await bucket.uploads.put(path, b"".join(start))
     return None
 
 
@@ -49,27 +51,31 @@ async def _in_parts(bucket: Bucket, path: str, chunks: AsyncIterator[bytes], par
     """obstore aborts an upload whose source raises, but not one that is cancelled. So only the source is cancelled."""
     source_failed: BaseException | None = None
     fetching: asyncio.Future[bytes | None] | None = None
+    unsent = Unsent(math.inf)
 
     async def source() -> AsyncIterator[bytes]:
         nonlocal source_failed, fetching
         while not source_failed:
             try:
-                fetching = asyncio.ensure_future(anext(chunks, None))
-                if (chunk := await fetching) is None:
+                unsent.size = math.inf  # a wait for the source is no silence of S3's
+                chunk = await (fetching := asyncio.ensure_future(anext(chunks, None)))
+                unsent.size = (_PARTS_AT_ONCE + 1) * part
+                if chunk is None:
                     return
             except (Exception, asyncio.CancelledError) as error:
-                source_failed = error
+                source_failed = source_failed or error
             else:
                 yield chunk
         raise EOFError
 
     put = asyncio.ensure_future(
-        bucket.patient_client.put_async(path, source(), chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
+        bucket.uploads.multipart_client.put_async(path, source(), chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
     )
     try:
-        await asyncio.wait([put])
-    except asyncio.CancelledError as cancelled:
-        source_failed = cancelled
+        with bucket.as_site_problem():
+            await bucket.uploads.watch(put, unsent, outage_limit=20)
+    except (asyncio.CancelledError, GeoblobError) as error:
+        source_failed = error
         await cancel_all([fetching] if fetching else [])
         with suppress(asyncio.CancelledError):
             await asyncio.wait([put], timeout=_ABORT_WITHIN)

@@ -3,25 +3,27 @@
 import ctypes
 import hashlib
 import platform
+import random
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 from uuid import UUID
 
 from shared.settings import Settings
-from shared.store.base import FileError, FileMissing, Marker
-from shared.store.bucket import S3_ERRORS, Bucket
+from shared.store.base import FileError, FileMissing, Marker, NoAnswer
+from shared.store.bucket import Bucket, PartialOutage
 from shared.store.layout import MARKER, name_at, path_of
 from shared.store.s3_drafts import REQUESTS_AT_ONCE, S3Drafts
+from shared.store.s3_errors import S3_ERRORS
 from shared.streams import CHUNK
 from shared.tasks import concurrently, in_thread
+from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 
 if TYPE_CHECKING:
-    from obstore import GetOptions
+    from obstore import BytesStream, GetOptions
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # For how many seconds the last look at the marker will do.
@@ -38,6 +40,11 @@ class S3Store:
         _share_one_heap()
         self._bucket = Bucket(settings, owner)
         self._client = self._bucket.client
+
+    @property
+    def marker_pause(self) -> float:
+        """Each write is paid for, and a versioned bucket keeps it."""
+        return 15 * 60 if self._bucket.is_versioned else 60
 
     async def read_marker(self) -> Marker | None:
         return await self._bucket.read_marker()
@@ -62,43 +69,45 @@ class S3Store:
             await drafts.end()
 
     async def read(self, name: str, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes]:
-        async def first_answer() -> AsyncIterator[bytes] | None:
-            if stop == start:  # S3 has no empty range
-                await self._client.head_async(path_of(name))
-                return None
-            options: GetOptions = {"range": (start, stop)} if stop else {"range": {"offset": start}} if start else {}
-            return (await self._client.get_async(path_of(name), options=options)).stream(CHUNK)
-
-        if chunks := await self._bucket.blaming_the_file(first_answer):
-            try:
-                async for chunk in chunks:
-                    yield bytes(chunk)
-            except S3_ERRORS as error:
-                raise await self._bucket.file_error(error) from None
+        if stop == start:  # S3 has no empty range
+            await self._bucket.blaming_the_file(name, lambda: self._client.head_async(path_of(name)))
+            return
+        async with aclosing(self._chunks(name, start, stop, CHUNK // 4)) as chunks:
+            async for chunk in chunks:
+                yield bytes(chunk)
 
     async def read_many(self, files: Sequence[tuple[str, int]]) -> list[bytes | FileError]:
-        async def read(file: tuple[str, int]) -> bytes:
-            name, size = file
+        async def fetch(name: str, size: int) -> bytes:
             answer = await self._client.get_async(path_of(name))
             if answer.meta["size"] != size:
                 raise FileError("the file has the wrong size")
-            return bytes(await answer.bytes_async())
+            content = bytes(await answer.bytes_async())
+            self._bucket.strikes.note_read(name)
+            return content
 
-        return await self._each(read, files)
+        async def read(file: tuple[str, int]) -> bytes | FileError:
+            return await self._ask(file[0], partial(fetch, *file))
+
+        return await concurrently(read, files, REQUESTS_AT_ONCE)
 
     async def checksums(self, names: Sequence[str], cached_will_do: Collection[str] = ()) -> list[str | FileError]:
-        async def checksum(name: str) -> str:
-            answer = await self._client.get_async(path_of(name))
-            if answer.meta["size"] <= CHUNK // 16:
-                return hashlib.sha256(await answer.bytes_async()).hexdigest()
-            digest = hashlib.sha256()
-            # Small blobs are read many at once, so each may hold only a little.
-            async for chunk in answer.stream(CHUNK // 8 if answer.meta["size"] <= SMALL_BLOB else CHUNK // 2):
-                await in_thread(digest.update, chunk)
-            return digest.hexdigest()
+        unanswered: list[NoAnswer] = []
+
+        async def checksum(name: str) -> str | FileError:
+            if len(unanswered) >= REQUESTS_AT_ONCE:  # it looks like an outage, so the rest are left for later
+                return unanswered[0]
+            try:
+                return await self._checksum(name)
+            except FileError as error:
+                return error
+            except PartialOutage as outage:
+                unanswered.append(NoAnswer(outage.detail))
+                return unanswered[-1]
 
         await self._bucket.check(_BEFORE_WORK)  # another site's store may well hold the same blobs
-        return await self._each(checksum, names)
+        shuffled = random.sample(names, len(names))  # so that the same ones are not left each time
+        readings = dict(zip(shuffled, await concurrently(checksum, shuffled, REQUESTS_AT_ONCE), strict=True))
+        return [readings[name] for name in names]
 
     async def remove(self, names: Sequence[str]) -> dict[str, FileError]:
         await self._bucket.check(max_age=0)
@@ -127,16 +136,57 @@ class S3Store:
     async def drop_partials(self, names: Sequence[str]) -> None:
         pass
 
-    async def _each(
-        self, action: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
-    ) -> list[Result | FileError]:
-        async def one(item: Item) -> Result | FileError:
-            try:
-                return await self._bucket.blaming_the_file(partial(action, item))
-            except FileError as error:
-                return error
+    async def _checksum(self, name: str) -> str:
+        digest = hashlib.sha256()
+        async with aclosing(self._chunks(name, 0, None, CHUNK // 2)) as chunks:
+            async for chunk in chunks:
+                if len(chunk) > CHUNK // 16:
+                    await in_thread(digest.update, chunk)
+                else:
+                    digest.update(chunk)
+        self._bucket.strikes.note_read(name)
+        return digest.hexdigest()
 
-        return await concurrently(one, items, REQUESTS_AT_ONCE)
+    async def _chunks(self, name: str, start: int, stop: int | None, most: int) -> AsyncGenerator[bytes]:
+        """A body that breaks off after making progress is continued. obstore does so only in its first minutes.
+
+        The chunks are obstore's own buffers, which only resemble `bytes`.
+        """
+        etags = set()
+
+        async def request() -> tuple[int, "BytesStream", bytes | None]:
+            options: GetOptions = {"range": (start, stop)} if stop else {"range": {"offset": start}} if start else {}
+            answer = await self._client.get_async(path_of(name), options=options)
+            etags.add((meta := answer.meta)["e_tag"])
+            end = answer.range[1]
+            # Small blobs are read many at once, so each may hold only a little.
+            body = answer.stream(CHUNK // 8 if meta["size"] <= SMALL_BLOB else most)
+            if (first := await anext(body, None)) is None and start < end:
+                raise ConnectionError
+            return end, body, first
+
+        while True:
+            end, body, chunk = await self._bucket.blaming_the_file(name, request)
+            if len(etags) > 1:
+                raise GeoblobError("store_unavailable", f"{path_of(name)} was replaced while it was read. Try again.")
+            with suppress(*S3_ERRORS):
+                while chunk is not None:
+                    start += len(chunk)
+                    yield chunk
+                    chunk = await anext(body, None) if start < end else None
+            if start >= end:
+                return
+
+    async def _each(
+        self, request: Callable[[str], Awaitable[Result]], names: Sequence[str]
+    ) -> list[Result | FileError]:
+        return await concurrently(lambda name: self._ask(name, partial(request, name)), names, REQUESTS_AT_ONCE)
+
+    async def _ask(self, name: str, request: Callable[[], Awaitable[Result]]) -> Result | FileError:
+        try:
+            return await self._bucket.blaming_the_file(name, request)
+        except FileError as error:
+            return error
 
 
 def _share_one_heap() -> None:

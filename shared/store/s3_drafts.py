@@ -9,8 +9,9 @@ from contextlib import ExitStack, aclosing, suppress
 
 from shared.store import multipart
 from shared.store.base import Draft, FileError, Target
-from shared.store.bucket import S3_ERRORS, Bucket
+from shared.store.bucket import Bucket
 from shared.store.layout import path_of
+from shared.store.s3_errors import S3_ERRORS
 from shared.streams import CHUNK, coalesced
 from shared.tasks import concurrently, in_thread
 from shared.wire.errors import GeoblobError
@@ -63,7 +64,7 @@ class S3Drafts:
         async def put(index: int) -> None:
             target, content = files[index]
             if self._admit(target, drafts[index].sha256):
-                await self._bucket.client.put_async(path_of(target.name), content, use_multipart=False)
+                await self._bucket.uploads.put(path_of(target.name), content)
 
         drafts = await in_thread(lambda: [hashed(*file) for file in files])
         with self._bucket.as_site_problem():

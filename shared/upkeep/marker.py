@@ -2,36 +2,49 @@
 
 A checkpoint is a number that is raised in the database, then written to the store's marker, and then confirmed in the
 database. A marker above the raised number means a restored database, and one below the confirmed number an old store.
+
+A bucket charges for each write, and may keep each as a version. So there the marker says when it was written, and
+is written again only after a pause, or if a purge needs it.
 """
 
 import math
 import time
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from uuid import UUID
 
 import structlog
 from sqlalchemy import func, select, update
 
 from shared.db import locks
+from shared.db.columns import among
 from shared.db.engine import AnyRow, Connection
 from shared.site import Redo, Site
 from shared.store.base import Marker
 from shared.upkeep import redo
+from shared.wire.blobs import VerificationState
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import RedoRequest
+from shared.wire.replication import BATCH_COUNT
 
 HOLD_AFTER_RESTORE = timedelta(days=7)
 """For how long a restored database is not trusted to remove what it held."""
 _METERED_PAUSE = 60
+_SHORTEST_PURGE_PAUSE = 2.0
+_LONGEST_TRANSACTION = timedelta(minutes=5)  # a row bears the time at which its transaction began
 
 log = structlog.get_logger()
 
 
-async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = False) -> None:
-    """Raises unless the store is this site's. Without `advance`, nothing is written while the two agree."""
+async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = False) -> Marker:
+    """Compare the store's marker with the database, write the next one, and return it. Raises if it is another site's.
+
+    Without `advance`, nothing is written while the two agree.
+    """
     identity = site.schema.identity
     async with site.db.transaction() as guard:
         await locks.take(guard, locks.Lock.MARKER)
-        known = (await guard.execute(select(identity))).one()
+        known = (await guard.execute(select(identity, func.now().label("now")))).one()
         marker = await site.db.during(guard, site.store.read_marker())
         if marker or (known.confirmed_checkpoint and not accept_empty):
             await site.store.check()
@@ -40,7 +53,7 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
         found = marker.checkpoint if marker else 0
         in_step = known.confirmed_checkpoint <= found <= known.checkpoint
         if marker and in_step and not advance:
-            return
+            return marker
 
         if not in_step:  # a store that cannot be written to must not queue the same request at every try
             await _write(site, guard, known, found, marker)
@@ -51,19 +64,22 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
                 await redo.record(connection, site, Redo.DISTRUST, RedoRequest())
             if found > known.checkpoint:
                 await connection.execute(update(identity).values(restored_at=func.now()))
-        await _write(site, guard, known, raised, marker)
+        written = await _write(site, guard, known, raised, marker)
         await guard.execute(update(identity).values(confirmed_checkpoint=raised))
     if not in_step:
         log.warning(_what_happened(known, found), next="every blob is verified again")
         site.unknown_files.look_again()
         site.catalog.forget_types()
         await redo.carry_on(site)
+    return written
 
 
-async def _write(site: Site, guard: Connection, known: AnyRow, checkpoint: int, old: Marker | None) -> None:
+async def _write(site: Site, guard: Connection, known: AnyRow, checkpoint: int, old: Marker | None) -> Marker:
     """The epoch never falls, so a database that is restored a second time is fenced like the first."""
-    marker = Marker(site_id=known.site_id, epoch=max(known.epoch, old.epoch if old else 0), checkpoint=checkpoint)
+    epoch = max(known.epoch, old.epoch if old else 0)
+    marker = Marker(site_id=known.site_id, epoch=epoch, checkpoint=checkpoint, written_at=known.now)
     await site.db.during(guard, site.store.write_marker(marker, update=bool(old)))
+    return marker
 
 
 def _what_happened(known: AnyRow, found: int) -> str:
@@ -73,6 +89,8 @@ def _what_happened(known: AnyRow, found: int) -> str:
 async def open_store(site: Site) -> None:
     """A site that has run before starts even without its store, so that its status can say what is wrong."""
     try:
+        if site.store.marker_pause:
+            await _recheck_since(site, await checkpoint(site, advance=False))
         await checkpoint(site)
     except GeoblobError:
         [(has_run,)] = await site.db.fetch(select(site.schema.identity.c.confirmed_checkpoint))
@@ -80,20 +98,85 @@ async def open_store(site: Site) -> None:
             raise
 
 
+async def _recheck_since(site: Site, marker: Marker) -> None:
+    """Read the blobs that are newer than the marker again: a store from before them would have the same marker.
+
+    There are none after a clean stop.
+    """
+    if not marker.written_at:
+        return
+    schema, row = site.schema, site.schema.states.c
+    now = await _database_time(site)
+    succeeded = site.verification.can("recheck", VerificationState.SUCCEEDED)
+    newer = select(row.id).where(schema.expected, succeeded, row.verified_at.between(marker.written_at, now))
+    for (type,) in await site.db.fetch(select(schema.types.c.name)):
+        of_type = newer.where(row.type == type).order_by(row.verified_at).limit(BATCH_COUNT)
+        while ids := [id for (id,) in await site.db.fetch(of_type)]:
+            async with site.db.transaction() as connection:
+                await site.verification.fire_on(connection, "recheck", ids, succeeded)
+
+
+async def _database_time(site: Site) -> datetime:
+    now: datetime = (await site.db.fetch(select(func.now())))[0][0]
+    return now
+
+
 class Checkpoints:
-    """Advances only after activity, so that an idle site writes nothing."""
+    """Decides when the marker is written: after activity and before purges, so never by an idle site."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
         self._activity = site.progress.listen()
+        self._is_owed = False
         self._looked_at = time.monotonic()
+        self._written_at: datetime | None = None
+        self._purge_pause, self._purge_wrote_at = 0.0, -math.inf
 
     async def step(self) -> None:
         site = self._site
         active, self._activity = self._activity.is_set(), site.progress.listen()
+        self._is_owed |= active
         if not active and site.store.metered and time.monotonic() - self._looked_at < _METERED_PAUSE:
             await site.store.check()
             return
         self._looked_at = -math.inf  # so that a failure is tried again
-        await checkpoint(site, advance=active)
+        if site.store.marker_pause:
+            await self._checkpoint(advance=False)  # another process may have written it
+            if self._is_owed and await self._pause_is_over():
+                await self._checkpoint(advance=True)
+        else:
+            await self._checkpoint(advance=self._is_owed)
         self._looked_at = time.monotonic()
+
+    async def may_purge(self, ids: Sequence[UUID]) -> bool:
+        """True once the marker is newer than these blobs' deletes, so that a database that has them live is found out.
+
+        If purges keep needing a new marker, as they do with a short retention, the pause between them doubles.
+        """
+        longest_pause = self._site.store.marker_pause
+        if longest_pause and await self._were_trashed_before_marker(ids):
+            await self._checkpoint(advance=False)  # finds out a restore
+            return True
+        waited = time.monotonic() - self._purge_wrote_at
+        if waited < self._purge_pause:
+            return False
+        await self._checkpoint(advance=True)
+        pause = 2 * self._purge_pause if waited < 2 * self._purge_pause else _SHORTEST_PURGE_PAUSE
+        self._purge_pause, self._purge_wrote_at = min(pause, longest_pause), time.monotonic()
+        return True
+
+    async def _checkpoint(self, *, advance: bool) -> None:
+        self._written_at = (await checkpoint(self._site, advance=advance)).written_at
+        if advance:
+            self._is_owed = False
+
+    async def _pause_is_over(self) -> bool:
+        if not self._written_at:
+            return True
+        age = await _database_time(self._site) - self._written_at
+        return not 0 <= age.total_seconds() < self._site.store.marker_pause
+
+    async def _were_trashed_before_marker(self, ids: Sequence[UUID]) -> bool:
+        row = self._site.schema.blobs.c
+        [(newest,)] = await self._site.db.fetch(select(func.max(row.trashed_at)).where(among(row.id, ids)))
+        return bool(newest and self._written_at and newest + _LONGEST_TRANSACTION < self._written_at)

@@ -14,6 +14,7 @@ from shared.db.engine import Database
 from shared.db.schema import Schema
 from shared.store.base import Store
 from shared.wire.errors import GeoblobError, printable
+from shared.wire.unknown_files import NOT_BLOBS
 
 _DAY = 24 * 3600
 _MOST_TRACKED = 10_000
@@ -35,11 +36,16 @@ async def unknown_among(db: Database, schema: Schema, names: Sequence[str]) -> l
     return await without_row(db, schema, names, schema.blobs.c.purged_at.is_(None))
 
 
+def _is_foreign(name: str) -> bool:
+    """Whether a file lies where geoblob puts none."""
+    return "/" in name
+
+
 class UnknownFiles:
     def __init__(self, db: Database, schema: Schema, reverify_every: float) -> None:
         self._db, self._schema = db, schema
         self._walk_every = max(reverify_every, _DAY)
-        self._just_walked = False
+        self._just_walked = self._has_warned = False
         self._suspects: list[str] = []
         self._untracked = 0
         self._next_walk = self._next_refresh = 0.0
@@ -50,7 +56,7 @@ class UnknownFiles:
         self._next_walk = 0
 
     async def step(self, store: Store) -> None:
-        """A file is reported only at the step after its walk, since it may have been on its way in or out."""
+        """A file with a blob's name is reported only at the step after its walk: it may be on its way in or out."""
         await self._confirm(store if self._just_walked or not store.metered else None)
         self._just_walked = False
         if time.monotonic() >= self._next_walk:
@@ -75,8 +81,14 @@ class UnknownFiles:
         if not self._suspects and self._untracked:
             self.look_again()
         count = len(self._suspects) + self._untracked
-        self.names = [printable(name) for name in self._suspects]
-        if count > self.count and self.names:
+        self._report(self._suspects, count)
+
+    def _report(self, names: Sequence[str], count: int) -> None:
+        self.names = [printable(name) for name in names]
+        if not self._has_warned and (foreign := next(filter(_is_foreign, self.names), None)):
+            log.warning("the store holds files that are not blobs", first=foreign, next=NOT_BLOBS)
+            self._has_warned = True
+        elif count > self.count and self.names:
             log.warning("files that no row knows", count=count, first=self.names[0])
         self.count = count
 
@@ -88,5 +100,7 @@ class UnknownFiles:
             unknown = await unknown_among(self._db, self._schema, names)
             suspects += unknown[: _MOST_TRACKED - len(suspects)]
             count += len(unknown)
+            if not self.count and (foreign := list(filter(_is_foreign, unknown))):
+                self._report(foreign, len(foreign))  # at once, since whoever has just started the site is looking
             await asyncio.sleep(4 * (time.monotonic() - started))  # it has all day
         self._suspects, self._untracked = suspects, count - len(suspects)

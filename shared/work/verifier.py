@@ -1,13 +1,19 @@
 """Reads stored bytes back and compares them with the recorded checksum."""
 
-from shared.store.base import FileError, FileMissing, Store
-from shared.tasks import Bell
+import time
+from uuid import UUID
+
+from shared.store.base import FileError, FileMissing, NoAnswer, Store
+from shared.tasks import Bell, race
 from shared.wire.blobs import VerificationState as State
 from shared.wire.failures import Cause
-from shared.work.loops import Problems
+from shared.work.loops import Problems, repeat
 from shared.work.moves import Outcome
 from shared.work.queue import Afterwards, Batch, Job, Lane, Queue
 from shared.work.worker import Worker
+
+_LONGEST_PAUSE = 600
+_CLAIMED_AGAIN_WITHIN = 15
 
 
 class Verifier(Worker):
@@ -23,12 +29,45 @@ class Verifier(Worker):
         super().__init__(queue, lanes, problems, work=work, progress=progress)
         self._store = store
         self._afterwards = afterwards
+        self._set_aside: dict[UUID, tuple[float, NoAnswer]] = {}
+        """The blobs that the store gave no answer for, each with the time by which it will have been tried again."""
+
+    async def run(self, idle_pause: float, gap: float = 0, busy_gap: float = 0) -> None:
+        reporting = repeat(self._report, self._problems, every=60, bell=self._progress, gap=0.5)
+        await race(super().run(idle_pause, gap, busy_gap), reporting)
 
     async def process(self, batch: Batch) -> None:
+        started = time.monotonic()
         just_written = {job.file_name for job in batch.jobs if not job.read_before}
         readings = await self._store.checksums([job.file_name for job in batch.jobs], just_written)
-        outcomes = [_judge(job, reading) for job, reading in zip(batch.jobs, readings, strict=True)]
+        outcomes, unanswered = [], {}
+        for job, reading in zip(batch.jobs, readings, strict=True):
+            self._set_aside.pop(job.id, None)
+            if isinstance(reading, NoAnswer):
+                unanswered[job.id] = reading
+            else:
+                outcomes.append(_judge(job, reading))
+        aside = self._note_unanswered(unanswered, time.monotonic() - started)
         await self.queue.finish(batch, outcomes, self._afterwards)
+        if unanswered:
+            # Their lease is left to run out, which counts no failure. Released, they would be claimed first again.
+            await Queue(self.queue.db, self.queue.machine, lease=aside).renew(batch)
+            batch.unfinished.clear()
+
+    def _note_unanswered(self, blobs: dict[UUID, NoAnswer], wasted: float) -> float:
+        """Returns for how long to set them aside: so long that all such batches together keep at most one lane busy."""
+        batches = 1 + len({due for due, _ in self._set_aside.values()}) if blobs else 0
+        pause = min(batches * wasted, _LONGEST_PAUSE)
+        due = time.monotonic() + pause + _CLAIMED_AGAIN_WITHIN + 2 * wasted
+        self._set_aside |= {id: (due, error) for id, error in blobs.items()}
+        return pause
+
+    async def _report(self) -> None:
+        """Blobs that are set aside are one problem of the site. Those that never came back are deleted or done."""
+        now = time.monotonic()
+        self._set_aside = {id: entry for id, entry in self._set_aside.items() if entry[0] > now}
+        for _, error in self._set_aside.values():
+            raise error.as_problem()
 
 
 def _judge(job: Job, reading: str | FileError) -> Outcome:

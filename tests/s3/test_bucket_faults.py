@@ -8,31 +8,12 @@ import pytest
 
 from shared.store import multipart
 from shared.wire.replication import SMALL_BLOB
-from tests.support.buckets import on_s3
+from tests.support.buckets import hang_up, on_s3, refusal, through
 from tests.support.machine import assert_one_line_error, free_port, geoblob
 from tests.support.sites import archive_of, problem_of
 from tests.support.waiting import eventually
 
 FILES = {str(n): b"%d" % n for n in range(50)} | {"large": os.urandom(3 * SMALL_BLOB)}
-
-
-def through(proxy, site, s3):
-    """Returns the list of the paths that the site asks S3 for."""
-    site.variables = site.variables | {"AWS_ENDPOINT_URL": proxy.aim_at(s3.endpoint)}
-    proxy.before = (paths := []).append
-    return paths
-
-
-def refusal(status, code):
-    def rule(exchange):
-        body = f"<Error><Code>{code}</Code><Message>{exchange.request_headers['authorization']}</Message></Error>"
-        exchange.status, exchange.headers, exchange.body = status, {"content-length": len(body)}, [body.encode()]
-
-    return rule
-
-
-def hang_up(exchange):
-    raise ConnectionError
 
 
 @on_s3

@@ -1,9 +1,15 @@
-"""Objects in S3, behind the few methods of `Path` that tests use on a store."""
+"""Buckets for tests, their objects as a kind of `Path`, and ways for S3 to fail."""
 
-from dataclasses import dataclass, field
+import base64
+import hashlib
+import secrets
+import subprocess
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 import pytest
+
+from tests.support.machine import program
 
 S3 = pytest.param("s3", marks=pytest.mark.long)
 on_both_stores = pytest.mark.parametrize("store_kind", ["folder", S3])
@@ -44,3 +50,46 @@ class ObjectPath:
 
     def unlink(self):
         self.client.delete(self.key)
+
+
+_LOCK = (
+    "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule><DefaultRetention>"
+    "<Mode>GOVERNANCE</Mode><Days>1</Days></DefaultRetention></Rule></ObjectLockConfiguration>"
+)
+
+
+def ask_s3(s3, method, query="", body="", *headers):
+    """A request about the bucket itself, which obstore cannot make."""
+    md5 = base64.b64encode(hashlib.md5(body.encode()).digest()).decode()
+    sha256 = hashlib.sha256(body.encode()).hexdigest()
+    headers = (f"Content-MD5: {md5}", f"x-amz-content-sha256: {sha256}", "Content-Type: application/xml", *headers)
+    command = [program("curl"), "-sSf", "--noproxy", "*", "-X", method, "--data-binary", body]
+    command += ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", f"{s3.key}:{s3.secret}", *(f"-H{h}" for h in headers)]
+    return subprocess.check_output([*command, f"{s3.endpoint}/{s3.bucket}{query}"], text=True)
+
+
+def locked_bucket(s3):
+    """The same server, with a new bucket that keeps every version of every object for a day."""
+    locked = replace(s3, bucket=f"locked-{secrets.token_hex(4)}")
+    ask_s3(locked, "PUT", "", "", "x-amz-bucket-object-lock-enabled: true")
+    ask_s3(locked, "PUT", "?object-lock=", _LOCK)
+    return locked
+
+
+def through(proxy, site, s3):
+    """Returns the list of the paths that the site asks S3 for."""
+    site.variables = site.variables | {"AWS_ENDPOINT_URL": proxy.aim_at(s3.endpoint)}
+    proxy.before = (paths := []).append
+    return paths
+
+
+def refusal(status, code):
+    def rule(exchange):
+        body = f"<Error><Code>{code}</Code><Message>{exchange.request_headers['authorization']}</Message></Error>"
+        exchange.status, exchange.headers, exchange.body = status, {"content-length": len(body)}, [body.encode()]
+
+    return rule
+
+
+def hang_up(exchange):
+    raise ConnectionError
