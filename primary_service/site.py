@@ -9,14 +9,14 @@ from uuid import UUID, uuid4
 
 from sqlalchemy import delete
 
-from primary_service.db import admin, blobs, feed, fence, sites, tables, tokens
+from primary_service.db import admin, blobs, feed, fence, marks, sites, tables, tokens
 from primary_service.db.fence import Fence
 from primary_service.status import read_status
 from shared.db import locks
 from shared.db.columns import among
 from shared.db.engine import AnyRow, Connection
 from shared.settings import Settings
-from shared.site import Site, verification_redos
+from shared.site import Site
 from shared.tasks import Bell
 from shared.tokens import hash_token
 from shared.wire.errors import GeoblobError
@@ -32,7 +32,6 @@ class Primary(Site):
     schema = tables.SCHEMA
     history = tables.HISTORY
     verification = tables.verification
-    redo_events = verification_redos(verification)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -60,13 +59,17 @@ class Primary(Site):
 
     async def status(self, *, refresh: bool = False) -> PrimaryStatus:
         await self.sequence()  # so that `position` covers every write that has been acknowledged
-        return await read_status(self.db, self.problems.current(), self.unknown_files.count, self.url)
+        return await read_status(self.db, await self.own_problems(), self.unknown_files.count, self.url)
 
     async def after_verification(self, connection: Connection, recovered: list[UUID], failures: list[Outcome]) -> None:
         await blobs.announce(connection, recovered)
 
     async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
         await connection.execute(delete(tables.states).where(among(tables.states.c.id, ids)))
+
+    async def tidy(self) -> bool:
+        await super().tidy()
+        return await marks.prune(self.db, await sites.positions(self.db))
 
     async def confirm_absence(self, what: str) -> bool:
         if (current := await self.current_fence()) and current.term:
@@ -83,6 +86,11 @@ class Primary(Site):
         self.to_sequence.ring()
         self.to_verify.ring()
 
+    async def after_batch(self) -> None:
+        """`after_write` for bulk changes. Numbering each batch keeps a backlog from building up ahead of new blobs."""
+        self.after_write()
+        await self.sequence()
+
     def begin_shutdown(self) -> None:
         self.stopping.set()
         self.confirmed.ring()
@@ -94,18 +102,24 @@ class Primary(Site):
             self.progress.ring()
 
     @asynccontextmanager
-    async def announcing(self) -> AsyncIterator[Connection]:
-        """A transaction whose effect the secondaries hear of at once."""
+    async def announcing(self) -> AsyncIterator[tuple[Connection, Fence | None]]:
+        """A transaction whose effect the secondaries hear of at once. Yields the fence too.
+
+        Behind a fence the feed gets no new position, because a successor must be able to reach its end.
+        """
         async with self.db.transaction() as connection:
-            await feed.advance(connection)
-            yield connection
+            await locks.take(connection, locks.Lock.FEED)
+            current = await fence.read(connection)
+            await (feed.wake_polls if current else feed.advance)(connection)
+            yield connection, current
         self.feed_grew.ring()
 
     @asynccontextmanager
     async def administering(self) -> AsyncIterator[Connection]:
         """For changes of types, tokens and sites, which a fence stops like any other write."""
-        async with self.announcing() as connection:
-            await fence.require_none(connection)
+        async with self.announcing() as (connection, current):
+            if current:
+                raise current.refusal()
             yield connection
 
     @asynccontextmanager

@@ -7,20 +7,21 @@ from uuid import UUID
 
 import structlog
 
-from secondary_service.db import identity, machine, registry, tables
+from secondary_service.db import identity, machine, registry, selection, tables
 from secondary_service.status import Speed, read_status
 from secondary_service.upstream import Upstream
 from shared.db.catalog import StoredBlob
 from shared.db.engine import AnyRow, Connection
+from shared.db.requests import Redo
 from shared.settings import Settings
-from shared.site import Redo, Site, verification_redos
+from shared.site import Site
 from shared.streams import coalesced
 from shared.tasks import Bell
 from shared.wire.admin import Controls
 from shared.wire.blobs import RegistryEntry
 from shared.wire.errors import GeoblobError
 from shared.wire.failures import FailureGroup
-from shared.wire.replication import Heartbeat
+from shared.wire.replication import FeedPage, Heartbeat
 from shared.wire.status import Role, SecondaryStatus, SiteProblem
 from shared.wire.urls import is_loopback
 from shared.work.moves import Outcome
@@ -38,7 +39,6 @@ class Secondary(Site):
     schema = tables.SCHEMA
     history = tables.HISTORY
     verification = machine.verification
-    redo_events = verification_redos(verification) | {Redo.RESYNC: (machine.sync, "reset")}
 
     copy_view = RegistryEntry
 
@@ -79,7 +79,7 @@ class Secondary(Site):
         if refresh:
             with suppress(GeoblobError):  # the status then says that the primary is out of reach
                 await self.beat()
-        problems = [*self.problems.current(), *filter(None, [self._primary_stepped_down])]
+        problems = [*await self.own_problems(), *filter(None, [self._primary_stepped_down])]
         status = await read_status(self.db, problems, self.unknown_files.count, reachable=self.reachable)
         status.download_rate = self._speed.given(status)
         return status
@@ -133,6 +133,11 @@ class Secondary(Site):
                 await registry.retry_broken_transfers(self.db)
                 self.wake_workers()
 
+    def require_fitting(self, page: FeedPage, cursor: str | None, position: int) -> None:
+        if not page.follows(cursor, position):
+            detail = f"{self.upstream.url} sent another page of the feed than was asked for. A proxy may be caching it."
+            raise GeoblobError("primary_unreachable", detail)
+
     def wake_workers(self) -> None:
         super().wake_workers()
         self.to_sync.ring()
@@ -142,6 +147,18 @@ class Secondary(Site):
 
     async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
         await machine.sync.fire_on(connection, "purge", ids)
+
+    async def carry_out(self, connection: Connection, request: AnyRow, ids: Sequence[UUID]) -> int:
+        match request.action:
+            case Redo.RESYNC:
+                return len(await machine.sync.fire_on(connection, "reset", ids, self.schema.expected))
+            case Redo.SELECT:
+                await selection.choose(connection, ids)
+            case Redo.PRUNE:
+                await selection.prune(connection, ids, selection.PruneRequest(**request.selection).order)
+            case _:
+                return await super().carry_out(connection, request, ids)
+        return len(ids)
 
     async def read_elsewhere(self, blob: StoredBlob, start: int, stop: int) -> tuple[str, AsyncGenerator[bytes]]:
         return self.primary_name or Role.PRIMARY, self._from_primary(blob, start, stop)

@@ -6,6 +6,8 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
+from secondary_service.db.machine import sync
+from secondary_service.db.selection import IS_CHOOSING
 from secondary_service.db.tables import SCHEMA, identity, registry, traffic
 from shared import VERSION
 from shared.db import counts, failures
@@ -19,6 +21,9 @@ from shared.wire.status import SILENCE_LIMIT, SecondaryCounts, SecondaryStatus, 
 
 _RATE_WINDOW = 10
 _OBTAINABLE = ~func.coalesce(registry.c.last_sync_failure, "").startswith(Cause.LOST_ON_PRIMARY, autoescape=True)
+_ARRIVED = (
+    select(func.coalesce(func.sum(registry.c.arrived_bytes), 0)).where(sync.is_in(SyncState.STARTED)).scalar_subquery()
+)
 _SUMMARY = select(
     identity,
     select(traffic.c.downloaded_bytes).scalar_subquery().label("downloaded_bytes"),
@@ -26,6 +31,8 @@ _SUMMARY = select(
     counts.unverified_since(SCHEMA).label("unverified_since"),
     counts.unverified_since(SCHEMA, _OBTAINABLE).label("lagging_since"),
     counts.open_requests(SCHEMA).label("open_requests"),
+    IS_CHOOSING.label("is_choosing"),
+    _ARRIVED.label("arrived_bytes"),
 )
 
 
@@ -65,6 +72,8 @@ async def read_status(
 
     in_contact = reachable and site.last_contact_at is not None and site.now - site.last_contact_at < SILENCE_LIMIT
     at_end = in_contact and not site.relisting and site.position >= site.primary_position
+    all_verified = not site.is_choosing and all(group.verdict == Verdict.VERIFIED for group in expected)
+    unsynced_bytes = sum(group.bytes for group in expected if group.state != SyncState.SYNCED)
     behind_since: list[datetime] = [site.lagging_since or site.now, site.now if at_end else site.caught_up_at]
     has_store = not lacks_its_store(problems)
     if not in_contact and not problems:
@@ -74,15 +83,19 @@ async def read_status(
         version=VERSION,
         epoch=site.epoch,
         position=site.position,
-        problems=[*problems, *failures.as_problems(expected), *_stranded_problems(stranded)],
+        problems=[
+            *problems,
+            *failures.as_problems(expected, site.name if controls.paused else None),
+            *_stranded_problems(stranded),
+        ],
         as_of=site.now,
         unverified_since=site.unverified_since,
-        in_sync=at_end and has_store and all(group.verdict == Verdict.VERIFIED for group in expected),
+        in_sync=at_end and has_store and all_verified,
         primary_url=site.primary_url,
         primary_position=site.primary_position if in_contact else None,
         last_contact_at=site.last_contact_at,
         lag_seconds=round(max((site.now - min(behind_since)).total_seconds(), 0), 3),
-        pending_bytes=sum(group.bytes for group in expected if group.state != SyncState.SYNCED),
+        pending_bytes=max(unsynced_bytes - int(site.arrived_bytes), 0),
         downloaded_bytes=site.downloaded_bytes,
         stranded_count=stranded,
         relisting=site.relisting,
@@ -101,12 +114,12 @@ def lacks_its_store(problems: list[SiteProblem]) -> bool:
 
 
 def _add(type: SecondaryCounts, group: AnyRow) -> None:
+    type.rechecking_count += group.blobs * group.rechecking * (group.state == SyncState.SYNCED)
     if not group.wanted:
         type.excluded_count += group.blobs
         return
     type.count += group.blobs
     type.bytes += group.bytes
-    type.rechecking_count += group.blobs * group.rechecking
     of_state = f"{group.state}_count"
     setattr(type, of_state, getattr(type, of_state) + group.blobs)
     if group.verdict == Verdict.VERIFIED:

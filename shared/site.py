@@ -1,18 +1,20 @@
 """One process's hold on a site: its database and store, and the few hooks in which the roles differ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from enum import StrEnum
 from functools import cached_property
 from typing import ClassVar, Self
 from uuid import UUID
 
-from sqlalchemy import select
+from sqlalchemy import delete, false, func, select
 
+from shared.db import requests
 from shared.db.catalog import Catalog, StoredBlob
+from shared.db.columns import with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.migrate import History
+from shared.db.requests import Redo as Redo
 from shared.db.schema import Schema
 from shared.db.secrets import holder_in
 from shared.settings import Settings
@@ -21,9 +23,9 @@ from shared.store.opening import store_for
 from shared.tasks import Bell
 from shared.tokens import hash_token, holder_of
 from shared.wire.access import Grant, Scope
-from shared.wire.blobs import Checksum
+from shared.wire.blobs import Checksum, VerificationState
 from shared.wire.errors import GeoblobError
-from shared.wire.status import AnyStatus, Role
+from shared.wire.status import AnyStatus, Role, SiteProblem
 from shared.work.loops import Problems
 from shared.work.moves import Outcome, RowMachine
 from shared.work.unknown_files import UnknownFiles
@@ -33,25 +35,11 @@ OWN_ADMIN = Grant(name=ADMIN, scope=Scope.ADMIN)
 REASSIGNED = "geoblob_reassigned"
 
 
-class Redo(StrEnum):
-    """What can be asked for many blobs at once."""
-
-    REVERIFY = "reverify"
-    DISTRUST = "distrust"
-    """Like reverify, but the blobs do not count as verified meanwhile."""
-    RESYNC = "resync"
-
-
-def verification_redos(machine: RowMachine) -> dict[Redo, tuple[RowMachine, str]]:
-    return {Redo.REVERIFY: (machine, "recheck"), Redo.DISTRUST: (machine, "reset")}
-
-
 class Site(ABC):
     role: ClassVar[Role]
     schema: ClassVar[Schema]
     history: ClassVar[History]
     verification: ClassVar[RowMachine]
-    redo_events: ClassVar[Mapping[Redo, tuple[RowMachine, str]]]
 
     copy_view: ClassVar[type[Checksum]] = Checksum
     """All that the site tracks about a blob."""
@@ -70,6 +58,7 @@ class Site(ABC):
         self.unknown_files = UnknownFiles(self.db, self.schema, settings.reverify_every)
         self.resources = AsyncExitStack()
         self.to_verify = Bell()
+        self.to_redo = Bell()
         self.progress = Bell()
         """Rings when the status has changed."""
         self.reassigned = Bell()
@@ -117,6 +106,32 @@ class Site(ABC):
     @abstractmethod
     async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
         """Runs in the transaction that purges these blobs. It must revoke their leases and retire their file names."""
+
+    async def carry_out(self, connection: Connection, request: AnyRow, ids: Sequence[UUID]) -> int:
+        """Do what a request asks for one batch of live blobs, and return how many of them it applies to."""
+        if request.action == Redo.DISTRUST:
+            return len(await self.verification.fire_on(connection, "reset", ids))
+        await self.verification.fire_on(connection, "recheck", ids)
+        to_be_read = with_ids(self.schema.states, ids, self.verification.can("start", VerificationState.PENDING))
+        return (await connection.execute(select(func.count()).where(to_be_read))).scalar_one()
+
+    async def tidy(self) -> bool:
+        """Delete bookkeeping that is of no more use. True if there may be more."""
+        await requests.forget_finished(self.db, self.schema)
+        return False
+
+    async def require_writable(self) -> None:
+        """Raise if the database is a standby. Reads alone would never show it."""
+        await self.db.execute(delete(self.schema.requests).where(false()))
+
+    async def own_problems(self) -> list[SiteProblem]:
+        """What keeps this process from working."""
+        try:
+            await self.require_writable()
+            self.problems.clear(self.db)
+        except GeoblobError as error:
+            self.problems.note(self.db, error)
+        return self.problems.current()
 
     async def read_elsewhere(self, blob: StoredBlob, start: int, stop: int) -> tuple[str, AsyncGenerator[bytes]]:
         """Another site's name and its copy of a blob that has no good copy here."""

@@ -3,20 +3,30 @@
 from typing import Annotated
 
 import typer
+from pydantic import BaseModel
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Everything, Json, Names, Recursive, blobs_named
 from geoblob.cli.output import print_json, say
 from geoblob.cli.progress import recheck_bar
 from geoblob.cli.status_report import print_status
+from geoblob.client.waiting import progress_of
 from shared.units import count_of
 from shared.wire.blobs import MAX_PAGE
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Queued
+from shared.wire.status import AnyStatus, PrimaryStatus
+from shared.wire.unknown_files import NOT_BLOBS
 
 app = SiteCommands(rich_help_panel="Health")
 
 OnlyFailed = Annotated[bool, typer.Option("--failed", "--only-failed", help="Only the blobs that have failed.")]
+
+
+class _Reading(BaseModel, extra="allow"):
+    """A status, and how many blobs each site has read."""
+
+    reverified: dict[str, int]
 
 
 @app.command()
@@ -44,6 +54,7 @@ def failures(
             say(f"{count_of(site.unknown_file_count, 'file')} in the store that no row knows, left there:", "yellow")
             for name in found.unknown_files:
                 say(f"  {name}")
+            say(NOT_BLOBS, "yellow")
     raise typer.Exit(1 if found.items or found.problems else 0)
 
 
@@ -61,13 +72,12 @@ def reverify(
     with connect() as client:
         queued = client.reverify(type, key=key, prefix=prefix, only_failed=failed)
         _require_found(queued, name if key and not failed else None)
-        if not (json and wait):
-            _report(queued, "verified again", json)
-        if wait:
-            with recheck_bar() as show:
-                status = client.wait_until_rechecked(on_status=show)
-            (print_json if json else print_status)(status)
-            raise typer.Exit(0 if status.healthy else 1)
+        if not wait:
+            return _report(queued, "verified again", json)
+        with recheck_bar() as show:
+            status = client.wait_until_rechecked(on_status=show)
+        _report_reading(status, progress_of(client, queued), json)
+    raise typer.Exit(0 if status.healthy else 1)
 
 
 @app.command()
@@ -107,7 +117,20 @@ def _one_scope(name: str | None, everything: bool) -> str | None:
 
 def _require_found(queued: Queued, name: str | None) -> None:
     if name and not queued.count:
-        raise GeoblobError("not_found", f"There is no blob {name}. For all that is under it, add --recursive.")
+        raise GeoblobError("not_found", f"This site holds no blob {name}. For all that is under it, add --recursive.")
+
+
+def _report_reading(status: AnyStatus, queued: Queued, json: bool) -> None:
+    """Only the site that was asked has read anything, so the others' old verdicts are not shown beside it."""
+    others = status.secondaries if isinstance(status, PrimaryStatus) else []
+    if json:
+        read = {status.name: queued.count} | {other.name: 0 for other in others}
+        return print_json(_Reading(reverified=read, **status.model_dump(mode="json")))
+    say(f"{status.name} has read {'' if queued.done else 'at least '}{count_of(queued.count, 'blob')} again.")
+    for other in others:
+        say(f"{other.name} has read none. To have it, run `geoblob reverify --url` with its address.")
+    say()
+    return print_status(status.model_copy(update={"secondaries": []}) if others else status)
 
 
 def _report(queued: Queued, what: str, json: bool) -> None:

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from geoblob.client.api import Api
 from shared.wire.errors import GeoblobError
-from shared.wire.status import AnyStatus, PrimaryStatus, SecondaryStatus, sites_in
+from shared.wire.recovery import Queued
+from shared.wire.status import AnyStatus, PrimaryCounts, PrimaryStatus, SecondaryCounts, SecondaryStatus, sites_in
 
 
 def wait_until_verified(
@@ -38,10 +39,28 @@ def wait_until_verified(
 
 
 def wait_until_rechecked(api: Api, timeout: float | None, on_status: Callable[[AnyStatus], None]) -> AnyStatus:
+    """Copies that had no verdict yet are waited for too, unless they have arrived since the call."""
+    began: datetime | None = None
+
     def behind(site: AnyStatus) -> list[AnyStatus]:
-        return [site] if site.open_request_count or any(type.rechecking_count for type in site.types.values()) else []
+        nonlocal began
+        began = began or site.as_of
+        has_older = site.unverified_since is not None and site.unverified_since <= began
+        unread = [type.rechecking_count or (has_older and _lacks_a_verdict(type)) for type in site.types.values()]
+        return [site] if site.open_request_count or any(unread) else []
 
     return _poll(api.status, behind, timeout, on_status)
+
+
+def _lacks_a_verdict(type: PrimaryCounts | SecondaryCounts) -> bool:
+    if isinstance(type, PrimaryCounts):
+        return type.checksum_pending_count > 0
+    return type.synced_count > type.verified_count + type.verification_failed_count
+
+
+def progress_of(api: Api, queued: Queued) -> Queued:
+    """How far a request has got by now. A site of 0.1.0 cannot say."""
+    return queued if queued.done or queued.id is None else api._call(Queued, "GET", f"requests/{queued.id}")
 
 
 def _poll(

@@ -22,6 +22,7 @@ from shared.tokens import read_secret
 from shared.units import count_of, format_duration, format_size
 from shared.wire.errors import GeoblobError
 from shared.wire.status import SILENCE_LIMIT, Role
+from shared.wire.unknown_files import NOT_BLOBS
 from shared.wire.urls import is_in_the_clear
 from shared.work.unknown_files import unknown_among
 
@@ -100,7 +101,7 @@ class _Checkup:
                 free = shutil.disk_usage(place).free
                 self.note("free space", f"{format_size(free)} is free.", free >= _LEAST_FREE)
             unknown = await self._count_unknown_files(db, store)
-            advice = " They stay; `geoblob failures` names them." if unknown else ""
+            advice = f" They stay; `geoblob failures` names them. {NOT_BLOBS}" if unknown else ""
             self.note("unknown files", f"{count_of(unknown, 'file')} that no row knows.{advice}")
         finally:
             await store.close()

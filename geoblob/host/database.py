@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 
 from geoblob.client.local import SiteFolder
 from geoblob.host.postgres import embedded_postgres
+from geoblob.host.remembered import with_remembered_store
 from primary_service.site import Primary
 from secondary_service.site import Secondary
 from shared.db.engine import Database
@@ -58,7 +59,8 @@ def existing_site(settings: Settings) -> Iterator[Site]:
 
 @contextmanager
 def with_database(settings: Settings, *, share: bool = False) -> Iterator[Settings]:
-    """The same settings, with the URL of a running database."""
+    """The same settings, with the URL of a running database and the store that the site's folder remembers."""
+    settings = with_remembered_store(settings)
     if settings.database_url:
         yield settings
         return

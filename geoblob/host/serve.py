@@ -14,6 +14,7 @@ from geoblob.client.local import SiteFolder
 from geoblob.host.database import in_own_folder, recorded, role_given, with_database
 from geoblob.host.http_server import Server
 from geoblob.host.ports import listen, local_url, outward_url
+from geoblob.host.remembered import remember
 from geoblob.host.switchboard import Switchboard
 from secondary_service.site import Secondary
 from shared import tls
@@ -49,6 +50,7 @@ def serve(settings: Settings) -> None:
         role = role_given(known := recorded(located), settings.role)
         folder = SiteFolder(settings.dir)
         listener = listener or take_port(known.first_role if known else role)  # a failover keeps the port
+        remember(settings)
         uvloop.run(_run(_with_tokens(located, folder), role, listener, folder))
 
 

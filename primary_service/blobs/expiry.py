@@ -5,7 +5,7 @@ from sqlalchemy import exists, func, select, true
 from primary_service.db import blobs
 from primary_service.db.tables import SCHEMA, identity, types
 from primary_service.site import Primary
-from shared.db.columns import among
+from shared.db.columns import with_ids
 from shared.upkeep.marker import HOLD_AFTER_RESTORE, checkpoint
 from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.replication import BATCH_COUNT
@@ -20,6 +20,7 @@ _trusted = ~exists().where(identity.c.restored_at > func.now() - HOLD_AFTER_REST
 _is_due = (_row.type == types.c.name, _row.deleted_at.is_(None), _row.position.is_not(None), _too_old, _trusted)
 _oldest = select(_row.type, _row.key).where(*_is_due).order_by(_row.changed_at).limit(BATCH_COUNT).lateral()
 _DUE = select(_oldest).join_from(types, _oldest, true()).where(types.c.expire_after.is_not(None))
+_STILL_DUE = select(true()).select_from(types).where(*_is_due).correlate(SCHEMA.blobs).scalar_subquery()
 
 
 async def expire(site: Primary) -> bool:
@@ -42,6 +43,6 @@ async def _bury(site: Primary, type: str, keys: list[str]) -> None:
         now = await blobs.lock_keys(connection, type, keys)
         ids = [holder.id for holder in (await blobs.holders(connection, type, keys)).values()]
         # Asked again, because the blob may have been written anew, or the rule lifted.
-        still_due = await connection.scalars(select(_row.id).where(among(_row.id, ids), *_is_due))
+        still_due = await connection.scalars(select(_row.id).where(with_ids(SCHEMA.blobs, ids, _STILL_DUE)))
         await blobs.bury(connection, still_due.all(), now, EXPIRY, replaced=False)
-    site.after_write()
+    await site.after_batch()

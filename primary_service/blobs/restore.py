@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import select, tuple_
 
 from primary_service.db import blobs
 from primary_service.db.tables import SCHEMA
 from primary_service.site import Primary
 from shared.db.catalog import selected
-from shared.db.columns import among
+from shared.db.columns import with_ids
 from shared.db.engine import AnyRow
 from shared.db.trash import in_trash
 from shared.wire.errors import GeoblobError
@@ -17,8 +17,6 @@ from shared.wire.replication import BATCH_COUNT
 
 _MAX_REPORTED = 1000
 _row = SCHEMA.blobs.c
-# A promoted site knows of deleted blobs that it never received.
-_HELD = exists().where(SCHEMA.states.c.id == _row.id)
 
 
 async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
@@ -38,21 +36,26 @@ async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
 
 
 async def _last_deleted(site: Primary, request: RestoreRequest) -> AsyncIterator[Sequence[AnyRow]]:
-    """For each key, the most recently deleted of the blobs that the request names."""
-    only = [in_trash(SCHEMA), selected(SCHEMA.blobs, request)]
+    """For each key, the most recently deleted of the blobs that the request names, a batch at a time."""
+    versions = select(_row.id, _row.key, _row.replaced, _row.deleted_at)
+    named = (in_trash(SCHEMA), selected(SCHEMA.blobs, request))
     if request.id:
-        only.append(_row.id == request.id)
-    if request.deleted_since:
-        only.append(_row.deleted_at >= request.deleted_since)
-    age = func.row_number().over(partition_by=_row.key, order_by=_row.deleted_at.desc()).label("age")
-    after = ""
-    while True:
-        versions = select(_row.id, _row.key, _row.replaced, age).where(*only, _row.key > after).subquery()
-        newest = select(versions).where(versions.c.age == 1).order_by(versions.c.key)
-        if not (found := await site.db.fetch(newest.limit(BATCH_COUNT))):
-            return
-        yield found
-        after = found[-1].key
+        versions = versions.where(with_ids(SCHEMA.blobs, [request.id], *named))
+    else:
+        versions = versions.where(*named).order_by(_row.key, _row.id).limit(BATCH_COUNT)
+    found, newest = await site.db.fetch(versions), dict[str, AnyRow]()
+    while found:
+        for blob in sorted([*newest.values(), *found], key=lambda blob: blob.deleted_at):
+            if not request.deleted_since or blob.deleted_at >= request.deleted_since:
+                newest[blob.key] = blob
+        if len(found) < BATCH_COUNT:
+            break
+        last = found[-1]  # its key may have more versions in the next batch
+        yield [newest.pop(key) for key in list(newest) if key != last.key]
+        found = await site.db.fetch(
+            versions.where(_row.key >= last.key, tuple_(_row.key, _row.id) > (last.key, last.id))
+        )
+    yield list(newest.values())
 
 
 async def _restore_batch(
@@ -62,14 +65,17 @@ async def _restore_batch(
     async with site.db.transaction() as connection:
         now = await blobs.lock_keys(connection, request.type, keys)
         holders = await blobs.holders(connection, request.type, keys, also_lock=ids)
-        still_there = select(_row.id, _row.key).where(among(_row.id, ids), in_trash(SCHEMA), _HELD).order_by(_row.key)
-        found = (await connection.execute(still_there)).all()
+        # A promoted site knows of deleted blobs that it never received.
+        still_there = SCHEMA.select_columns("id", "key").where(
+            with_ids(SCHEMA.blobs, ids, in_trash(SCHEMA), SCHEMA.held)
+        )
+        found = sorted(await connection.execute(still_there), key=lambda blob: blob.key)
         conflicts = [] if request.replace else [key for _, key in found if key in holders]
         restored = {key: id for id, key in found if request.replace or key not in holders}
         await blobs.bury(connection, [holders[key].id for key in restored if key in holders], now, by, replaced=True)
         await blobs.revive(connection, list(restored.values()), now)
         await site.verification.fire_on(connection, "reset", restored.values())  # the trash is not on the schedule
-    site.after_write()
+    await site.after_batch()
     result.count += len(restored)
     result.conflict_count += len(conflicts)
     result.conflicts = [*result.conflicts, *conflicts][:_MAX_REPORTED]

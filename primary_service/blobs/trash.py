@@ -32,4 +32,5 @@ async def delete_prefix(site: Primary, type: str, prefix: str, by: str) -> int:
     deleted = 0
     async for page in site.catalog.pages(Blob, type, prefix):
         deleted += await delete_keys(site, type, [blob.key for blob in page], by)
+        await site.after_batch()
     return deleted

@@ -34,6 +34,7 @@ from shared.wire.replication import Change
 
 GREW = "geoblob_feed"
 _PASS_SIZE = 10_000
+_LOOK_BACK = 50_000
 _MOST_AWAITED = 10_000  # the newest blobs first, so that hopeless waits do not crowd out a fresh one
 _NO_MARK = UUID(int=0)
 
@@ -59,12 +60,19 @@ _MARK_OF_CURSOR = select(_covering_mark(_AFTER))
 
 # PostgreSQL writes the items' JSON, several times faster than Python would.
 _fields = [to_hex(blobs.c.checksum).label(name) if name == "sha256" else blobs.c[name] for name in Change.model_fields]
-_start = case((bindparam("latest", type_=Boolean), func.greatest(_AFTER, HEAD - _LIMIT)), else_=_AFTER)
-_changes = select(*_fields).where(blobs.c.position > _start).order_by(blobs.c.position).limit(_LIMIT).subquery("change")
+_LATEST = bindparam("latest", type_=Boolean)
+# Only new blobs count as the latest: a bulk delete or restore would crowd them out.
+_is_new = (blobs.c.revision == 1) | ~_LATEST
+_recent = func.greatest(_AFTER, HEAD - _LOOK_BACK)
+_newest_first = select(blobs.c.position).where(blobs.c.position > _recent, _is_new).order_by(blobs.c.position.desc())
+_before_the_latest = _newest_first.offset(_LIMIT).limit(1).correlate(None).scalar_subquery()
+_start = case((_LATEST, func.coalesce(_before_the_latest, _recent)), else_=_AFTER)
+_after_start = select(*_fields).where(blobs.c.position > _start, _is_new)
+_changes = _after_start.order_by(blobs.c.position).limit(_LIMIT).subquery("change")
 _items = func.array_to_json(func.array_agg(aggregate_order_by(_changes.table_valued(), _changes.c.position)))
 _page = select(
     func.coalesce(_items.cast(Text), "[]").label("items_json"),
-    case((func.count() == _LIMIT, func.max(_changes.c.position)), else_=HEAD).label("position"),
+    case(((func.count() == _LIMIT) & ~_LATEST, func.max(_changes.c.position)), else_=HEAD).label("position"),
 ).subquery()
 _READER = bindparam("reader", type_=Text)
 _unconfirmed = select(waits.c.blob_id).where(waits.c.expires_at > func.now(), all_(waits.c.confirmed_by) != _READER)
@@ -118,9 +126,15 @@ async def sequence(db: Database) -> bool:
 
 
 async def advance(connection: Connection) -> None:
-    """Give a position to a change that is no blob's, so that followers wake for it and report having seen it."""
-    await locks.take(connection, locks.Lock.FEED)
+    """Give a position to a change that is no blob's, so that followers wake for it and report having seen it.
+
+    The caller holds the feed's lock.
+    """
     await connection.execute(_MARK, {"numbered": 1})
+
+
+async def wake_polls(connection: Connection) -> None:
+    await connection.execute(select(notice(GREW)))
 
 
 async def is_read_to_the_end(connection: Connection, cursor: Cursor) -> bool:

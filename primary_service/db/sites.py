@@ -12,7 +12,7 @@ from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.wire.admin import ControlsChange, RegisteredSite, SiteRequest
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Heartbeat, Member
-from shared.wire.status import SILENCE_LIMIT
+from shared.wire.status import SILENCE_LIMIT, SecondaryStatus
 
 _ALL = select(sites).order_by(sites.c.name)
 _HEARD = update(sites).values(last_contact_at=func.now(), untold=False, rival=False)
@@ -73,6 +73,12 @@ async def give_up_kept_place(db: Database, site_id: UUID, registered_as: str) ->
 async def record_heartbeat(db: Database, name: str, heartbeat: Heartbeat) -> None:
     statement = _HEARD.where(sites.c.name == name)
     await db.execute(statement, last_status=heartbeat.status.model_dump_json(), url=heartbeat.url)
+
+
+async def positions(db: Database) -> list[int]:
+    """How far each has read the feed, by its last report."""
+    reports = [row.last_status for row in await db.fetch(_ALL)]
+    return [SecondaryStatus.model_validate_json(report).position if report else 0 for report in reports]
 
 
 async def silent(db: Database) -> Sequence[AnyRow]:

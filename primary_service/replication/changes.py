@@ -10,6 +10,8 @@ from shared.tasks import wait_for
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import FeedPage
 
+_FENCED_POLL = 0.05
+
 
 def check_cluster(site: Primary, cluster_id: UUID) -> None:
     if cluster_id != site.term.cluster_id:
@@ -31,9 +33,12 @@ async def poll(site: Primary, reader: str, cursor: str | None, limit: int, wait:
         left = deadline - time.monotonic()
         if page.position > after.position or left <= 0 or site.stopping.is_set():
             break
+        if page.awaited and await site.current_fence():  # behind a fence, a new wait has no position to end the poll
+            deadline = min(deadline, time.monotonic() + _FENCED_POLL)
+            left = min(left, _FENCED_POLL)
         await wait_for(grew, left)
     if page.controls is None:
         raise GeoblobError("unauthorized", "This site has been removed.")
     following = Cursor(after.cluster_id, page.position, page.mark) if page.position > after.position else after
-    rest = FeedPage(term=site.term, items=[], next_cursor=str(following), **page._mapping)
+    rest = FeedPage(term=site.term, items=[], cursor=cursor or "", next_cursor=str(following), **page._mapping)
     return f'{{"items":{page.items_json},{rest.model_dump_json(exclude={"items"}).removeprefix("{")}'

@@ -46,7 +46,7 @@ async def _wait(site: Primary, ids: list[UUID], secondaries: int, deadline: floa
     begin = insert(waits).from_select(["blob_id", "waiter", "expires_at"], rows)
     mine = waits.c.waiter == waiter
     least = select(func.coalesce(func.min(func.cardinality(waits.c.confirmed_by)), 0)).where(mine)
-    async with site.announcing() as connection:
+    async with site.announcing() as (connection, _):
         await connection.execute(begin)
     try:
         while True:

@@ -29,6 +29,7 @@ sync.allow(
     "start",
     {State.PENDING: SCHEMA.expected, State.FAILED: and_(SCHEMA.expected, _row.retry_at <= DUE_BY)},
     State.STARTED,
+    arrived_bytes=None,
 )
 sync.allow(
     "succeed",

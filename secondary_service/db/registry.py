@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, Integer, bindparam, case, func, select, update
+from sqlalchemy import ColumnElement, Executable, Integer, Uuid, bindparam, case, func, select, update
 
 from secondary_service.db import identity, selection, stranded
 from secondary_service.db.machine import sync, verification
 from secondary_service.db.tables import SCHEMA, registry
-from shared.db.columns import Rows, Time, among, among_given
+from shared.db.columns import Rows, Time, among_given, with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.wire.blobs import SyncState
 from shared.wire.failures import Cause
-from shared.wire.replication import Change, FeedPage
+from shared.wire.replication import BATCH_COUNT, Change, FeedPage
 
 _row = registry.c
 # A blob's type, key, size and checksum are not among them: a recorded checksum never changes.
@@ -47,10 +47,11 @@ _UPSERT = _insert.on_conflict_do_update(
     },
 )
 
+_HAS_FAILED = sync.is_in(SyncState.FAILED)
 _NAMED = Rows(registry, "id", "type", "key")
-_OTHER_HOLDERS = select(_row.id).where(
-    _row.type == _NAMED.c["type"], _row.key == _NAMED.c["key"], _row.deleted_at.is_(None), _row.id != _NAMED.c["id"]
-)
+_holder = select(_row.id).where(_row.type == _NAMED.c["type"], _row.key == _NAMED.c["key"], _row.deleted_at.is_(None))
+_OTHER_HOLDERS = select(func.nullif(_holder.correlate_except(registry).scalar_subquery(), _NAMED.c["id"], type_=Uuid))
+"""For each blob, null or the other one that has its key. As a subquery, it is one look into the index for each."""
 _known = select(_row.id, _row.state, _row.deleted_at).where(among_given(_row.id, "ids"))
 _LOCK_KNOWN = _known.order_by(_row.id).with_for_update(key_share=True)
 
@@ -85,7 +86,9 @@ async def retry_broken_transfers(db: Database) -> None:
     """When an outage ends, what it broke need not sit out its delay."""
     broken = _row.last_sync_failure.startswith(Cause.TRANSFER_FAILED, autoescape=True)
     failed = select(_row.id).where(sync.is_in(SyncState.FAILED), SCHEMA.expected, broken)
-    await db.execute(sync.statement("reset", _row.id.in_(failed.with_for_update(skip_locked=True, key_share=True))))
+    latest = failed.order_by(_row.retry_at.desc()).limit(BATCH_COUNT)  # an outage breaks one blob of each lane
+    async with db.transaction() as connection:
+        await sync.fire_on(connection, "reset", await connection.scalars(latest), _HAS_FAILED)
 
 
 async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -> None:
@@ -94,7 +97,7 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
         return
     tombstones = [change for change in page.items if change.deleted_at]
     live = [change for change in page.items if not change.deleted_at]
-    holders = list(await connection.scalars(_OTHER_HOLDERS, _NAMED.of(live)))
+    holders = [id for id in await connection.scalars(_OTHER_HOLDERS, _NAMED.of(live)) if id]
     locked = await connection.execute(_LOCK_KNOWN, {"ids": [*(change.id for change in page.items), *holders]})
     known = {row.id: row for row in locked}
 
@@ -102,7 +105,7 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
     await _write(connection, _UPSERT, [change for change in tombstones if change.id not in outdated], page, site)
     if holders:
         # The holder's own tombstone is further on in the feed. Until then it is not in the trash, so not purged.
-        displaced = update(registry).where(among(_row.id, holders), _row.deleted_at.is_(None))
+        displaced = update(registry).where(with_ids(registry, holders, _row.deleted_at.is_(None)))
         await connection.execute(displaced.values(deleted_at=page.now, replaced=True, trashed_at=None))
     await _write(connection, _UPSERT, live, page, site)
 

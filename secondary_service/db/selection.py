@@ -2,22 +2,33 @@
 
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
-from sqlalchemy import ColumnElement, Text, and_, any_, bindparam, exists, func, select, true, update
+from sqlalchemy import ColumnElement, Text, and_, any_, bindparam, func, select, update
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 
+from secondary_service.db.identity import lock as lock_identity
 from secondary_service.db.machine import sync, verification
 from secondary_service.db.tables import SCHEMA, identity, registry, traffic, types
-from shared.db.columns import among, among_given
-from shared.db.engine import AnyRow, Connection
-from shared.db.trash import in_trash
+from shared.db import counts, requests
+from shared.db.columns import among, among_given, unindexed, with_ids
+from shared.db.engine import AnyRow, Connection, Database
+from shared.db.requests import Redo
 from shared.wire.admin import BlobType, Controls
+from shared.wire.recovery import RedoRequest
 from shared.wire.replication import FeedPage, Prune
-from shared.work.moves import locked
+from shared.work.moves import lock_rows
 
 _row = registry.c
 _LIVE = _row.deleted_at.is_(None)
 _TYPES = select(types)
+IS_CHOOSING = counts.open_requests(SCHEMA, SCHEMA.requests.c.action == Redo.SELECT) > 0
+"""Some rows may not follow the latest filters and switches yet."""
+_IS_CHOOSING = select(IS_CHOOSING)
+
+
+class PruneRequest(RedoRequest):
+    order: Prune
 
 
 def wanted(type: ColumnElement[Any], key: ColumnElement[Any]) -> ColumnElement[bool]:
@@ -43,17 +54,16 @@ async def is_current(connection: Connection, page: FeedPage, site: AnyRow) -> bo
 
 
 async def apply(connection: Connection, page: FeedPage, site: AnyRow) -> None:
-    """Excluding a blob stops its download and leaves its copy."""
+    """Store the page's types and controls. New blobs follow them at once, and a request takes them to the others."""
     switched = await _switched(connection, page)
     for type in switched:
         values = type.model_dump()
         await connection.execute(
             insert(types).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
         )
-    if _filters_differ(page, site):
-        await _choose_again(connection, page, true())
-    elif switched:
-        await _choose_again(connection, page, among(_row.type, [type.name for type in switched]))
+    if site.cursor or site.listing:  # else the registry is empty
+        for name in [None] if _filters_differ(page, site) else [type.name for type in switched]:
+            await requests.record(connection, SCHEMA, Redo.SELECT, RedoRequest(type=name))
     if page.controls != Controls(**site.controls):
         await connection.execute(update(identity).values(controls=page.controls.model_dump()))
         await connection.execute(update(traffic).values(busy_until=func.now()))
@@ -62,42 +72,63 @@ async def apply(connection: Connection, page: FeedPage, site: AnyRow) -> None:
 async def prune_if_ordered(connection: Connection, page: FeedPage, site: AnyRow) -> None:
     """Only at the end of the feed, so that it also reaches what was replaced just before the order."""
     if page.prune and page.position >= page.head and (not site.pruned_at or page.prune.requested_at > site.pruned_at):
-        await _prune(connection, page.prune)
+        await requests.record(connection, SCHEMA, Redo.PRUNE, PruneRequest(order=page.prune))
+        await connection.execute(update(identity).values(pruned_at=page.prune.requested_at))
+
+
+async def choose(connection: Connection, ids: Sequence[UUID]) -> list[UUID]:
+    """Bring these blobs in line with the filters and switches, and return those whose download it has stopped.
+
+    An excluded blob keeps its copy. One that is wanted again leaves the trash and is verified anew, or is downloaded
+    if it has been purged.
+    """
+    controls = Controls(**(await lock_identity(connection)).controls)
+    current = parameters(list((await _known_types(connection)).values()), controls)
+    differs = with_ids(registry, ids, _LIVE, _row.wanted != wanted(_row.type, _row.key).self_group())
+    locking = select(_row.id, _row.wanted, _row.has_copy).where(differs).order_by(_row.id)
+    if not (flipping := (await connection.execute(locking.with_for_update(key_share=True), current)).all()):
+        return []
+    await verification.fire_on(connection, "reset", [row.id for row in flipping if row.has_copy and not row.wanted])
+    flip = update(registry).values(wanted=~_row.wanted, trashed_at=None, purged_at=None)
+    await connection.execute(flip.where(among(_row.id, [row.id for row in flipping])))
+    return await sync.fire_on(connection, "release", [row.id for row in flipping if row.wanted])
+
+
+async def exclude_among(db: Database, ids: Sequence[UUID]) -> list[UUID]:
+    """`choose` for blobs that are about to be downloaded, if a change of the filters may not have reached them yet."""
+    if not (await db.fetch(_IS_CHOOSING))[0][0]:
+        return []
+    async with db.transaction() as connection:
+        return await choose(connection, ids)
+
+
+async def prune(connection: Connection, ids: Sequence[UUID], order: Prune) -> None:
+    """Move the copies that are excluded, and were when it was ordered, to this site's trash. The rows stay live."""
+    await choose(connection, ids)
+    excluded = select(_row.id).where(with_ids(registry, ids, _LIVE, ~_row.wanted, ~wanted(_row.type, _row.key)))
+    ids = list(await connection.scalars(excluded, parameters(order.types, order.controls)))
+    # An old version waits in the trash for its successor's copy, which an excluded key never gets.
+    old = registry.alias().c
+    of_its_key = select(old.id).where(old.type == _row.type, old.key == _row.key, old.deleted_at.is_not(None))
+    waiting = of_its_key.where(unindexed(old.replaced, old.trashed_at.is_not(None), old.purged_at.is_(None)))
+    each_waiting = select(func.unnest(func.array(waiting.scalar_subquery()))).where(among(_row.id, ids))
+    versions = list(await connection.scalars(each_waiting))
+
+    await lock_rows(connection, registry, [*ids, *versions])
+    copies = with_ids(registry, ids, _row.has_copy, _row.trashed_at.is_(None))
+    await connection.execute(update(registry).where(copies).values(trashed_at=func.now()))
+    await connection.execute(update(registry).where(among(_row.id, versions)).values(replaced=False))
+
+
+async def _known_types(connection: Connection) -> dict[str, BlobType]:
+    return {row.name: BlobType(**row._mapping) for row in await connection.execute(_TYPES)}
 
 
 async def _switched(connection: Connection, page: FeedPage) -> list[BlobType]:
-    known = {row.name: BlobType(**row._mapping) for row in await connection.execute(_TYPES)}
+    known = await _known_types(connection)
     return [type for type in page.types if known.get(type.name) != type]
 
 
 def _filters_differ(page: FeedPage, site: AnyRow) -> bool:
     known = Controls(**site.controls)
     return (known.include, known.exclude) != (page.controls.include, page.controls.exclude)
-
-
-async def _choose_again(connection: Connection, page: FeedPage, only: ColumnElement[bool]) -> None:
-    """A copy that is wanted again leaves the trash and is verified anew, or is downloaded if it has been purged."""
-    flipping = locked(registry, _LIVE, only, _row.wanted != wanted(_row.type, _row.key).self_group())
-    flip = update(registry).where(flipping).values(wanted=~_row.wanted, trashed_at=None, purged_at=None)
-    off_the_schedule = verification.statement("reset", flipping, ~_row.wanted, _row.has_copy)
-    await connection.execute(off_the_schedule, parameters(page.types, page.controls))
-    await connection.execute(flip, parameters(page.types, page.controls))
-    await connection.execute(sync.statement("release", ~_row.wanted))
-
-
-async def _prune(connection: Connection, order: Prune) -> None:
-    """The rows stay live: only this site's copies go to its trash."""
-    excluded = locked(
-        registry, _LIVE, ~_row.wanted, _row.has_copy, _row.trashed_at.is_(None), ~wanted(_row.type, _row.key)
-    )
-    trashing = update(registry).where(excluded).values(trashed_at=func.now())
-    await connection.execute(trashing, parameters(order.types, order.controls))
-    # An old version waits in the trash for its successor's copy, which an excluded key never gets.
-    successor = registry.alias().c
-    never_comes = exists().where(
-        successor.type == _row.type, successor.key == _row.key, successor.deleted_at.is_(None), ~successor.wanted
-    )
-    waiting = locked(registry, in_trash(SCHEMA), _row.replaced, never_comes, ~wanted(_row.type, _row.key))
-    releasing = update(registry).where(waiting).values(replaced=False)
-    await connection.execute(releasing, parameters(order.types, order.controls))
-    await connection.execute(update(identity).values(pruned_at=order.requested_at))

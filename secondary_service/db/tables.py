@@ -87,7 +87,12 @@ registry = Table(
     Column("lease_token", Uuid),
     Column("lease_expires_at", Time),
     Column("arrived_bytes", BigInteger),  # on one started row of each running batch: how much of the batch is here
-    *common.verification_columns("blob_registry", stored="state = 2", expected=_EXPECTED),
+    *common.verification_columns(
+        "blob_registry",
+        stored="state = 2",
+        expected=_EXPECTED,
+        failure="coalesce(last_sync_failure, verification_failure)",
+    ),
     Column("checksum_mismatch", Boolean, nullable=False, server_default="false"),
     Column("verification_checksum_mismatched", Sha256),
     # The download lanes' claims.
@@ -98,6 +103,9 @@ registry = Table(
         "blob_registry_large_sync", "position", where=f"state = 0 AND {_EXPECTED} AND size > {SMALL_BLOB}"
     ),
     common.partial_index("blob_registry_failed_sync", "retry_at", where=f"state = 3 AND {_EXPECTED}"),
+    common.partial_index(
+        "blob_registry_large_retry", "retry_at", where=f"state = 3 AND {_EXPECTED} AND size > {SMALL_BLOB}"
+    ),
     # Listing and returning stranded blobs.
     common.partial_index("blob_registry_stranded", "type", "key", "id", where="stranded_at IS NOT NULL"),
     # Finding leases that ran out.

@@ -1,8 +1,10 @@
 """Following the feed into the registry."""
 
-from uuid import UUID
+from collections.abc import AsyncIterator
+from contextlib import suppress
 
-from secondary_service.db import identity, registry, stranded
+from secondary_service.db import identity, registry
+from secondary_service.replication import relisting
 from secondary_service.replication.scout import FAR_BEHIND
 from secondary_service.site import Secondary
 from shared.db.engine import AnyRow
@@ -14,6 +16,8 @@ class Follower:
     def __init__(self, site: Secondary) -> None:
         self._site = site
         self._last_poll_worked = False
+        self._conclusions: dict[int, AsyncIterator[None]] = {}
+        self._orders: object = None
 
     async def take_page(self) -> bool:
         site = self._site
@@ -23,6 +27,7 @@ class Follower:
         site.obey(Controls(**known.controls))  # another process may have stored them
         async with site.contacting_primary(known.cursor):
             page = await site.upstream.changes(known.cursor, wait=wait and not known.relisting)
+            site.require_fitting(page, known.cursor, known.position)
             applied = await registry.apply_page(site.db, page, known)
             site.obey(page.controls if applied else Controls(**(await identity.read(site.db)).controls))
             site.awaited = set(page.awaited)
@@ -36,6 +41,9 @@ class Follower:
         site = self._site
         if page.head - page.position > FAR_BEHIND:
             site.to_scout.ring()
+        if (orders := (page.types, page.controls, page.prune, page.position >= page.head)) != self._orders:
+            self._orders = orders
+            site.to_redo.ring()
         if page.awaited:
             site.progress.ring()
         if known.relisting or after_a_failure or _may_leave_copies_to_verify(page, known):
@@ -45,14 +53,11 @@ class Follower:
             site.progress.ring()
 
     async def _conclude_relisting(self, listing: int) -> None:
-        """A blob that is being changed is out of the feed for a moment, so absence alone strands nothing."""
-        site, after = self._site, UUID(int=0)
-        while ids := await stranded.unlisted(site.db, listing, after):
-            known = set(await site.upstream.known(ids))
-            await stranded.strand_forgotten(site.db, [id for id in ids if id not in known], listing)
-            after = ids[-1]
-        await stranded.expect_no_successors(site.db, listing)
-        await identity.end_relisting(site.db, listing)
+        """One more step of it. After an error it starts over."""
+        steps = self._conclusions.pop(listing, None) or relisting.conclude(self._site, listing)
+        with suppress(StopAsyncIteration):
+            await anext(steps)
+            self._conclusions = {listing: steps}
 
 
 def _may_leave_copies_to_verify(page: FeedPage, known: AnyRow) -> bool:

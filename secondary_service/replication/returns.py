@@ -2,36 +2,31 @@
 
 import time
 
-from sqlalchemy import ColumnElement
-
-from secondary_service.db.stranded import STRANDED
+from secondary_service.db.stranded import STRANDED, order_for
 from secondary_service.replication.offers import Copy, body_with, good_ones, in_batches
 from secondary_service.site import Secondary
 from shared.tasks import wait_for
-from shared.wire.recovery import Returned
-from shared.wire.replication import BATCH_COUNT
+from shared.wire.recovery import Returned, Selection
 
-ORDER = ("type", "key", "id")
 _FEED_PATIENCE = 10
 _MAX_REPORTED = 1000
 
 
-async def return_stranded(site: Secondary, only: ColumnElement[bool]) -> Returned:
+async def return_stranded(site: Secondary, selection: Selection) -> Returned:
     """Safe to repeat. A blob stops being stranded when the feed names it again."""
+    only = await site.catalog.selected(selection)
     await site.beat()  # raises unless this is the site's own primary
-    total, cursor = Returned(), None
-    while True:
-        page = await site.catalog.listing(Copy, ORDER, cursor, BATCH_COUNT, STRANDED, only)
-        for batch in in_batches(page.items):
+    total = Returned()
+    async for page in site.catalog.walk(Copy, order_for(selection.type), STRANDED, only):
+        for batch in in_batches(page):
             good = await good_ones(site, batch)
             taken = await site.upstream.give_back(body_with(site, good)) if good else Returned()
             total.live_count += taken.live_count
             total.trashed_count += taken.trashed_count
             total.trashed = [*total.trashed, *taken.trashed][:_MAX_REPORTED]
             total.failed_count += len(batch) - taken.live_count - taken.trashed_count
-        if not (cursor := page.next_cursor):
-            await _await_feed(site)
-            return total
+    await _await_feed(site)
+    return total
 
 
 async def _await_feed(site: Secondary) -> None:

@@ -1,4 +1,4 @@
-"""While the follower is far behind, reading the end of the feed too, so that a backfill holds up no new blob."""
+"""While the follower is far behind, reading the end of the feed too, so that a backlog holds up no new blob."""
 
 from secondary_service.db import identity, registry
 from secondary_service.site import Secondary
@@ -14,12 +14,13 @@ async def look_ahead(site: Secondary) -> None:
     that takes away something that only the scout has seen is noticed too.
     """
     known = await identity.read(site.db)
-    far_behind = known.primary_position - known.position > FAR_BEHIND and not known.relisting
+    far_behind = known.primary_position - known.position > FAR_BEHIND
     if not far_behind and not known.scout_cursor:
         return
     cursor = known.scout_cursor or known.cursor
     async with site.contacting_primary(cursor):
         page = await site.upstream.latest_changes(cursor)
+        site.require_fitting(page, cursor, known.scout_position or known.position)
         if not far_behind and known.position >= known.scout_position:
             await identity.dismiss_scout(site.db, cursor)
             return

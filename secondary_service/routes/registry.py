@@ -2,7 +2,7 @@
 
 from secondary_service.db.tables import registry
 from secondary_service.routes import ThisSecondary
-from shared.site import Redo
+from shared.db.requests import Redo
 from shared.upkeep import redo
 from shared.web.listings import LISTING_ANSWERS, LOOKUP_ANSWERS
 from shared.web.recovery import SELECTION_ANSWERS

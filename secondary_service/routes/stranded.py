@@ -11,7 +11,7 @@ from shared.web.recovery import SELECTION_ANSWERS
 from shared.web.requests import Paging, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
-from shared.wire.blobs import Affected, Page
+from shared.wire.blobs import Affected, Blob, Page
 from shared.wire.recovery import Returned, Selection, StrandedBlob
 
 router = api_router("Stranded")
@@ -22,18 +22,20 @@ router = api_router("Stranded")
 async def list_stranded(site: ThisSecondary, paging: Paging, type: str | None = None) -> Page[StrandedBlob]:
     """Copies that the primary does not know, after a restore or a failover, by type and key."""
     only = (stranded.STRANDED, await site.catalog.selected(Selection(type=type, prefix=paging.prefix)))
-    return await site.catalog.listing(StrandedBlob, returns.ORDER, paging.cursor, paging.limit, *only)
+    return await site.catalog.listing(StrandedBlob, stranded.order_for(type), paging.cursor, paging.limit, *only)
 
 
 @router.post("/stranded/return", responses=answers(*BODY_ERRORS, *STORE_ERRORS, "unknown_type", "primary_unreachable"))
 async def return_stranded(site: ThisSecondary, body: Selection) -> Returned:
     """Upload them to the primary under their ids. One whose key is taken goes to the trash."""
-    return await returns.return_stranded(site, await site.catalog.selected(body))
+    return await returns.return_stranded(site, body)
 
 
 @router.post("/stranded/discard", responses=SELECTION_ANSWERS)
 async def discard_stranded(request: Request, site: ThisSecondary, body: Selection) -> Affected:
     """Move them to this site's trash."""
-    count = await stranded.discard(site.db, await site.catalog.selected(body), request.user)
+    count, only = 0, (stranded.STRANDED, await site.catalog.selected(body))
+    async for page in site.catalog.walk(Blob, stranded.order_for(body.type), *only):
+        count += await stranded.discard(site.db, [blob.id for blob in page], request.user)
     site.progress.ring()
     return Affected(count=count)

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from uuid import UUID
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
+from secondary_service.db import selection
 from secondary_service.db.machine import sync
 from secondary_service.db.tables import SCHEMA
 from secondary_service.site import Secondary
@@ -15,6 +17,7 @@ from secondary_service.upstream import LATEST, TransferBroken
 from shared.store.base import Drafts, FileError
 from shared.tasks import race
 from shared.wire.blobs import SyncState as State
+from shared.wire.errors import GeoblobError
 from shared.wire.failures import Cause
 from shared.work.moves import Outcome
 from shared.work.queue import Batch, Job, Lane, Queue
@@ -54,6 +57,7 @@ class SyncWorker(Worker):
             await self._site.controls_changed.listen().wait()
 
     async def _copy(self, batch: Batch) -> None:
+        batch.unfinished.difference_update(await selection.exclude_among(self._site.db, list(batch.unfinished)))
         async with self._site.store.drafts() as drafts:
             if batch.lane.source == State.FAILED:
                 await self._keep_good_files(batch, drafts)
@@ -74,7 +78,8 @@ class SyncWorker(Worker):
         try:
             try:
                 group_bytes = self._site.store.group_bytes
-                await (download.fetch_alone() if batch.lane.large else download.fetch_together(group_bytes))
+                fetching = download.fetch_alone() if batch.lane.large else download.fetch_together(group_bytes)
+                await race(fetching, self._report_progress(batch, download))
             finally:
                 await self._meter.pay()
         except FileError as error:
@@ -92,6 +97,16 @@ class SyncWorker(Worker):
             await upstream.report_doubts(download.mismatched)
         if download.deleted:
             await asyncio.sleep(_TOMBSTONE_DELAY)  # no failure: the rows are released, and the feed says the rest
+
+    async def _report_progress(self, batch: Batch, download: Download) -> None:
+        """Record each second how much has arrived, so that the status of every process counts down."""
+        first = min(batch.unfinished)
+        reporting = update(sync.table).where(_row.id == first, sync.lease_token == batch.token)
+        while True:
+            await asyncio.sleep(1)
+            with suppress(GeoblobError):  # a short outage of the database need not cost a long transfer
+                await self._site.db.execute(reporting.values(arrived_bytes=download.arrived))
+                self._site.progress.ring()
 
     async def _fail(self, batch: Batch, ids: Iterable[UUID], reason: str) -> None:
         await self.queue.finish(batch, [Outcome(id, reason=reason) for id in ids])

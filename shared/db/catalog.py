@@ -9,7 +9,7 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Executable, Table, and_, bindparam, or_, select, true, tuple_
 
-from shared.db.columns import among
+from shared.db.columns import among, unindexed, with_ids
 from shared.db.cursors import decode_cursor, encode_cursor
 from shared.db.engine import AnyRow, Database, as_dicts
 from shared.db.schema import Schema
@@ -97,11 +97,11 @@ class Catalog:
 
     async def by_ids(self, view: type[View], ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[View]:
         """Live or not."""
-        rows = await self._db.fetch(self.schema.select(view).where(among(self.schema.blobs.c.id, ids), *only))
+        rows = await self._db.fetch(self.schema.select(view).where(with_ids(self.schema.blobs, ids, *only)))
         return [view(**row) for row in as_dicts(rows)]
 
     async def which_of(self, ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[UUID]:
-        query = self.schema.select_columns("id").where(among(self.schema.blobs.c.id, ids), *only)
+        query = self.schema.select_columns("id").where(with_ids(self.schema.blobs, ids, *only))
         return [id for (id,) in await self._db.fetch(query)]
 
     async def by_keys(self, type: str, keys: Sequence[str], *columns: str) -> dict[str, AnyRow]:
@@ -144,10 +144,9 @@ class Catalog:
     async def page(
         self, view: type[View], type: str, prefix: str, cursor: str | None, limit: int, *only: ColumnElement[bool]
     ) -> Page[View]:
-        await self.check_type(type)
-        blobs = self.schema.blobs
-        live = (blobs.c.type == type, blobs.c.deleted_at.is_(None), under_prefix(blobs, prefix))
-        list_them = partial(self.listing, view, ("key",), cursor, limit, *live, *only)
+        """Live blobs in order of key. `only` may be true of few of them."""
+        live = await self._live_under(type, prefix)
+        list_them = partial(self.listing, view, ("key",), cursor, limit, *live, *only, sparse=bool(only))
         page = await list_them()
         is_absent = not (page.items or cursor or only)
         if is_absent and prefix and not await self._confirm_absence(f"anything under {type}/{prefix}"):
@@ -155,14 +154,23 @@ class Catalog:
         return page
 
     async def listing(
-        self, view: type[View], order: Sequence[str], cursor: str | None, limit: int, *only: ColumnElement[bool]
+        self,
+        view: type[View],
+        order: Sequence[str],
+        cursor: str | None,
+        limit: int,
+        *only: ColumnElement[bool],
+        sparse: bool = False,
     ) -> Page[View]:
-        """`order` names columns that are unique together among the rows."""
+        """`order` names columns that are unique together among the rows. Unless `sparse`, an index must serve it."""
         columns = [self.schema.blobs.c[name] for name in order]
         query = self.schema.select(view).where(*only)
         if cursor:
-            query = query.where(tuple_(*columns) > decode_cursor(cursor, order))
-        rows = await self._db.fetch(query.order_by(*columns).limit(limit + 1))
+            after = decode_cursor(cursor, order)
+            query = query.where(
+                columns[0] >= after[0], tuple_(*columns) > after
+            )  # the first lets the index start there
+        rows = await (self._db.search if sparse else self._db.fetch)(query.order_by(*columns).limit(limit + 1))
         items = [view(**row) for row in as_dicts(rows[:limit])]
         return Page(items=items, next_cursor=encode_cursor(items[-1], order) if len(rows) > limit else None)
 
@@ -170,9 +178,21 @@ class Catalog:
         self, view: type[View], type: str, prefix: str, *only: ColumnElement[bool]
     ) -> AsyncGenerator[list[View]]:
         """The whole listing, holding no connection between pages."""
+        async for page in self.walk(view, ("key",), *await self._live_under(type, prefix), unindexed(*only)):
+            yield page
+
+    async def walk(
+        self, view: type[View], order: Sequence[str], *only: ColumnElement[bool]
+    ) -> AsyncGenerator[list[View]]:
+        """Every page of a `listing`."""
         cursor = None
         while True:
-            page = await self.page(view, type, prefix, cursor, BATCH_COUNT, *only)
+            page = await self.listing(view, order, cursor, BATCH_COUNT, *only)
             yield page.items
             if not (cursor := page.next_cursor):
                 return
+
+    async def _live_under(self, type: str, prefix: str) -> list[ColumnElement[bool]]:
+        await self.check_type(type)
+        blobs = self.schema.blobs
+        return [blobs.c.type == type, blobs.c.deleted_at.is_(None), under_prefix(blobs, prefix)]

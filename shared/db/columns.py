@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
+from uuid import UUID
 
 from pydantic_core import to_json
 from sqlalchemy import (
     BindParameter,
+    Boolean,
     ColumnElement,
     DateTime,
     Dialect,
@@ -15,12 +17,15 @@ from sqlalchemy import (
     Table,
     TypeDecorator,
     Uuid,
+    and_,
     any_,
     bindparam,
     column,
+    false,
     func,
     literal_column,
     select,
+    true,
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, Insert, insert
 from sqlalchemy.types import Text, TypeEngine
@@ -90,6 +95,19 @@ def among(target: ColumnElement[Any], values: Sequence[object]) -> ColumnElement
 def among_given(target: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
     """`among`, for a statement that is built once and given its values each time it runs."""
     return target == any_(bindparam(parameter, type_=_array_of(target.type)))
+
+
+def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Conditions that PostgreSQL only checks on rows that it has found by other means.
+
+    Stale statistics can call a partial index empty, and the planner would then read all of it for each batch.
+    """
+    return func.coalesce(and_(true(), *conditions), false(), type_=Boolean) if conditions else true()
+
+
+def with_ids(table: Table, ids: Sequence[UUID], *only: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Those of these rows that meet the conditions, always found by the primary key."""
+    return and_(among(table.c.id, ids), unindexed(*only))
 
 
 def from_hex(text: ColumnElement[Any]) -> ColumnElement[str]:

@@ -59,12 +59,14 @@ async def types_with_oldest_check(connection: Connection, schema: Schema) -> Seq
 @cache
 def _types_with_oldest_check(schema: Schema) -> Executable:
     states, types = schema.states, schema.types
-    oldest = select(func.min(states.c.verified_at)).where(states.c.type == types.c.name, schema.expected)
+    verified_at = states.c.verified_at
+    verified = select(verified_at).where(states.c.type == types.c.name, schema.expected, verified_at.is_not(None))
+    oldest = verified.order_by(verified_at).limit(1)
     return select(types, oldest.scalar_subquery().label("oldest_verified_at")).order_by(types.c.name)
 
 
-def open_requests(schema: Schema) -> ColumnElement[int]:
-    return select(func.count()).select_from(schema.requests).scalar_subquery()
+def open_requests(schema: Schema, *only: ColumnElement[bool]) -> ColumnElement[int]:
+    return select(func.count()).where(schema.requests.c.finished_at.is_(None), *only).scalar_subquery()
 
 
 def unverified_since(schema: Schema, *only: ColumnElement[bool]) -> ColumnElement[datetime]:

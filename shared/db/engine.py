@@ -9,10 +9,11 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import asyncpg
-from sqlalchemy import Executable, Row, event, exc
+from sqlalchemy import ExceptionContext, Executable, Row, event, exc, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from shared.db.url import parse_url
@@ -24,9 +25,13 @@ Connection = AsyncConnection
 Result = TypeVar("Result")
 AnyRow = Row[*tuple[Any, ...]]
 
-# SQLSTATE classes and codes that trying again can cure: connection, rollback, resources, operator, system, read-only.
-_PASSING = ("08", "40", "53", "57", "58", "25006", "25P03")
+# SQLSTATE classes and codes that trying again can cure: connection, rollback, resources, operator, system, idle.
+_PASSING = ("08", "40", "53", "57", "58", "25P03")
 _NO_SUCH_TABLE = "42P01"
+_READ_ONLY = "25006"
+# Each statement handles a batch, by walking one index. Statistics lag behind a queue, and would have the planner
+# read or sort the whole table for each batch instead.
+_WHOLE_TABLE_PLANS = [f"enable_{plan}" for plan in ("seqscan", "sort", "incremental_sort", "hashjoin", "mergejoin")]
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
@@ -51,6 +56,7 @@ class Database:
             # A plan cached while a queue was empty is ruinous once it is full.
             "plan_cache_mode": "force_custom_plan",
             "jit": "off",
+            **dict.fromkeys(_WHOLE_TABLE_PLANS, "off"),
         }
         # Statements, because a pooler refuses these as parameters of the login.
         self._set_up = "; ".join(f"SET {name} = '{value}'" for name, value in session.items())
@@ -66,6 +72,7 @@ class Database:
             hide_parameters=True,
         )
         event.listen(self.engine.sync_engine, "checkout", _refuse_closed)
+        event.listen(self.engine.sync_engine, "handle_error", _drop_pool_if_read_only)
         event.listen(self.engine.sync_engine, "close", self._hang_up_if_closed)
 
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
@@ -73,7 +80,7 @@ class Database:
         if self._closed:  # a request has outlasted the role in which it began
             raise self._outage("the site is stopping, or has changed its role")
         try:
-            connection = await asyncpg.connect(self._dsn, password=self._password, timeout=10)
+            connection = await self._log_in()
             try:
                 _give_up_on_silence(socket_of(connection), self._silence_timeout)
                 await connection.execute(self._set_up)
@@ -83,6 +90,14 @@ class Database:
         except (OSError, ValueError, OverflowError, IndexError, *DRIVER_ERRORS) as error:
             raise self._outage(error) from None
         return connection
+
+    async def _log_in(self) -> "asyncpg.Connection[asyncpg.Record]":
+        """To the host that takes writes. If none does, a standby still serves reads, the status and backups."""
+        log_in = partial(asyncpg.connect, self._dsn, password=self._password, timeout=10)
+        try:
+            return await log_in(target_session_attrs="read-write")
+        except asyncpg.TargetServerAttributeNotMatched:
+            return await log_in()
 
     def transaction(self) -> AbstractAsyncContextManager[Connection]:
         return self._begun_with("BEGIN")
@@ -102,6 +117,8 @@ class Database:
         except exc.DBAPIError as error:
             if (state := getattr(error.orig, "sqlstate", None) or "") == _NO_SUCH_TABLE:
                 raise self._outage("a table is gone, as when the site changes its role", TableGone) from error
+            if state == _READ_ONLY:
+                raise self._outage("it is read-only, as a standby is. Promote it, or correct the address") from error
             if error.connection_invalidated or state.startswith(_PASSING):
                 raise self._outage(error.orig) from error
             raise
@@ -113,6 +130,12 @@ class Database:
     async def fetch(self, statement: Executable, **parameters: Any) -> Sequence[AnyRow]:
         async with self.autocommit() as connection:
             return (await connection.execute(statement, parameters)).all()
+
+    async def search(self, statement: Executable) -> Sequence[AnyRow]:
+        """Like `fetch`, for a read that no index serves in order. The planner chooses how to go through the table."""
+        async with self.transaction() as connection:
+            await allow_whole_table_plans(connection)
+            return (await connection.execute(statement)).all()
 
     async def execute(self, statement: Executable, **parameters: Any) -> int:
         """Run one statement as its own transaction, and return how many rows it changed."""
@@ -159,8 +182,14 @@ class Database:
             connection.driver_connection.terminate()
 
     def _outage(self, cause: object, kind: type[GeoblobError] = GeoblobError) -> GeoblobError:
+        if isinstance(cause, OSError) and cause.strerror:
+            cause = cause.strerror
         reason = str(cause).partition("\n")[0].rstrip(".") or "no answer"
         return kind("database_unavailable", f"Cannot use the database at {self.address}: {reason}.")
+
+
+async def allow_whole_table_plans(transaction: Connection) -> None:
+    await transaction.execute(select(*(func.set_config(name, "on", True) for name in _WHOLE_TABLE_PLANS)))
 
 
 def as_dicts(rows: Sequence[AnyRow]) -> list[dict[str, Any]]:
@@ -181,6 +210,12 @@ def _give_up_on_silence(ours: socket.socket, seconds: float) -> None:
         for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
             ours.setsockopt(socket.IPPROTO_TCP, option, math.ceil(min(seconds, 3600) / 3))
         ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, math.ceil(min(seconds, 3600) * 1000))
+
+
+def _drop_pool_if_read_only(context: ExceptionContext) -> None:
+    """The address may lead to the writable server again, but open connections would stay with the standby."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True
 
 
 def _refuse_closed(connection: Any, *_: object) -> None:

@@ -18,13 +18,13 @@ def _by_cause(groups: Iterable[AnyRow]) -> list[tuple[str, int]]:
     return causes.most_common()
 
 
-def as_problems(groups: Iterable[AnyRow]) -> list[SiteProblem]:
-    return [explain(cause, count) for cause, count in _by_cause(groups)]
+def as_problems(groups: Iterable[AnyRow], paused_site: str | None = None) -> list[SiteProblem]:
+    return [explain(cause, count, paused_site) for cause, count in _by_cause(groups)]
 
 
 async def failure_groups(db: Database, schema: Schema, limit: int) -> list[FailureGroup]:
     since = schema.states.c.unverified_since
-    failing = schema.select(FailedBlob).where(schema.expected, since.is_not(None)).order_by(since).limit(limit)
+    failing = schema.select(FailedBlob).where(schema.expected, schema.failure.is_not(None)).order_by(since).limit(limit)
     groups = []
     async with db.snapshot() as connection:
         for cause, count in _by_cause(await counts.totals(connection, schema)):

@@ -64,8 +64,10 @@ def blob_columns(table: str) -> list[SchemaItem]:
     ]
 
 
-def verification_columns(table: str, *, stored: str = "", expected: str) -> list[SchemaItem]:
-    """`stored` and `expected` are SQL for the rows whose bytes are in place, and those the site should hold."""
+def verification_columns(
+    table: str, *, stored: str = "", expected: str, failure: str = "verification_failure"
+) -> list[SchemaItem]:
+    """The keywords are SQL for the rows whose bytes are in place, those the site should hold, and what is wrong."""
     state = f"{stored} AND verification_state" if stored else "verification_state"
     return [
         Column("generation", Integer, nullable=False, server_default=text("0")),
@@ -88,6 +90,13 @@ def verification_columns(table: str, *, stored: str = "", expected: str) -> list
         partial_index(
             f"{table}_large_verification", "verified_at NULLS FIRST", where=f"{state} = 0 AND size > {SMALL_BLOB}"
         ),
+        partial_index(
+            f"{table}_large_reverification",
+            "verification_retry_at NULLS FIRST",
+            where=f"{state} = 3 AND size > {SMALL_BLOB}",
+        ),
+        # Naming the failures without wading through the blobs that merely wait.
+        partial_index(f"{table}_failing", "unverified_since", where=f"{expected} AND {failure} IS NOT NULL"),
         # Finding leases that ran out.
         partial_index(f"{table}_verification_lease", "verification_lease_expires_at", where="verification_state = 1"),
         # The two times in the status; the second also serves the schedule.

@@ -1,8 +1,25 @@
 """Database URLs, as people paste them."""
 
-from urllib.parse import urlsplit
+import os
+from ssl import get_default_verify_paths
+from urllib.parse import quote, urlsplit
 
 from shared.wire.errors import GeoblobError
+
+# geoblob sets its own timeouts and name, and the rest only tune libpq.
+_IGNORED = {
+    *("connect_timeout", "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
+    *("tcp_user_timeout", "fallback_application_name", "client_encoding", "load_balance_hosts"),
+    *("sslcompression", "sslsni", "gssdelegation", "min_protocol_version", "max_protocol_version"),
+}
+# Protection that asyncpg cannot give, with the values that do not ask for it.
+_NOT_SUPPORTED = {
+    "channel_binding": ("disable", "prefer"),
+    "gssencmode": ("disable", "prefer"),
+    "sslcertmode": ("allow",),
+    "require_auth": (),
+    "requirepeer": (),
+}
 
 
 def parse_url(url: str) -> tuple[str, str]:
@@ -25,11 +42,23 @@ def parse_url(url: str) -> tuple[str, str]:
 
 
 def _for_asyncpg(query: str) -> str:
-    """It would send the parameters that it does not know to the server, which refuses them."""
+    """Translate libpq's parameters. asyncpg would send those it does not know to the server, which refuses them."""
     given = dict(pair.partition("=")[::2] for pair in query.split("&") if pair)
-    if given.pop("channel_binding", None) == "require":
-        detail = "geoblob cannot do channel_binding. Remove it from the database URL; sslmode=verify-full does its job."
-        raise GeoblobError("invalid_setting", detail)
+    for name, harmless in _NOT_SUPPORTED.items():
+        if given.pop(name, "") not in ("", *harmless):
+            detail = f"geoblob cannot do this {name}. Remove it from the database URL, and use sslmode=verify-full."
+            raise GeoblobError("invalid_setting", detail)
     if ssl := given.pop("ssl", None):
         given.setdefault("sslmode", {"true": "require", "false": "disable"}.get(ssl, ssl))
-    return "&".join(f"{name}={value}" for name, value in given.items() if name != "connect_timeout")
+    if given.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) == "system":
+        given["sslrootcert"] = quote(_system_authorities())
+        # Anyone can get a certificate from a public authority, so the name must be checked too.
+        if given.setdefault("sslmode", "verify-full") != "verify-full":
+            raise GeoblobError("invalid_setting", "In the database URL, sslrootcert=system needs sslmode=verify-full.")
+    return "&".join(f"{name}={value}" for name, value in given.items() if name not in _IGNORED)
+
+
+def _system_authorities() -> str:
+    if file := get_default_verify_paths().cafile:
+        return file
+    raise GeoblobError("invalid_setting", "sslrootcert=system finds no file of authorities. Name one in SSL_CERT_FILE.")

@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 import structlog
-from sqlalchemy import ColumnElement, and_, case, delete, exists, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, and_, case, delete, func, insert, literal_column, select, update
 
-from shared.db.columns import among
+from shared.db.columns import among, unindexed, with_ids
 from shared.db.trash import in_trash
 from shared.site import Site
 from shared.upkeep.marker import HOLD_AFTER_RESTORE, checkpoint
@@ -19,12 +19,12 @@ async def purge(site: Site) -> bool:
     """The purge commits before the unlink, and a later copy gets a new name, so a slow unlink can hit nothing else."""
     schema = site.schema
     blobs, purges = schema.blobs, schema.purges
-    due = schema.select_columns("id", "file_name").where(_due(site))
-    if ids := [row.id for row in await site.db.fetch(due.order_by(blobs.c.trashed_at).limit(BATCH_COUNT))]:
+    files, due = schema.select_columns("id", "file_name"), _due(site)
+    if ids := [row.id for row in await site.db.fetch(files.where(due).order_by(blobs.c.trashed_at).limit(BATCH_COUNT))]:
         await checkpoint(site)  # so that a database restored from before this purge is found out
         async with site.db.transaction() as connection:
             await lock_rows(connection, schema.states, ids)
-            if still_due := (await connection.execute(due.where(among(blobs.c.id, ids)))).all():
+            if still_due := (await connection.execute(files.where(with_ids(blobs, ids, due)))).all():
                 await connection.execute(insert(purges), [{"file_name": row.file_name} for row in still_due])
                 # A pruned copy's blob lives on, and keeps its description.
                 metadata = case((blobs.c.deleted_at.is_(None), blobs.c.metadata), else_=func.jsonb_build_object())
@@ -47,21 +47,18 @@ def _due(site: Site) -> ColumnElement[bool]:
     row = schema.blobs.c
 
     # A restored database may hold tombstones of blobs that were brought back after its backup.
-    restored_at = select(schema.identity.c.restored_at).scalar_subquery()
-    hold_is_over = restored_at < func.now() - max(retention, HOLD_AFTER_RESTORE)
-    trusted = or_(restored_at.is_(None), restored_at < row.trashed_at, hold_is_over)
+    restored_at = schema.identity.c.restored_at
+    on_hold = restored_at >= func.now() - max(retention, HOLD_AFTER_RESTORE)
+    trusted_after = select(case((on_hold, restored_at), else_=literal_column("'-infinity'"))).scalar_subquery()
 
-    successor, its_state = schema.blobs.alias(), schema.states.alias()
-    unverified_successor = exists().where(
-        successor.c.type == row.type,
-        successor.c.key == row.key,
-        successor.c.deleted_at.is_(None),
-        its_state.c.id == successor.c.id,
-        its_state.c.verified_at.is_(None),
-    )
+    # Scalar subqueries, since for EXISTS the planner may choose to read every live blob.
+    successor, its_state = schema.blobs.alias().c, schema.states.alias().c
+    is_unverified = select(its_state.verified_at.is_(None)).where(its_state.id == successor.id).scalar_subquery()
+    live = (successor.type == row.type, successor.key == row.key, successor.deleted_at.is_(None))
+    awaits_its_successor = unindexed(row.replaced, select(is_unverified).where(*live).scalar_subquery())
     return and_(
         in_trash(schema),
+        row.trashed_at > trusted_after,
         row.trashed_at < schema.informed_until - retention,
-        trusted,
-        ~and_(row.replaced, unverified_successor),
+        ~awaits_its_successor,
     )

@@ -1,70 +1,71 @@
-"""Requests to verify or download many blobs again. They are rows, so they go on after a restart."""
+"""Carrying out the requests that go through many blobs."""
 
 import time
 
-from sqlalchemy import delete, insert, select, tuple_, update
+from sqlalchemy import delete, select, update
 
-from shared.db.catalog import selected
-from shared.db.engine import Connection
-from shared.site import Redo, Site
+from shared.db import requests
+from shared.db.engine import AnyRow, Connection
+from shared.db.requests import Redo
+from shared.site import Site
+from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Queued, RedoRequest
-from shared.wire.replication import BATCH_COUNT
 
 _ANSWER_WITHIN = 2.0
 
 
 async def record(connection: Connection, site: Site, action: Redo, request: RedoRequest) -> int:
-    requests = site.schema.requests
-    statement = insert(requests).values(action=action, selection=request.model_dump()).returning(requests.c.id)
-    id: int = (await connection.execute(statement)).scalar_one()
-    return id
+    return await requests.record(connection, site.schema, action, request)
 
 
 async def submit(site: Site, action: Redo, request: RedoRequest) -> Queued:
     """A small request is carried out before the answer; a large one goes on in the background."""
     await site.catalog.selected(request)  # so that a bad one is refused before it is recorded
     async with site.db.transaction() as connection:
-        id = await record(connection, site, action, request)
-        count, done = await _next_batch(connection, site, id)
+        id = await requests.record(connection, site.schema, action, request)
+        if (queued := await _next_batch(connection, site, id)).done:  # nobody will ask after it
+            await connection.execute(delete(site.schema.requests).where(site.schema.requests.c.id == id))
+            queued.id = None
     deadline = time.monotonic() + _ANSWER_WITHIN
-    while not done and time.monotonic() < deadline:
-        site.wake_workers()
-        async with site.db.transaction() as connection:
-            more, done = await _next_batch(connection, site, id)
-        count += more
     site.wake_workers()
-    return Queued(count=count, done=done)
+    while not queued.done and time.monotonic() < deadline:
+        queued = await _advance(site, id)
+    site.to_redo.ring()
+    return queued
 
 
 async def carry_on(site: Site) -> bool:
-    """One batch of each open request."""
-    open_requests = await site.db.fetch(select(site.schema.requests.c.id))
-    for (id,) in open_requests:
-        async with site.db.transaction() as connection:
-            await _next_batch(connection, site, id)
-        site.wake_workers()
-    return bool(open_requests)
+    """One batch of each unfinished request. True if one is still unfinished."""
+    progress = [await _advance(site, id) for id in await requests.unfinished(site.db, site.schema)]
+    if more := not all(each.done for each in progress):
+        site.to_redo.ring()
+    return more
 
 
-async def _next_batch(connection: Connection, site: Site, id: int) -> tuple[int, bool]:
-    """Returns how many blobs it covered, and whether the request has ended. Going by key, it meets no blob twice."""
-    schema, requests, blobs = site.schema, site.schema.requests, site.schema.blobs
-    this = requests.c.id == id
-    if not (request := (await connection.execute(select(requests).where(this).with_for_update())).first()):
-        return 0, True
-    selection = RedoRequest(**request.selection)
-    query = schema.select_columns("id", "type", "key").where(blobs.c.deleted_at.is_(None), selected(blobs, selection))
-    query = query.where(tuple_(blobs.c.type, blobs.c.key) > (request.after_type, request.after_key))
-    if selection.only_failed:
-        query = query.where(schema.failure.is_not(None))
-    if request.action == Redo.RESYNC:
-        query = query.where(schema.expected)
-    rows = (await connection.execute(query.order_by(blobs.c.type, blobs.c.key).limit(BATCH_COUNT))).all()
+async def progress_of(site: Site, id: int) -> Queued:
+    table = site.schema.requests
+    if found := await site.db.fetch(select(table).where(table.c.id == id)):
+        return _progress(found[0])
+    raise GeoblobError("not_found", "There is no such request. One is forgotten a day after its end, or in a failover.")
 
-    machine, event = site.redo_events[request.action]
-    await machine.fire_on(connection, event, [row.id for row in rows])
-    if done := len(rows) < BATCH_COUNT:
-        await connection.execute(delete(requests).where(this))
-    else:
-        await connection.execute(update(requests).where(this).values(after_type=rows[-1].type, after_key=rows[-1].key))
-    return len(rows), done
+
+async def _advance(site: Site, id: int) -> Queued:
+    async with site.db.transaction() as connection:
+        queued = await _next_batch(connection, site, id)
+    site.wake_workers()
+    return queued
+
+
+async def _next_batch(connection: Connection, site: Site, id: int) -> Queued:
+    """The count is in the row, because several loops and processes may take turns at one request."""
+    table = site.schema.requests
+    request = (await connection.execute(select(table).where(table.c.id == id).with_for_update())).one()
+    if not request.finished_at:
+        count = await site.carry_out(connection, request, await requests.next_blobs(connection, site.schema, request))
+        counting = update(table).where(table.c.id == id).values(count=table.c["count"] + count)
+        request = (await connection.execute(counting.returning(table))).one()
+    return _progress(request)
+
+
+def _progress(request: AnyRow) -> Queued:
+    return Queued(id=request.id, count=request._mapping["count"], done=bool(request.finished_at))

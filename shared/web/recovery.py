@@ -3,11 +3,11 @@
 from typing import Annotated
 from uuid import UUID
 
-from fastapi import Query, Request, Response
+from fastapi import Path, Query, Request, Response
 
 from shared.db.failures import failure_groups
+from shared.db.requests import Redo
 from shared.db.trash import find_in_trash, trash_page
-from shared.site import Redo
 from shared.upkeep import marker, redo
 from shared.web import download
 from shared.web.listings import LISTING_ANSWERS
@@ -55,6 +55,9 @@ async def list_failures(
     await site.unknown_files.refresh(site.store)
     groups = await failure_groups(site.db, site.schema, limit)
     here, *secondaries = sites_in(await site.status())
+    advice = {problem.code: problem.message for problem in here.problems}  # the status knows if the site is paused
+    for group in groups:
+        group.message = advice.get(group.code, group.message)
     problems = [problem for problem in here.problems if problem.code not in set(Cause)]
     for other in secondaries:
         problems += [SiteProblem(code=each.code, message=f"At {other.name}: {each.message}") for each in other.problems]
@@ -65,6 +68,12 @@ async def list_failures(
 async def reverify(site: ThisSite, body: RedoRequest) -> Queued:
     """Read these blobs again now, past the page cache. They count as verified meanwhile."""
     return await redo.submit(site, Redo.REVERIFY, body)
+
+
+@healing.get("/requests/{id}", responses=answers("not_found"))
+async def get_request(site: ThisSite, id: Annotated[int, Path(ge=0, lt=2**53)]) -> Queued:
+    """How far a reverify or resync that was not `done` at once has got."""
+    return await redo.progress_of(site, id)
 
 
 @healing.post("/store/accept", status_code=204, responses=answers(*STORE_ERRORS))

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from sqlalchemy import select
 
 from shared.web.problems import STORE_ERRORS, answers
 from shared.web.requests import ThisSite, api_router
@@ -37,7 +36,7 @@ async def is_alive() -> dict[str, str]:
 async def is_ready(site: ThisSite) -> dict[str, str]:
     """Whether the site's own database and store are usable, whatever the state of other sites."""
     try:
-        await site.db.fetch(select(1))
+        await site.require_writable()
         await site.store.check()
     except GeoblobError as error:  # this route is open, and the detail names addresses and paths
         raise GeoblobError(error.code, "The site is not ready; its status and log say why.") from error

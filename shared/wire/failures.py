@@ -27,21 +27,27 @@ _HEALS = (
     "A good copy is fetched from another site. "
     "If none has one, upload the blob again, restore another version, or delete it."
 )
-_ADVICE: dict[str, str] = {
-    Cause.CHECKSUM_MISMATCH: f"damaged in the store. {_HEALS}",
-    Cause.FILE_MISSING: f"missing from the store. {_HEALS}",
-    Cause.READ_ERROR: "unreadable. Check the disk. The third error in a row has the copy replaced.",
-    Cause.LOST_ON_PRIMARY: "lost on the primary, and not held here. Upload each again or delete it.",
-    Cause.UNKNOWN_TO_PRIMARY: "unknown to the primary, which may have been restored. The feed will settle it.",
-    Cause.TRANSFER_FAILED: "cut off in transfer, and retried. If it lasts, check the network and any proxy.",
-    Cause.TRANSFER_MISMATCH: "wrong on arrival, and retried. If it lasts, check any proxy and the primary's status.",
-    Cause.WRITE_FAILED: "refused by the store, and retried. Check the disk and its permissions.",
-    Cause.LEASE_EXPIRED: "left behind by a worker that stopped, and retried. If it lasts, see the log.",
+_ADVICE: dict[str, tuple[str, str]] = {
+    Cause.CHECKSUM_MISMATCH: ("damaged in the store", _HEALS),
+    Cause.FILE_MISSING: ("missing from the store", _HEALS),
+    Cause.READ_ERROR: ("unreadable", "Check the disk. The third error in a row has the copy replaced."),
+    Cause.LOST_ON_PRIMARY: ("lost on the primary, and not held here", "Upload each again or delete it."),
+    Cause.UNKNOWN_TO_PRIMARY: ("unknown to the primary, which may have been restored", "The feed will settle it."),
+    Cause.TRANSFER_FAILED: ("cut off in transfer", "It is retried. If it lasts, check the network and any proxy."),
+    Cause.TRANSFER_MISMATCH: (
+        "wrong on arrival",
+        "It is retried. If it lasts, check any proxy and the primary's status.",
+    ),
+    Cause.WRITE_FAILED: ("refused by the store", "It is retried. Check the disk and its permissions."),
+    Cause.LEASE_EXPIRED: ("left behind by a worker that stopped", "It is retried. If it lasts, see the log."),
 }
 
 
-def explain(cause: str, count: int) -> SiteProblem:
-    return SiteProblem(code=cause, message=f"{count_of(count, 'blob')} {_ADVICE.get(cause, 'failed.')}")
+def explain(cause: str, count: int, paused_site: str | None = None) -> SiteProblem:
+    what, advice = _ADVICE.get(cause, ("failed", ""))
+    if paused_site:
+        advice = f"This site is paused, so it downloads nothing. Resume it: `geoblob sites resume {paused_site}`."
+    return SiteProblem(code=cause, message=f"{count_of(count, 'blob')} {what}. {advice}".rstrip())
 
 
 class FailedBlob(BaseModel):

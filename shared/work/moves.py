@@ -30,7 +30,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 from transitions import Machine, Transition
 
-from shared.db.columns import Literals, among_given, from_hex
+from shared.db.columns import Literals, among_given, from_hex, unindexed
 from shared.db.engine import Connection
 from shared.db.tables import FAILURE_LENGTH
 from shared.wire.errors import printable
@@ -125,7 +125,8 @@ class RowMachine(Machine):
         return or_(*(and_(self.is_in(str(move.source)), move.guard) for move in self.moves(event, source)))
 
     def statement(self, event: str, *only: Guard) -> Update:
-        return update(self.table).where(self.can(event), *only).values(self.effects(event))
+        """The event for the rows that `only` finds. It must lead to an index, since the guard is kept from them."""
+        return update(self.table).where(unindexed(self.can(event)), *only).values(self.effects(event))
 
     async def fire(
         self, connection: Connection, event: str, outcomes: Sequence[Outcome], only: Guard = _ALWAYS, **parameters: Any
@@ -138,7 +139,8 @@ class RowMachine(Machine):
             await lock_rows(connection, self.table, ids)
         if (statement := self._compiled.get((event, only))) is None:
             id = self.table.c.id
-            statement = self._compiled[event, only] = self.statement(event, id == OUTCOME.c.id, only).returning(id)
+            statement = self.statement(event, id == OUTCOME.c.id, unindexed(only)).returning(id)
+            self._compiled[event, only] = statement
         reasons = [outcome.reason and _short_and_clean(outcome.reason) for outcome in outcomes]
         parameters |= {
             "outcome_ids": ids,
@@ -162,12 +164,6 @@ async def lock_rows(connection: Connection, table: Table, ids: Sequence[UUID]) -
     """Batches that overlap cannot deadlock if each first locks its rows in the order of their ids."""
     if ids:
         await connection.execute(_locking(table), {"ids": ids})
-
-
-def locked(table: Table, *conditions: Guard) -> Guard:
-    """For a statement's WHERE: the rows that meet the conditions, locked as `lock_rows` does."""
-    rows = select(table.c.id).where(*conditions).order_by(table.c.id).with_for_update(key_share=True)
-    return table.c.id.in_(rows.correlate(None))
 
 
 @cache

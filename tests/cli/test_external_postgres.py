@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import asyncpg
+import certifi
 import pytest
 
 from geoblob.host.children import spawn, stop
@@ -61,7 +62,7 @@ def port(folder):
     url = f"postgresql://root@127.0.0.1:{port}/postgres?sslmode=disable"
     with serving(command, options, url):
         sql(url, f"CREATE ROLE site LOGIN PASSWORD '{PASSWORD}'")
-        for name in ("first", "second", "restored", "pooled_first", "pooled_second"):
+        for name in ("first", "second", "tuned", "restored", "pooled_first", "pooled_second"):
             sql(url, f"CREATE DATABASE {name} OWNER site")
         yield port
 
@@ -83,6 +84,29 @@ def test_urls_as_people_paste_them(sites, port):
     raw = f"postgres://site:{PASSWORD}@127.0.0.1:{port}/first?sslmode=require"
     encoded = f"postgresql+asyncpg://site:{quote(PASSWORD)}@127.0.0.1:{port}/second?ssl=true&connect_timeout=5\n"
     replicate(sites, raw, encoded)
+
+
+def test_libpqs_parameters_and_the_systems_authorities(port, folder):
+    def migrate(host, authorities):
+        tuning = "keepalives=1&keepalives_idle=30&tcp_user_timeout=9000&gssencmode=disable&sslsni=1&application_name=x"
+        url = f"postgres://site:{PASSWORD}@{host}:{port}/tuned?sslrootcert=system&{tuning}"
+        return geoblob("migrate", "--role", "primary", "--database-url", url, env={"SSL_CERT_FILE": str(authorities)})
+
+    assert migrate("localhost", folder / "server.crt").returncode == 0
+    assert_one_line_error(migrate("127.0.0.1", folder / "server.crt"), "mismatch")
+    assert_one_line_error(migrate("localhost", certifi.where()), "certificate verify failed")
+
+
+def test_a_pair_whose_databases_are_published_for_logical_replication(sites):
+    primary, secondary = pair = sites.pair()
+    for site, counts in zip(pair, ("blob_counts", "registry_counts"), strict=True):
+        site.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+        columns = {primary: "", secondary: "false, true, 0, "}[site]
+        site.sql(f"INSERT INTO {counts} SELECT 'upload', {columns}0, false, NULL, 0, 0 FROM generate_series(1, 500)")
+    primary.client.put("upload", "key", b"1")
+    eventually(lambda: primary.sql("SELECT count(*) < 100 FROM blob_counts") == [(True,)])
+    eventually(lambda: secondary.sql("SELECT count(*) < 100 FROM registry_counts") == [(True,)])
+    assert secondary.client.promote().promoted
 
 
 def test_a_backup_of_the_newest_version_loads_into_the_oldest(sites, port, tmp_path):

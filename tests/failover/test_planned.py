@@ -132,7 +132,7 @@ async def test_a_backup_that_is_running_is_found_before_writes_are_refused(sites
     await reader.execute("BEGIN; LOCK blob_registry IN ACCESS SHARE MODE")
     assert_one_line_error(b.run("promote"), "such as a backup")
     await reader.close()
-    assert "handed over" not in a.log.read_text()
+    assert a.sql("SELECT fence FROM primary_identity") == [(None,)]
 
     with ThreadPoolExecutor() as threads:
         assert [report.epoch for report in threads.map(lambda _: b.client.promote(), range(2))] == [2, 2]

@@ -20,6 +20,7 @@ def test_a_flag_beats_a_variable_which_beats_a_file(monkeypatch, tmp_path):
         ("lease", "90", 90),
         ("lease", "1.5m", 90),
         ("lease", "7d", 604_800),
+        ("port", "tcp://10.96.0.7:8470", None),
         ("max_blob_size", "10MiB", 10 * 2**20),
         ("max_blob_size", "10 MB", 10_000_000),
         ("primary_url", "host:8470/", "http://host:8470"),

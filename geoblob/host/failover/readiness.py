@@ -41,7 +41,7 @@ async def assess(site: Secondary, *, force: bool) -> Promotion:
         other_sites={row.name: row.url for row in await site.db.fetch(select(sites)) if row.name != known.name},
     )
     if any(type.excluded_count or type.verified_count < type.count for type in status.types.values()):
-        [(report.missing_count,)] = await site.db.fetch(select(func.count()).where(*_MISSING))
+        [(report.missing_count,)] = await site.db.search(select(func.count()).where(*_MISSING))
         report.missing = (await site.catalog.listing(Blob, ("type", "key"), None, _MOST_LISTED, *_MISSING)).items
     return report
 
@@ -52,7 +52,8 @@ def what_waiting_cannot_cure(site: Secondary, status: SecondaryStatus) -> list[S
     if status.paused:
         message = f"This site is paused. Run `geoblob sites resume {status.name}` at the primary."
         obstacles.append(SiteProblem(code="paused", message=message))
-    if excluded := sum(type.excluded_count for type in status.types.values()):
+    excluded = sum(type.excluded_count for type in status.types.values())
+    if excluded and not status.open_request_count:  # one of those may be lifting the filters
         message = (
             f"This site leaves out {count_of(excluded, 'blob')}. At the primary, lift its filters with "
             "`geoblob sites set`, and switch every type on with `geoblob types enable`."

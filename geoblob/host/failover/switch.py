@@ -12,8 +12,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Insert, Table, case, exc, func, insert, literal, select, text
 
-from shared.db.engine import AnyRow, Connection
-from shared.site import REASSIGNED, Redo, Site
+from shared.db.engine import AnyRow, Connection, allow_whole_table_plans
+from shared.db.requests import Redo
+from shared.site import REASSIGNED, Site
 from shared.wire.blobs import VerificationState
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Term
@@ -36,6 +37,7 @@ async def switching(site: Site, to: type[Site]) -> AsyncIterator[tuple[Connectio
     old, new = site.schema, to.schema
     async with site.db.transaction() as connection:
         await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+        await allow_whole_table_plans(connection)
         await _lock(connection, [*old.tables.tables, *new.tables.tables], _PATIENCE)
         identity = (await connection.execute(select(old.identity))).one()
         if identity.reassignments != site.identity.reassignments:
@@ -43,7 +45,7 @@ async def switching(site: Site, to: type[Site]) -> AsyncIterator[tuple[Connectio
         await connection.exec_driver_sql(f"TRUNCATE {', '.join(new.tables.tables)}")
         await connection.execute(copy(old.types, new.types))
         await connection.execute(copy(old.purges, new.purges))
-        redos = old.requests.c.action.in_([Redo.REVERIFY, Redo.DISTRUST])
+        redos = old.requests.c.action.in_([Redo.REVERIFY, Redo.DISTRUST]) & old.requests.c.finished_at.is_(None)
         await connection.execute(copy(old.requests, new.requests, redos))
         async with _in_bulk(connection, {new.blobs, new.states}):
             yield connection, identity

@@ -1,0 +1,56 @@
+"""Each bulk operation, with stale statistics: it must grow about linearly, and hold up no new blob."""
+
+import signal
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from benchmarks import delays, sites
+from benchmarks.bench import Bench
+from benchmarks.bulk import BulkPair, Member
+from benchmarks.processes import seconds
+from benchmarks.sites import Site
+
+_FEW, _MANY = 100_000, 1_000_000
+_UPLOADS_A_SECOND = 2
+
+
+def measure(bench: Bench) -> None:
+    """One run of each, since a run takes a quarter of an hour."""
+    few = dict(run_all(bench, _FEW))
+    for name, (taken, longest_delay) in run_all(bench, _MANY):
+        bench.report(f"{name}, 100,000 rows", "s", few[name][0])
+        bench.report(f"{name}, 1,000,000 rows", "s", taken)
+        bench.report(f"{name}: growth", "x", taken / few[name][0], under=15)
+        bench.report(f"{name}: longest wait of a new blob", "s", max(longest_delay, few[name][1]), under=2)
+
+
+def run_all(bench: Bench, count: int, *, statistics: bool = True) -> Iterator[tuple[str, tuple[float, float]]]:
+    """Each operation's name, with its seconds and the longest that a new blob took to be verified meanwhile."""
+    with sites.primary(bench) as primary, sites.secondary(bench, primary) as secondary:
+        first, second = (Member(site.client, site.database_url, site.store) for site in (primary, secondary))
+        pair = BulkPair(first, second, count)
+        with _frozen(primary), _frozen(secondary):
+            pair.fill()
+        secondary.client.wait_until_verified()
+        for name, operation in pair.operations().items():
+            if statistics:
+                pair.analyze()
+            bench.settle()
+            yield name, _beside_uploads(operation, primary, secondary)
+
+
+def _beside_uploads(operation: Callable[[], None], primary: Site, secondary: Site) -> tuple[float, float]:
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(seconds, operation)
+        waits = delays.of_uploads(primary, secondary, _UPLOADS_A_SECOND, lambda sent: not (sent and running.done()))
+        return running.result(), max(waits)
+
+
+@contextmanager
+def _frozen(site: Site) -> Iterator[None]:
+    site.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        site.process.send_signal(signal.SIGCONT)

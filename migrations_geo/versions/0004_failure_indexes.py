@@ -1,0 +1,32 @@
+"""Indexes that find failures among many other rows, built without blocking writes."""
+
+from alembic import op
+
+revision = "0004"
+down_revision = "0003"
+
+INDEXES = {
+    "large_reverification": "(verification_retry_at NULLS FIRST) "
+    "WHERE state = 2 AND verification_state = 3 AND size > 4194304",
+    "large_retry": "(retry_at) WHERE state = 3 AND deleted_at IS NULL AND wanted AND size > 4194304",
+    "failing": "(unverified_since) "
+    "WHERE deleted_at IS NULL AND wanted AND coalesce(last_sync_failure, verification_failure) IS NOT NULL",
+}
+
+
+def upgrade() -> None:
+    with op.get_context().autocommit_block():
+        op.execute("SET statement_timeout = 0")
+        for name, definition in INDEXES.items():
+            # An interrupted build leaves an invalid index behind, which IF NOT EXISTS would keep.
+            op.execute(f"DROP INDEX CONCURRENTLY IF EXISTS blob_registry_{name}")
+            op.execute(f"CREATE INDEX CONCURRENTLY blob_registry_{name} ON blob_registry {definition}")
+        op.execute("RESET statement_timeout")
+
+
+def downgrade() -> None:
+    with op.get_context().autocommit_block():
+        op.execute("SET statement_timeout = 0")
+        for name in INDEXES:
+            op.execute(f"DROP INDEX CONCURRENTLY IF EXISTS blob_registry_{name}")
+        op.execute("RESET statement_timeout")
