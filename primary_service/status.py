@@ -6,6 +6,7 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from primary_service.db import feed, fence
+from primary_service.db.fence import Fence
 from primary_service.db.tables import SCHEMA, identity, sites
 from shared import VERSION
 from shared.db import counts, failures
@@ -13,6 +14,7 @@ from shared.db.counts import Verdict
 from shared.db.engine import AnyRow, Database
 from shared.units import format_duration
 from shared.wire.admin import Controls
+from shared.wire.certainty import PROMOTED, STOPPED
 from shared.wire.status import SILENCE_LIMIT, PrimaryCounts, PrimaryStatus, SecondaryStatus, SiteProblem
 
 _SUMMARY = select(
@@ -38,12 +40,14 @@ async def read_status(db: Database, problems: list[SiteProblem], unknown_files: 
     for group in groups:
         _add(types[group.type], group)
     secondaries = [_as_seen_from_here(report, site.position, site.as_of, url) for report in reports]
+    if fenced and fenced.term:
+        secondaries = [_after_a_failover(secondary, fenced) for secondary in secondaries]
     return PrimaryStatus(
         **site._mapping,
         version=VERSION,
         fenced=bool(fenced),
         problems=[
-            *filter(None, [fenced and fenced.as_problem()]),
+            *filter(None, [fenced and _fence_problem(fenced, url)]),
             *_rivals(reports),
             *problems,
             *failures.as_problems(groups),
@@ -79,13 +83,36 @@ def _as_seen_from_here(site: AnyRow, head: int, now: datetime, url: str) -> Seco
     status.primary_position = head
     status.in_sync &= status.position >= head
     silence = now - site.last_contact_at
-    if status.lag_seconds or silence > SILENCE_LIMIT:  # a site that catches up says so at once
+    said_goodbye = any(problem.code == STOPPED.code for problem in status.problems)
+    if status.lag_seconds or said_goodbye or silence > SILENCE_LIMIT:  # a site that catches up says so at once
         status.lag_seconds = round(status.lag_seconds + max(silence.total_seconds(), 0), 3)
     if silence > SILENCE_LIMIT:
-        message = f"Nothing heard from it for {format_duration(silence.total_seconds())}. Check that it is running."
-        status.problems.append(SiteProblem(code="silent", message=message))
+        advice = "It was stopped then; start it again." if said_goodbye else "Check that it is running."
+        message = f"Nothing heard from it for {format_duration(silence.total_seconds())}. {advice}"
+        reported = [problem for problem in status.problems if problem.code != STOPPED.code]
+        status.problems = [SiteProblem(code="silent", message=message), *reported]
         status.in_sync, status.download_rate = False, 0
     return status
+
+
+def _after_a_failover(site: SecondaryStatus, fenced: Fence) -> SecondaryStatus:
+    """A replaced primary cannot tell how a site is doing: one that is silent here may be well under the new one."""
+    if fenced.taken_over and site.name == fenced.by:
+        problem = SiteProblem(code=PROMOTED, message=f"It is the primary now, at {fenced.url}.")
+    else:
+        problem = SiteProblem(code="fenced", message="It followed this former primary. Ask the new one how it is now.")
+    return site.model_copy(update={"problems": [problem], "in_sync": False, "download_rate": 0})
+
+
+def _fence_problem(fenced: Fence, url: str) -> SiteProblem | None:
+    """Once the successor is known, the message holds the whole command for this site."""
+    if not fenced.taken_over:
+        return fenced.as_problem()
+    message = (
+        f"This site is no longer the primary, and takes no writes: the site {fenced.by} has taken over. To follow it, "
+        f"run `geoblob follow {fenced.url} --url {url}`, and likewise for each site that still follows this one."
+    )
+    return SiteProblem(code="fenced", message=message)
 
 
 def _why_never_heard(site: AnyRow, url: str) -> str:

@@ -8,8 +8,10 @@ from geoblob.cli.output import format_time, out, print_table, say, warn
 from geoblob.cli.progress import verification_bars
 from geoblob.client import Client
 from shared.units import count_of, format_duration, format_size
+from shared.wire.certainty import PROMOTED, counts_are_current, problem_of, replacement_of
 from shared.wire.errors import printable
 from shared.wire.status import AnyStatus, PrimaryStatus, Role, SecondaryStatus, sites_in
+from shared.wire.unknown_files import NOT_BLOBS
 
 _EXPLAIN_AFTER = 3
 
@@ -35,6 +37,9 @@ def print_status(status: AnyStatus) -> None:
     for site in sites_in(status):
         if site is not status:
             say()
+        if promoted := problem_of(site, PROMOTED):
+            out.print(Text.assemble((printable(site.name), "bold"), ": ", printable(promoted.message)))
+            continue
         out.print(_headline(site))
         if isinstance(site, PrimaryStatus):
             _print_primary(site)
@@ -48,23 +53,33 @@ def print_status(status: AnyStatus) -> None:
             if site.database_restored_at:
                 when = format_time(site.database_restored_at)
                 say(f"Its database was restored ({when}), so they may be the last copies of later writes.", "yellow")
+            else:
+                say(NOT_BLOBS, "yellow")
 
 
 def _headline(site: AnyStatus) -> Text:
-    role = f"now the {site.role}" if site.name in set(Role) else site.role
-    name = site.name if site.name == site.role else f"{site.name} ({role})"
-    line = Text.assemble(
-        (printable(name), "bold"), ": ", ("healthy", "green") if site.healthy else ("unhealthy", "red")
-    )
-    if isinstance(site, SecondaryStatus) and site.in_sync:
+    health = ("healthy", "green") if site.healthy else ("unhealthy", "red")
+    line = Text.assemble((printable(_name_and_role(site)), "bold"), ": ", health)
+    if not counts_are_current(site):
+        if isinstance(site, SecondaryStatus) and site.lag_seconds >= 1:
+            line.append(f", {format_duration(site.lag_seconds)} behind")
+        line.append(", counts as last known" if site.types else ", nothing known")
+    elif isinstance(site, SecondaryStatus) and site.in_sync:
         line.append(", in sync")
-    elif isinstance(site, SecondaryStatus) and site.version:
+    elif isinstance(site, SecondaryStatus):
         line.append(f", {format_duration(site.lag_seconds)} behind, {format_size(site.pending_bytes)} to download")
         if site.seconds_left is not None:
             line.append(f" at {format_size(int(site.download_rate))}/s, {format_duration(site.seconds_left)} left")
     if isinstance(site, SecondaryStatus) and site.paused:
         line.append(", paused", "yellow")
     return line
+
+
+def _name_and_role(site: AnyStatus) -> str:
+    if replacement_of(site):
+        return f"{site.name} (fenced, no longer the primary)"
+    role = f"now the {site.role}" if site.name in set(Role) else site.role
+    return site.name if site.name == site.role else f"{site.name} ({role})"
 
 
 def _print_primary(site: PrimaryStatus) -> None:
@@ -75,7 +90,7 @@ def _print_primary(site: PrimaryStatus) -> None:
             format_size(type.bytes),
             f"{type.checksum_pending_count:,}",
             _failed(type.checksum_failed_count),
-            _share(type.checksummed_count, type.checksummed_percentage),
+            _share(site, type.checksummed_count, type.checksummed_percentage),
         )
         for name, type in site.types.items()
     ]
@@ -91,7 +106,7 @@ def _print_secondary(site: SecondaryStatus) -> None:
             f"{type.synced_count:,}",
             _failed(type.failed_count),
             _failed(type.verification_failed_count),
-            _share(type.verified_count, type.verified_percentage),
+            _share(site, type.verified_count, type.verified_percentage),
         )
         for name, type in site.types.items()
     ]
@@ -102,5 +117,6 @@ def _failed(count: int) -> Text:
     return Text(f"{count:,}", "bold red" if count else "")
 
 
-def _share(count: int, percentage: float) -> Text:
-    return Text(f"{count:,} ({percentage:g}%)", "green" if percentage == 100 else "yellow")
+def _share(site: AnyStatus, count: int, percentage: float) -> Text:
+    colour = "green" if percentage == 100 else "yellow"
+    return Text(f"{count:,} ({percentage:g}%)", colour if counts_are_current(site) else "dim")

@@ -4,6 +4,7 @@ from primary_service.db import feed, sites, tokens
 from primary_service.replication import succession
 from primary_service.replication.repair import damaged_blobs
 from primary_service.site import Primary
+from shared.db.reports import Report
 from shared.tokens import hash_token
 from shared.wire.replication import Heartbeat, HeartbeatReply, Member, Roster
 
@@ -14,6 +15,7 @@ async def answer(site: Primary, name: str, heartbeat: Heartbeat) -> HeartbeatRep
         heartbeat.term.admit(site.term)
     if heartbeat.cursor:
         await feed.check_history(site.db, feed.Cursor.parse(heartbeat.cursor))
+    heartbeat.status = Report(**vars(heartbeat.status), failures=heartbeat.failures)
     await sites.record_heartbeat(site.db, name, heartbeat)
     await site.sequence()  # so that `head` covers every write that has been acknowledged
     [(head,)] = await site.db.fetch(feed.READ_HEAD)
