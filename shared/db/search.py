@@ -1,13 +1,26 @@
-"""Listing live blobs by how they stand at this site."""
+"""Searching a site's blobs and its trash, by a name as a person reads it and by how a blob stands at this site."""
 
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, and_
+from sqlalchemy import ColumnElement, Table, and_, false, or_, true
 
-from shared.db.catalog import Catalog
+from shared.db.catalog import Catalog, under_prefix
 from shared.db.schema import Schema
+from shared.db.trash import in_trash
 from shared.wire.blobs import Blob, Page
+from shared.wire.errors import GeoblobError
+from shared.wire.keys import CONTROL_CHARACTER, MAX_KEY_BYTES, check_prefix
+from shared.wire.recovery import TrashedBlob
+
+_SPACES = "".join(character for character in map(chr, range(0x3001)) if unicodedata.category(character) == "Zs")
+# As `printable` writes them. No key holds a surrogate.
+_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U00(?:0[1-9a-f]|10)[0-9a-f]{4})")
 
 
 class Standing(StrEnum):
@@ -29,21 +42,82 @@ class FoundBlob(Blob):
         return Standing.FAILED if self.failure else Standing.VERIFIED if self.verified_at else Standing.WAITING
 
 
-async def search(
-    catalog: Catalog, type: str, prefix: str, text: str, standing: Standing | None, cursor: str | None, limit: int
+@dataclass(frozen=True)
+class Search:
+    """No index serves `text`, so a search for something rare reads every row of the chosen types."""
+
+    visible_types: Sequence[str]
+    visible_prefix: str
+    type: str
+    """Empty for all that are visible."""
+    text: str
+    """Any part of a key, or the start of `TYPE/KEY`. The type that it names need not be the chosen one."""
+
+    def matches(self, blobs: Table) -> ColumnElement[bool]:
+        found = and_(blobs.c.type.in_(self._chosen_types), _has(blobs.c.key, self.text))
+        if named := self._named:
+            found = or_(found, and_(blobs.c.type == named[0], _has(blobs.c.key, named[1], anchor="^")))
+        return and_(found, under_prefix(blobs, self.visible_prefix))
+
+    def folders(self) -> list[tuple[str, str]]:
+        """Each type and prefix that the text could be the whole name of."""
+        places = [*filter(None, [self._named]), *((type, self.text) for type in self._chosen_types if self.text)]
+        folders = []
+        for type, name in places:
+            with suppress(GeoblobError):
+                folders.append((type, check_prefix(name)))
+        return folders
+
+    @property
+    def _chosen_types(self) -> Sequence[str]:
+        return [self.type] if self.type else self.visible_types
+
+    @property
+    def _named(self) -> tuple[str, str] | None:
+        type, slash, rest = self.text.partition("/")
+        return (type, rest) if slash and type in self.visible_types else None
+
+
+async def search_blobs(
+    catalog: Catalog, search: Search, standing: Standing | None, cursor: str | None, limit: int
 ) -> Page[FoundBlob]:
-    """No index serves `text` or `standing`, so a search for something rare reads the whole type."""
-    only = [_stands(catalog.schema, standing)] if standing else []
-    if text:
-        only.append(catalog.schema.blobs.c.key.contains(text.replace("\0", " "), autoescape=True))
-    return await catalog.page(FoundBlob, type, prefix, cursor, limit, *only)
+    blobs = catalog.schema.blobs
+    only = [blobs.c.deleted_at.is_(None), search.matches(blobs), _stands(catalog.schema, standing)]
+    return await catalog.listing(FoundBlob, ("type", "key"), cursor, limit, *only)
 
 
-def _stands(schema: Schema, standing: Standing) -> ColumnElement[bool]:
-    sound, verified_at = and_(schema.expected, schema.failure.is_(None)), schema.states.c.verified_at
+async def search_trash(catalog: Catalog, search: Search, cursor: str | None, limit: int) -> Page[TrashedBlob]:
+    schema = catalog.schema
+    only = [in_trash(schema), schema.held, search.matches(schema.blobs)]
+    return await catalog.listing(TrashedBlob, ("type", "key", "id"), cursor, limit, *only)
+
+
+def _has(key: ColumnElement[str], text: str, anchor: str = "") -> ColumnElement[bool]:
+    """Whether the key holds something that looks like the text on a page. Any kind of space matches any other."""
+    if not text:
+        return true()
+    patterns = [
+        "".join(f"[{_SPACES}]" if character in _SPACES else re.escape(character) for character in spelling)
+        for spelling in sorted(_spellings(text))
+        if len(spelling) <= MAX_KEY_BYTES and not CONTROL_CHARACTER.search(spelling)
+    ]
+    return key.regexp_match(f"{anchor}(?:{'|'.join(patterns)})") if patterns else false()
+
+
+def _spellings(text: str) -> set[str]:
+    """As typed and with a page's escapes undone, each also with its accents composed and apart, as macOS has them."""
+    readings = {text, _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)), text)}
+    return readings | {unicodedata.normalize(form, reading) for reading in readings for form in ("NFC", "NFD")}
+
+
+def _stands(schema: Schema, standing: Standing | None) -> ColumnElement[bool]:
+    state = schema.states.c
+    sound = and_(schema.expected, schema.failure.is_(None))
+    unverified = and_(schema.expected, state.unverified_since.is_not(None))  # an index holds just these
     return {
-        Standing.VERIFIED: and_(sound, verified_at.is_not(None)),
-        Standing.WAITING: and_(sound, verified_at.is_(None)),
-        Standing.FAILED: and_(schema.expected, schema.failure.is_not(None)),
+        None: true(),
+        Standing.VERIFIED: and_(sound, state.verified_at.is_not(None)),
+        Standing.WAITING: and_(unverified, schema.failure.is_(None), state.verified_at.is_(None)),
+        Standing.FAILED: and_(unverified, schema.failure.is_not(None)),
         Standing.EXCLUDED: ~schema.expected,
     }[standing]

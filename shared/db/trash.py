@@ -1,15 +1,21 @@
 """Listing and finding what is in a site's trash."""
 
 from datetime import datetime
+from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, and_, func
+from sqlalchemy import ColumnElement, and_, func, select
+from sqlalchemy.dialects.postgresql import distinct_on
 
 from shared.db.catalog import Catalog, StoredBlob, under_prefix
+from shared.db.engine import Database
 from shared.db.schema import Schema
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import TrashedBlob
+
+PREVIEW_LIMIT = 20_000
+"""How many keys the preview of a restore looks at."""
 
 
 def in_trash(schema: Schema) -> ColumnElement[bool]:
@@ -34,3 +40,48 @@ async def find_in_trash(catalog: Catalog, type: str, id: UUID) -> StoredBlob:
     if found := await catalog.by_ids(StoredBlob, [id], schema.blobs.c.type == type, in_trash(schema), schema.held):
         return found[0]
     raise GeoblobError("not_found", f"This site's trash has no {type} with the id {id}.")
+
+
+class RestorePreview(NamedTuple):
+    """What restoring a prefix without `replace` would do, by the last version of each key that is in the trash."""
+
+    type: str
+    prefix: str
+    restored: int
+    bytes: int
+    taken: int
+    """Keys that were deleted and have a live blob again."""
+    overwritten: int
+    """Keys whose last version in the trash was replaced, and not deleted."""
+    complete: bool
+    """False if there are more than `PREVIEW_LIMIT` keys. The numbers are then those of the first ones."""
+
+
+async def preview_restore(db: Database, schema: Schema, type: str, prefix: str) -> RestorePreview | None:
+    """None unless the prefix is a folder with something in the trash."""
+    row, live = schema.blobs.c, schema.blobs.alias("live").c
+    last = (
+        select(row.id, row.key, row.size, row.replaced)
+        .where(row.type == type, under_prefix(schema.blobs, prefix), in_trash(schema))
+        .ext(distinct_on(row.key))
+        .order_by(row.key, row.deleted_at.desc())
+        .limit(PREVIEW_LIMIT + 1)
+        .subquery()
+        .c
+    )
+    # Scalar subqueries are looked up row by row; for an EXISTS, PostgreSQL may first hash the whole table.
+    holder = select(live.id).where(live.type == type, live.key == last.key, live.deleted_at.is_(None)).scalar_subquery()
+    copy = select(schema.states.c.id).where(schema.states.c.id == last.id).scalar_subquery()
+    deleted = and_(~last.replaced, copy.is_not(None))
+    free = and_(deleted, holder.is_(None))
+    [(is_folder, *numbers)] = await db.fetch(
+        select(
+            func.bool_or(last.key != prefix),
+            func.count().filter(free),
+            func.coalesce(func.sum(last.size).filter(free), 0),
+            func.count().filter(deleted, holder.is_not(None)),
+            func.count().filter(last.replaced),
+            func.count() <= PREVIEW_LIMIT,
+        )
+    )
+    return RestorePreview(type, prefix, *numbers) if is_folder else None

@@ -1,21 +1,24 @@
 """The OpenAPI document and its page. Their addresses are relative, so they also work under a proxy's path."""
 
+from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse
 
 from shared.web.auth import OPEN_PATHS, STATIC_PATH
 from shared.wire.errors import Problem
 
 ASSETS_PATH = f"{STATIC_PATH}/docs"
+_GUARDS = f"<script>{Path(__file__).with_name('api_docs.js').read_text()}</script>".encode()
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/docs")
 async def docs_page(request: Request) -> Response:
-    return get_swagger_ui_html(
+    page = get_swagger_ui_html(
         title=request.app.title,
         openapi_url="./openapi.json",
         swagger_js_url=f".{ASSETS_PATH}/swagger-ui-bundle.js",
@@ -23,6 +26,7 @@ async def docs_page(request: Request) -> Response:
         swagger_favicon_url=f".{ASSETS_PATH}/favicon.png",
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
     )
+    return HTMLResponse(bytes(page.body).replace(b"</body>", _GUARDS + b"</body>"))
 
 
 def document_the_gate(app: FastAPI) -> None:

@@ -37,9 +37,16 @@ async def logged_in(site: Site, request: HTTPConnection) -> Grant | None:
     known += [(Grant(**row._mapping), token_hash) for row, token_hash in await valid_rows(site.db, site.schema.tokens)]
     grant = next((grant for grant, token_hash in known if _same(signature, _sign(site, until, token_hash))), None)
     is_safe = request.scope["method"] in ("GET", "HEAD")
-    if grant and not is_safe and not _same(request.headers.get(CSRF_HEADER, ""), csrf_token(site, request)):
-        raise GeoblobError("forbidden", "The request did not come from this site's dashboard. Reload the page.")
+    if grant and not is_safe:
+        _require_own_page(site, request)
     return grant
+
+
+def _require_own_page(site: Site, request: HTTPConnection) -> None:
+    if CSRF_HEADER not in request.headers:
+        raise GeoblobError("forbidden", "Outside the dashboard, a change needs a token. On /docs, press Authorize.")
+    if not _same(request.headers[CSRF_HEADER], csrf_token(site, request)):
+        raise GeoblobError("forbidden", "The request did not come from this site's dashboard. Reload the page.")
 
 
 def _sign(site: Site, *parts: str) -> str:

@@ -4,20 +4,12 @@ import httpx
 from playwright.sync_api import expect
 
 from shared.web.dashboard.summary import Bar
-from tests.support.browser import chromium
+from tests.support.browser import chromium, sign_in
 from tests.support.damage import flip_a_byte
 from tests.support.sites import archive_of, problem_of
 from tests.support.waiting import eventually
 
 HTML_KEY = "<img src=x onerror=alert(1)>/\"'><script>alert(2)</script>"
-
-
-def sign_in(page, site, path="/"):
-    page.goto(site.url + path)
-    expect(page.get_by_label("Token")).to_be_focused()
-    page.keyboard.type(site.token)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def test_an_operator_sees_what_is_wrong_and_acts(sites):

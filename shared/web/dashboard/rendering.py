@@ -1,5 +1,6 @@
 """Turning templates into responses."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,23 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from shared.units import count_of, format_duration, format_size
 from shared.web import sessions
+from shared.web.dashboard.summary import takes_writes
 from shared.web.problems import problem_response
+from shared.wire.certainty import PROMOTED, counts_are_current, outage_of, problem_of, replacement_of
 from shared.wire.errors import GeoblobError, printable
+from shared.wire.unknown_files import NOT_BLOBS
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 PAGES = {"/": "Overview", "/blobs": "Blobs", "/failures": "Failures", "/trash": "Trash"}
 PATHS = (*PAGES, "/blob")
+
+_NOT_PAGES = ("/api/", "/static/", "/metrics", "/healthz", "/readyz", "/openapi.json")
+_COMMAND = re.compile(r"`((?:geoblob |--)[^`]+)`")
+_ERROR_NUMBER = re.compile(r"\[Errno -?\d+\] ")
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -29,6 +38,12 @@ _HEADERS = {
 def _ago(time: datetime) -> str:
     seconds = (datetime.now(UTC) - time).total_seconds()
     return f"in {format_duration(-seconds)}" if seconds < -2 else f"{format_duration(max(seconds, 0))} ago"
+
+
+def _prose(message: str) -> Markup:
+    """A message that was written for a terminal, with its commands set as code and no error numbers."""
+    text = str(escape(printable(_ERROR_NUMBER.sub("", message))))
+    return Markup(_COMMAND.sub(r"<code>\1</code>", text))
 
 
 _templates = Environment(
@@ -45,14 +60,25 @@ _templates.filters |= {
     "count_of": count_of,
     "ago": _ago,
     "printable": printable,
+    "prose": _prose,
+    "problem": problem_of,
+    "outage": outage_of,
+    "replacement": replacement_of,
 }
-_templates.tests["time"] = lambda value: isinstance(value, datetime)
+_templates.globals["NOT_BLOBS"] = NOT_BLOBS
+_templates.tests |= {
+    "time": lambda value: isinstance(value, datetime),
+    "current": counts_are_current,
+    "promoted": lambda site: bool(problem_of(site, PROMOTED)),
+    "writable": takes_writes,
+}
 
 
-def render(request: Request, template: str, status_code: int = 200, **values: Any) -> Response:
+def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
     """Every page lies at the root and links relatively, so they also work under a proxy's path."""
     site, grant = request.app.state.site, request.scope.get("auth")
-    frame = {"site": site, "grant": grant, "pages": PAGES, "path": request.scope["path"]}
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"  # a mistyped address may lie deeper
+    frame = {"site": site, "grant": grant, "pages": PAGES, "path": request.scope["path"], "root": root}
     page = _templates.get_template(f"{template}.html").render(
         csrf=sessions.csrf_token(site, request) if grant else "", **frame, **values
     )
@@ -61,7 +87,7 @@ def render(request: Request, template: str, status_code: int = 200, **values: An
 
 def refusal(request: Request, error: GeoblobError) -> Response:
     """A browser that asks for a page gets the login or a readable error, under the same status."""
-    if request.scope["path"] not in PATHS or "text/html" not in request.headers.get("accept", ""):
+    if request.scope["path"].startswith(_NOT_PAGES) or "text/html" not in request.headers.get("accept", ""):
         return problem_response(error)
     if error.code == "unauthorized":
         query = request.scope["query_string"].decode("latin-1")

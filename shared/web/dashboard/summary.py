@@ -1,9 +1,37 @@
-"""A status, reduced to what the overview shows."""
+"""A status, reduced to what the pages show."""
 
 from typing import NamedTuple
 
 from shared.units import count_of
-from shared.wire.status import AnyStatus, PrimaryCounts, SecondaryCounts, SecondaryStatus, sites_in
+from shared.wire.certainty import replacement_of
+from shared.wire.failures import FailureGroup
+from shared.wire.status import (
+    AnyStatus,
+    PrimaryCounts,
+    PrimaryStatus,
+    SecondaryCounts,
+    SecondaryStatus,
+    SiteProblem,
+    sites_in,
+)
+
+
+def takes_writes(site: AnyStatus) -> bool:
+    return isinstance(site, PrimaryStatus) and not site.fenced
+
+
+class Trouble(NamedTuple):
+    """A site's problems, each with the failing blobs that it is about, if those are known."""
+
+    site: AnyStatus
+    url: str | None
+    problems: list[tuple[SiteProblem, FailureGroup | None]]
+
+    @classmethod
+    def of(cls, site: AnyStatus, url: str | None, groups: list[FailureGroup]) -> "Trouble":
+        """The advice is the status's, which knows more than a group does: that the site is paused, for one."""
+        by_code = {group.code: group for group in groups}
+        return cls(site, url, [(problem, by_code.get(problem.code)) for problem in site.problems])
 
 
 class Bar(NamedTuple):
@@ -37,10 +65,14 @@ def verdict(status: AnyStatus) -> Verdict:
     """Green is a promise: every blob that should have a verified copy has one."""
     sites = sites_in(status)
     secondaries = [site for site in sites if isinstance(site, SecondaryStatus)]
+    if replaced := replacement_of(status):
+        return Verdict("failed", "Fenced", replaced.message)
+    if isinstance(status, PrimaryStatus) and status.fenced:
+        return Verdict("waiting", "Failover in progress", "Writes are held while a secondary takes over.")
     if unhealthy := [site.name for site in sites if not site.healthy]:
         return Verdict("failed", "Needs attention", f"See the problems of {', '.join(unhealthy)} below.")
     if not secondaries:
-        return Verdict("waiting", "There are no copies", "Register a secondary with: geoblob sites add NAME")
+        return Verdict("waiting", "There are no copies", "Register a secondary with `geoblob sites add NAME`.")
     if paused := [site.name for site in secondaries if site.paused]:
         return Verdict("waiting", "Paused", f"New blobs are not being copied to {', '.join(paused)}.")
     waiting = max(sum(Bar.of(counts).waiting for counts in site.types.values()) for site in sites)
@@ -53,6 +85,7 @@ def verdict(status: AnyStatus) -> Verdict:
             return Verdict("waiting", "Nothing is being copied", "Every blob is excluded by a filter or a switch.")
         return Verdict("verified", "All selected blobs are verified", "Some are excluded by a filter or a switch.")
     if not (blobs := sum(counts.count for counts in status.types.values())):
-        return Verdict("verified", "Ready", "There are no blobs here yet. Upload some with: geoblob push FOLDER upload")
+        advice = "with `geoblob push FOLDER upload`" if takes_writes(status) else "to the primary"
+        return Verdict("verified", "Ready", f"There are no blobs here yet. Upload some {advice}.")
     where = f"at {count_of(len(sites), 'site')}" if len(sites) > 1 else "at this site"
     return Verdict("verified", "All copies are verified", f"{count_of(blobs, 'blob')}, read back and matched {where}.")
