@@ -10,6 +10,7 @@ def commands_in(page, heading):
     """The words of each line in the shell blocks under that heading."""
     section = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##|\Z)", (ROOT / "docs" / page).read_text(), re.M | re.S)
     blocks = re.findall(r"```sh\n(.*?)```", section[1], re.S)
+    assert blocks, heading
     return [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
 
 
