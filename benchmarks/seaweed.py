@@ -40,8 +40,7 @@ class S3Server:
 
 
 @contextmanager
-def seaweedfs(program: str, folder: Path, free_port: Callable[[], int], volumes: int = 7) -> Iterator[S3Server]:
-    """`volumes` is how many a bucket starts with. The server makes all but its first only after 15 seconds."""
+def seaweedfs(program: str, folder: Path, free_port: Callable[[], int]) -> Iterator[S3Server]:
     ports = {flag: free_port() for flag in _PORT_FLAGS}
     s3 = S3Server(f"http://127.0.0.1:{ports['s3.port']}", secrets.token_hex(10), secrets.token_hex(20))
     credentials = [{"accessKey": s3.key, "secretKey": s3.secret}]
@@ -74,8 +73,7 @@ def seaweedfs(program: str, folder: Path, free_port: Callable[[], int], volumes:
             "s3.port.iceberg": 0,
         }
         command = [program, "server", *(f"-{flag}={value}" for flag, value in flags.items())]
-        growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": str(volumes)}
-        with server(command, ports["s3.port"], folder / "weed.log", **growth) as process:
+        with server(command, ports["s3.port"], folder / "weed.log") as process:
             try:
                 wait_until(takes_writes, every=0.2)
                 yield s3

@@ -47,7 +47,7 @@ async def db(database_url):
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    with seaweedfs(program("weed"), tmp_path_factory.mktemp("s3"), free_port, volumes=1) as server:
+    with seaweedfs(program("weed"), tmp_path_factory.mktemp("s3"), free_port) as server:
         yield server
 
 

@@ -107,6 +107,7 @@ def test_an_idle_site_and_its_probes_ask_s3_nothing(sites, proxy, s3):
             assert len(paths) == before
         return True
 
+    assert paths  # so the proxy does see what the site asks
     site.stop()
     site.start()
     eventually(lambda: site.status()["unknown_file_count"] == 1)
