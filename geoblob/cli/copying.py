@@ -30,7 +30,9 @@ def push(
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Leave out what matches, as rsync does. It may repeat.")
     ] = None,
-    checksum: Annotated[bool, typer.Option("--checksum", "-c", help="Compare by SHA-256, not by time.")] = False,
+    checksum: Annotated[
+        bool, typer.Option("--checksum", "-c", help="Read every file, and compare by SHA-256.")
+    ] = False,
     delete: Annotated[bool, typer.Option("--delete", help="Move the blobs that have no file to the trash.")] = False,
     max_delete: MaxDelete = None,
     dry_run: DryRun = False,
@@ -40,7 +42,7 @@ def push(
 ) -> None:
     """Upload a file, or a folder's contents. Files whose size and time are unchanged are skipped."""
     (type, prefix), limit = split_place(place), patience(timeout, wait)
-    mirroring = _mirroring(delete, max_delete, dry_run) | {"checksum": checksum}
+    mirroring = _mirroring(delete, max_delete, dry_run)
     if path == "-" and (exclude or checksum or delete or dry_run):
         raise GeoblobError("invalid_setting", "--exclude, --checksum, --delete and --dry-run need files, not `-`.")
     show = print_json if json else partial(_print_push, type=type, dry_run=dry_run)
@@ -50,7 +52,9 @@ def push(
             if path == "-":
                 report = client.push_stream(sys.stdin.buffer, type, _one_key(place), **common)
             else:
-                report = client.push(path, type, prefix, exclude=exclude or (), **common | mirroring)
+                report = client.push(
+                    path, type, prefix, exclude=exclude or (), checksum=checksum, **common, **mirroring
+                )
     except GeoblobError as error:
         if isinstance(error.extra.get("report"), PushReport):  # only the wait has failed
             show(error.extra["report"])
