@@ -2,10 +2,11 @@
 
 import os
 import resource
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,21 @@ def test_silence_ends_a_connection_in_every_phase_while_slow_clients_go_on(site)
         lambda: never_finish(head("PUT", "blobs/upload/refused", None, "Content-Length: 99")),
     )
     assert site.live_keys() == ["awaited", "large", "slow"]
+
+
+@on_linux
+def test_downloads_that_nobody_reads_hold_little_memory(primary, type):
+    primary.client.put(type, "large", LARGE)
+    assert primary.client.get(type, "large") == LARGE
+    before = memory_of(primary)
+    with ExitStack() as stack:
+        connections = [stack.enter_context(connect(primary)) for _ in range(100)]
+        for connection in connections:
+            connection.sendall(head("GET", f"blobs/{type}/large", primary.token))
+        for connection in connections:
+            assert len(connection.recv(2000, socket.MSG_WAITALL)) > 0
+        assert primary.client.get(type, "large") == LARGE  # by now the others have stalled
+        assert memory_of(primary) - before < 100 * 2**20
 
 
 @pytest.mark.parametrize(
