@@ -14,7 +14,7 @@ from shared.db.catalog import Catalog, StoredBlob
 from shared.db.columns import with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.migrate import History
-from shared.db.requests import Redo as Redo
+from shared.db.requests import Redo
 from shared.db.schema import Schema
 from shared.db.secrets import holder_in
 from shared.settings import Settings

@@ -14,7 +14,7 @@ from secondary_service.site import Secondary
 from secondary_service.sync.download import Download
 from secondary_service.sync.meter import Meter
 from secondary_service.upstream import LATEST, TransferBroken
-from shared.store.base import Drafts, FileError
+from shared.store.base import Drafts, FileError, Target
 from shared.tasks import race
 from shared.wire.blobs import SyncState as State
 from shared.wire.errors import GeoblobError
@@ -69,8 +69,10 @@ class SyncWorker(Worker):
         the last good copy."""
         if good := await self._read_back(batch.jobs):
             found = {outcome.id for outcome in good}
-            await drafts.place({}, already_there=[job.file_name for job in batch.jobs if job.id in found])
-            await self.queue.finish(batch, good, success="succeed_verified")
+            jobs = [job for job in batch.jobs if job.id in found]
+            kept = set(await drafts.make_durable([Target(job.file_name, job.size, job.checksum) for job in jobs]))
+            outcomes = [Outcome(job.id, job.checksum) for job in jobs if job.file_name in kept]
+            await self.queue.finish(batch, outcomes, success="succeed_verified")
 
     async def _download(self, batch: Batch, drafts: Drafts) -> None:
         upstream = self._site.upstream

@@ -105,10 +105,10 @@ class Drafts(Protocol):
         If a sync fails, the drafts and partials that it was for are thrown away, and nothing more can be placed.
         """
 
-    async def place(self, drafts: Mapping[str, Draft], already_there: Collection[str] = ()) -> dict[str, FileError]:
+    async def place(self, drafts: Mapping[str, Draft]) -> dict[str, FileError]:
         """Give each draft its name, atomically replacing a file of that name, and return those that failed.
 
-        On return, the others, and the files that were `already_there`, must survive a power cut.
+        On return, the others must survive a power cut.
         """
 
     async def make_durable(self, files: Sequence[Target]) -> list[str]:

@@ -10,7 +10,6 @@ from collections.abc import (
     AsyncIterable,
     AsyncIterator,
     Callable,
-    Collection,
     Iterable,
     Mapping,
     Sequence,
@@ -136,10 +135,9 @@ class FolderDrafts:
         with self._disk.as_site_problem():
             await LONG_WORK.run(self._sync)
 
-    async def place(self, drafts: Mapping[str, Draft], already_there: Collection[str] = ()) -> dict[str, FileError]:
-        self._unsynced.update(map(self._disk.path, already_there))
+    async def place(self, drafts: Mapping[str, Draft]) -> dict[str, FileError]:
         with self._disk.as_site_problem():
-            return await LONG_WORK.run(self._place, drafts, already_there)
+            return await LONG_WORK.run(self._place, drafts)
 
     async def make_durable(self, files: Sequence[Target]) -> list[str]:
         """Each is written anew. After a sync has failed, a second one succeeds without writing what the first lost."""
@@ -177,11 +175,11 @@ class FolderDrafts:
             raise
         self._unsynced.clear()
 
-    def _place(self, drafts: Mapping[str, Draft], already_there: Collection[str]) -> dict[str, FileError]:
+    def _place(self, drafts: Mapping[str, Draft]) -> dict[str, FileError]:
         self._sync()
         self._disk.check()
         failures = {}
-        folders = {os.path.dirname(self._disk.path(name)) for name in already_there}
+        folders: set[str] = set()
         for name, draft in drafts.items():
             path = self._disk.path(name)
             try:

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import hashlib
 import tempfile
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, aclosing, suppress
 
 from shared.store import multipart
@@ -98,7 +98,7 @@ class S3Drafts:
     async def sync(self) -> None:
         pass
 
-    async def place(self, drafts: Mapping[str, Draft], already_there: Collection[str] = ()) -> dict[str, FileError]:
+    async def place(self, drafts: Mapping[str, Draft]) -> dict[str, FileError]:
         failures: dict[str, FileError] = {}
 
         async def copy(name: str) -> None:

@@ -39,18 +39,19 @@ def _common_loops(site: Site) -> list[Loop]:
     verifier = Verifier(
         queue, site.store, site.problems, site.after_verification, work=site.to_verify, progress=site.progress
     )
+    checkpoints = marker.Checkpoints(site)
     chore = partial(repeat, problems=site.problems, every=2 * settings.idle_pause)
     return [
         notices.relay(site.db, site.channels),
         verifier.run(settings.idle_pause, gap=0.05, busy_gap=0.5),
-        chore(marker.Checkpoints(site).step, bell=site.progress, gap=2),
+        chore(checkpoints.step, bell=site.progress, gap=2),
         chore(partial(redo.carry_on, site), bell=site.to_redo),
         chore(site.tidy, every=60 * settings.idle_pause),
         chore(partial(_sweep, site)),
         chore(partial(site.unknown_files.step, site.store)),
         chore(partial(counts.fold, site.db, site.schema), every=60, bell=site.progress, gap=5),
         chore(partial(schedule.recheck_due, site), every=_a_fraction_of(settings.reverify_every)),
-        chore(partial(purge.purge, site), every=_a_fraction_of(settings.trash_retention)),
+        chore(purge.Purger(site, checkpoints).step, every=_a_fraction_of(settings.trash_retention)),
     ]
 
 

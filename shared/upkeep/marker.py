@@ -9,17 +9,15 @@ is written again only after a pause, or if a purge needs it.
 
 import math
 import time
-from collections.abc import Sequence
 from datetime import datetime, timedelta
-from uuid import UUID
 
 import structlog
 from sqlalchemy import func, select, update
 
-from shared.db import locks
-from shared.db.columns import among
+from shared.db import locks, requests
 from shared.db.engine import AnyRow, Connection
-from shared.site import Redo, Site
+from shared.db.requests import Redo
+from shared.site import Site
 from shared.store.base import Marker
 from shared.upkeep import redo
 from shared.wire.blobs import VerificationState
@@ -61,7 +59,7 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
         async with site.db.transaction() as connection:
             await connection.execute(update(identity).values(checkpoint=raised))
             if not in_step:
-                await redo.record(connection, site, Redo.DISTRUST, RedoRequest())
+                await requests.record(connection, site.schema, Redo.DISTRUST, RedoRequest())
             if found > known.checkpoint:
                 await connection.execute(update(identity).values(restored_at=func.now()))
         written = await _write(site, guard, known, raised, marker)
@@ -71,6 +69,7 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
         site.unknown_files.look_again()
         site.catalog.forget_types()
         await redo.carry_on(site)
+        site.to_redo.ring()
     return written
 
 
@@ -148,13 +147,15 @@ class Checkpoints:
             await self._checkpoint(advance=self._is_owed)
         self._looked_at = time.monotonic()
 
-    async def may_purge(self, ids: Sequence[UUID]) -> bool:
-        """True once the marker is newer than these blobs' deletes, so that a database that has them live is found out.
+    async def may_purge(self, trashed_until: datetime) -> bool:
+        """True once the marker is newer than these deletes, so that a database that has their blobs live is found out.
 
         If purges keep needing a new marker, as they do with a short retention, the pause between them doubles.
         """
         longest_pause = self._site.store.marker_pause
-        if longest_pause and await self._were_trashed_before_marker(ids):
+        if longest_pause and not self._written_at:
+            await self._checkpoint(advance=False)
+        if longest_pause and self._written_at and trashed_until + _LONGEST_TRANSACTION < self._written_at:
             await self._checkpoint(advance=False)  # finds out a restore
             return True
         waited = time.monotonic() - self._purge_wrote_at
@@ -175,8 +176,3 @@ class Checkpoints:
             return True
         age = await _database_time(self._site) - self._written_at
         return not 0 <= age.total_seconds() < self._site.store.marker_pause
-
-    async def _were_trashed_before_marker(self, ids: Sequence[UUID]) -> bool:
-        row = self._site.schema.blobs.c
-        [(newest,)] = await self._site.db.fetch(select(func.max(row.trashed_at)).where(among(row.id, ids)))
-        return bool(newest and self._written_at and newest + _LONGEST_TRANSACTION < self._written_at)

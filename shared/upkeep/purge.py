@@ -1,6 +1,8 @@
 """Emptying the trash: the only code that removes a blob's bytes."""
 
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from uuid import UUID
 
 import structlog
 from sqlalchemy import ColumnElement, and_, case, delete, func, insert, literal_column, select, update
@@ -8,31 +10,53 @@ from sqlalchemy import ColumnElement, and_, case, delete, func, insert, literal_
 from shared.db.columns import among, unindexed, with_ids
 from shared.db.trash import in_trash
 from shared.site import Site
-from shared.upkeep.marker import HOLD_AFTER_RESTORE, checkpoint
+from shared.upkeep.marker import HOLD_AFTER_RESTORE, Checkpoints
 from shared.wire.replication import BATCH_COUNT
 from shared.work.moves import lock_rows
 
 log = structlog.get_logger()
 
 
-async def purge(site: Site) -> bool:
-    """The purge commits before the unlink, and a later copy gets a new name, so a slow unlink can hit nothing else."""
-    schema = site.schema
-    blobs, purges = schema.blobs, schema.purges
-    files, due = schema.select_columns("id", "file_name"), _due(site)
-    if ids := [row.id for row in await site.db.fetch(files.where(due).order_by(blobs.c.trashed_at).limit(BATCH_COUNT))]:
-        await checkpoint(site)  # so that a database restored from before this purge is found out
-        async with site.db.transaction() as connection:
-            await lock_rows(connection, schema.states, ids)
-            if still_due := (await connection.execute(files.where(with_ids(blobs, ids, due)))).all():
-                await connection.execute(insert(purges), [{"file_name": row.file_name} for row in still_due])
-                # A pruned copy's blob lives on, and keeps its description.
-                metadata = case((blobs.c.deleted_at.is_(None), blobs.c.metadata), else_=func.jsonb_build_object())
-                slim = {"purged_at": func.now(), "metadata": metadata}
-                ids = [row.id for row in still_due]
-                await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(slim))
-                await site.forget_copies(connection, ids)
+class Purger:
+    """A purge commits before its unlink, and a later copy gets a new name, so a slow unlink can hit nothing else."""
 
+    def __init__(self, site: Site, checkpoints: Checkpoints) -> None:
+        self._site, self._checkpoints = site, checkpoints
+        self._resume_at: datetime | None = None
+        """Where the last batch ended, if it was full. The rows before that wait for their successors."""
+
+    async def step(self) -> bool:
+        """Purge one batch. True if there may be more."""
+        site, row = self._site, self._site.schema.blobs.c
+        oldest = site.schema.select_columns("id", "trashed_at").where(_due(site))
+        oldest = oldest.order_by(row.trashed_at).limit(BATCH_COUNT)
+        due = await site.db.fetch(oldest.where(row.trashed_at >= self._resume_at) if self._resume_at else oldest)
+        self._resume_at = None
+        if due and await self._checkpoints.may_purge(trashed_until=due[-1].trashed_at):
+            await _commit_purges(site, [blob.id for blob in due], due[-1].trashed_at)
+            self._resume_at = due[-1].trashed_at if len(due) == BATCH_COUNT else None
+        return await _remove_purged_files(site)
+
+
+async def _commit_purges(site: Site, ids: Sequence[UUID], trashed_until: datetime) -> None:
+    """A blob that has been restored and deleted again since it was chosen waits for the next batch."""
+    schema, blobs = site.schema, site.schema.blobs
+    is_due = and_(_due(site), blobs.c.trashed_at <= trashed_until)
+    files = schema.select_columns("id", "file_name").where(with_ids(blobs, ids, is_due))
+    async with site.db.transaction() as connection:
+        await lock_rows(connection, schema.states, ids)
+        if still_due := (await connection.execute(files)).all():
+            await connection.execute(insert(schema.purges), [{"file_name": row.file_name} for row in still_due])
+            # A pruned copy's blob lives on, and keeps its description.
+            metadata = case((blobs.c.deleted_at.is_(None), blobs.c.metadata), else_=func.jsonb_build_object())
+            ids = [row.id for row in still_due]
+            slim = {"purged_at": func.now(), "metadata": metadata}
+            await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(slim))
+            await site.forget_copies(connection, ids)
+
+
+async def _remove_purged_files(site: Site) -> bool:
+    purges = site.schema.purges
     if names := [row.file_name for row in await site.db.fetch(select(purges).limit(BATCH_COUNT))]:
         # One that cannot be removed must not hold up the rest. From here on it is a file that no row knows.
         for name, error in (await site.store.remove(names)).items():

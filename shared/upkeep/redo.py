@@ -14,10 +14,6 @@ from shared.wire.recovery import Queued, RedoRequest
 _ANSWER_WITHIN = 2.0
 
 
-async def record(connection: Connection, site: Site, action: Redo, request: RedoRequest) -> int:
-    return await requests.record(connection, site.schema, action, request)
-
-
 async def submit(site: Site, action: Redo, request: RedoRequest) -> Queued:
     """A small request is carried out before the answer; a large one goes on in the background."""
     await site.catalog.selected(request)  # so that a bad one is refused before it is recorded

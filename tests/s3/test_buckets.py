@@ -283,3 +283,16 @@ def test_a_bucket_that_lost_the_writes_since_its_last_marker_is_found_out(sites)
     site.file_of(blob).unlink()
     site.start()
     eventually(lambda: "file_missing" in site.problems())
+
+
+@on_s3
+def test_a_purge_of_blobs_that_were_deleted_before_the_last_marker_writes_none(sites):
+    site = sites.new("primary").start()
+    site.client.put("upload", "key", b"content")
+    site.client.delete("upload", "key")
+    site.stop()
+    site.sql("UPDATE blobs SET trashed_at = now() - interval '1 hour'")
+    stopped_at = Marker.model_validate_json((site.store / MARKER).read_bytes()).checkpoint
+    site.start(trash_retention="1s")
+    eventually(lambda: not site.blob_files())
+    assert Marker.model_validate_json((site.store / MARKER).read_bytes()).checkpoint == stopped_at + 1  # the start's
