@@ -167,9 +167,8 @@ class Catalog:
         query = self.schema.select(view).where(*only)
         if cursor:
             after = decode_cursor(cursor, order)
-            query = query.where(
-                columns[0] >= after[0], tuple_(*columns) > after
-            )  # the first lets the index start there
+            start = columns[0] >= after[0]  # an index cannot always start at the pair
+            query = query.where(start, tuple_(*columns) > after)
         rows = await (self._db.search if sparse else self._db.fetch)(query.order_by(*columns).limit(limit + 1))
         items = [view(**row) for row in as_dicts(rows[:limit])]
         return Page(items=items, next_cursor=encode_cursor(items[-1], order) if len(rows) > limit else None)

@@ -45,7 +45,7 @@ async def next_blobs(connection: Connection, schema: Schema, request: AnyRow) ->
 
     Going by key, it meets no blob twice.
     """
-    row, selection = schema.blobs.c, RedoRequest.model_validate(request.selection, extra="ignore")
+    row, selection = schema.blobs.c, RedoRequest.model_construct(**request.selection)  # it may have more fields
     wanted = selected(schema.blobs, selection)
     if selection.type is None:
         ahead = tuple_(row.type, row.key) > (request.after_type, request.after_key)

@@ -52,7 +52,7 @@ def _remove_folder(path: Path, lock: int) -> None:
 class Scratch:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._own = folder / f"drafts-{secrets.token_hex(8)}"
+        self._own = self._new_name()
         self._held: int | None = None
         self._mutex = threading.Lock()
 
@@ -61,6 +61,7 @@ class Scratch:
         with self._mutex:
             while self._held is None or not self._own.exists():
                 self._let_go()
+                self._own = self._new_name()  # a sweep may still be removing the last one
                 self._folder.mkdir(exist_ok=True)
                 self._own.mkdir(exist_ok=True)
                 self._held = _lock_folder(self._own)
@@ -79,9 +80,13 @@ class Scratch:
         self._remove_unlocked(f"{_PARTIAL}{name}" for name in names)
 
     def close(self) -> None:
-        if self._held is not None:
-            _remove_folder(self._own, self._held)
-            self._held = None
+        with self._mutex:
+            if self._held is not None:
+                _remove_folder(self._own, self._held)
+                self._held = None
+
+    def _new_name(self) -> Path:
+        return self._folder / f"drafts-{secrets.token_hex(8)}"
 
     def _let_go(self) -> None:
         if self._held is not None:

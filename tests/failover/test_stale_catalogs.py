@@ -65,5 +65,7 @@ def test_adopt_at_a_restored_former_primary(sites, postgres, tmp_path):
     assert_one_line_error(a.run_here(*adopt), "no longer the primary")
 
     a.start().client.promote(force=True)
-    assert json.loads(a.run_here(*adopt).stdout)["copied"] == 1
+    adopted = a.run_here(*adopt)
+    assert adopted.returncode == 0, adopted.stderr
+    assert json.loads(adopted.stdout)["copied"] == 1
     assert a.contents() == {"file": b"1"}

@@ -8,6 +8,7 @@ from functools import partial
 import httpx
 import pytest
 
+from shared.db import requests
 from shared.store.folder_drafts import FolderDrafts
 from shared.upkeep import redo
 from shared.wire.replication import SMALL_BLOB
@@ -94,7 +95,7 @@ def test_a_partial_that_turns_out_wrong_is_started_over(sites):
 
 
 def redo_in_small_batches_and_die_midway():
-    redo.BATCH_COUNT, redo._ANSWER_WITHIN = 20, 0
+    requests.BATCH_COUNT, redo._ANSWER_WITHIN = 20, 0
     next_batch, calls = redo._next_batch, itertools.count()
 
     async def next_batch_or_die(*arguments):

@@ -54,7 +54,7 @@ def test_create_writes_only_new_keys(primary, type, tmp_path):
     with primary.http_with(token) as http:
         assert problem_of(http.put(f"blobs/{type}/taken", content=b"second")) == (403, "forbidden")
     pushed = primary.run("push", write_tree(tmp_path, {"taken": b"second", "free": b"x"}), type, "--token", token)
-    assert (pushed.returncode, "taken: The key has a blob" in pushed.stderr) == (1, True)
+    assert (pushed.returncode, "taken: The key has another blob" in pushed.stderr) == (1, True)
     assert [primary.client.get(type, key) for key in ("taken", "free")] == [b"first", b"x"]
 
 

@@ -1,6 +1,7 @@
 """Applying the feed's pages."""
 
 from datetime import UTC, datetime
+from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import pytest
@@ -42,7 +43,7 @@ async def apply(db):
 
 
 async def holder(db):
-    return await Catalog(db, tables.SCHEMA).find(Blob, "upload", "key")
+    return await Catalog(db, tables.SCHEMA, confirm_absence=AsyncMock(return_value=True)).find(Blob, "upload", "key")
 
 
 async def test_a_successor_may_arrive_before_its_predecessors_tombstone(db, apply):
