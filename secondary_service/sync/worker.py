@@ -71,8 +71,8 @@ class SyncWorker(Worker):
             found = {outcome.id for outcome in good}
             jobs = [job for job in batch.jobs if job.id in found]
             kept = set(await drafts.make_durable([Target(job.file_name, job.size, job.checksum) for job in jobs]))
-            outcomes = [Outcome(job.id, job.checksum) for job in jobs if job.file_name in kept]
-            await self.queue.finish(batch, outcomes, success="succeed_verified")
+            verified = await self._read_back([job for job in jobs if job.file_name in kept])  # they may be new files
+            await self.queue.finish(batch, verified, success="succeed_verified")
 
     async def _download(self, batch: Batch, drafts: Drafts) -> None:
         upstream = self._site.upstream
