@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from benchmarks.figures import Results, describe_machine
 
 _NAMES = "copying uploads latency many_blobs many_rows bulk moving_in failover footprint buckets bandwidth"
 SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
+SCENARIOS["bulk_unanalyzed"] = partial(SCENARIOS["bulk"], statistics=False)
 _RESULTS = Path(__file__).with_name("results.json")
 _CHART = Path(__file__).parents[1] / "docs/performance.svg"
 

@@ -15,10 +15,10 @@ _FEW, _MANY = 100_000, 1_000_000
 _UPLOADS_A_SECOND = 2
 
 
-def measure(bench: Bench) -> None:
-    """One run of each, since a run takes a quarter of an hour."""
-    few = dict(run_all(bench, _FEW))
-    for name, (taken, longest_delay) in run_all(bench, _MANY):
+def measure(bench: Bench, *, statistics: bool = True) -> None:
+    """One run of each, since a run takes a quarter of an hour or more."""
+    few = dict(run_all(bench, _FEW, statistics=statistics))
+    for name, (taken, longest_delay) in run_all(bench, _MANY, statistics=statistics):
         bench.report(f"{name}, 100,000 rows", "s", few[name][0])
         bench.report(f"{name}, 1,000,000 rows", "s", taken)
         bench.report(f"{name}: growth", "x", taken / few[name][0], under=15)

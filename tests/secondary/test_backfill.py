@@ -47,6 +47,16 @@ def test_a_new_blob_does_not_wait_for_the_feed_before_it(held_back):
     eventually(lambda: secondary.sql("SELECT scout_cursor FROM registry_identity") == [(None,)])
 
 
+def test_a_bulk_delete_after_a_new_blob_does_not_crowd_it_out(held_back):
+    (primary, secondary), _ = held_back
+    secondary.stop()
+    primary.client.put("upload", "key", b"content")
+    assert primary.client.delete_prefix("lfs_object", "") == 3 * BATCH_COUNT
+    secondary.start()
+    eventually(lambda: secondary.counts()["verified_count"] == 1)
+    assert secondary.client.status().position < 2 * BATCH_COUNT
+
+
 def test_a_restore_that_takes_away_only_what_came_early_is_noticed(held_back, postgres):
     (primary, secondary), go_on = held_back
     backup = back_up(primary, postgres)
