@@ -50,7 +50,6 @@ def serve(settings: Settings) -> None:
         role = role_given(known := recorded(located), settings.role)
         folder = SiteFolder(settings.dir)
         listener = listener or take_port(known.first_role if known else role)  # a failover keeps the port
-        remember(settings)
         uvloop.run(_run(_with_tokens(located, folder), role, listener, folder))
 
 
@@ -75,6 +74,7 @@ async def _run(settings: Settings, role: Role, listener: socket.socket, folder: 
     url, is_private = local_url(listener, scheme), ip_address(listener.getsockname()[0]).is_loopback
 
     def started(site: Site) -> None:
+        remember(settings)
         folder.note(url, site.role, site.identity.epoch)
         log.info("serving", role=str(site.role), url=url, dir=str(folder.path))
         _warn_of_plain_http(site, is_private)

@@ -17,7 +17,9 @@ _READ = select(identity)
 _LOCK = select(identity, func.now().label("now")).with_for_update()
 _caught_up = ~_site.relisting & bindparam("at_end", type_=Boolean)
 _RECORD_CONTACT = update(identity).values(
-    last_contact_at=func.now(), caught_up_at=case((_caught_up, func.now()), else_=_site.caught_up_at)
+    last_contact_at=func.now(),
+    caught_up_at=case((_caught_up, func.now()), else_=_site.caught_up_at),
+    rewound_at=case((_site.relisting, func.now()), else_=_site.rewound_at),  # any page may bring an older blob back
 )
 _ALL_OF = {table: select(table) for table in (tokens, sites)}
 

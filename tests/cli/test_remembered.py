@@ -26,3 +26,11 @@ def test_the_sites_token_and_store_need_not_be_given_again(sites, tmp_path):
     pair.settle()
     assert secondary.contents() == {"first": b"1", "second": b"2"}
     assert not (secondary.dir / "blobs").exists()
+
+
+def test_a_store_that_kept_the_site_from_starting_is_not_remembered(sites, tmp_path):
+    (tmp_path / "a file").touch()
+    site = sites.new("primary", storage=tmp_path / "a file/blobs")
+    assert site.launch().process.wait(60) != 0
+    site.start(storage=None).client.put("upload", "key", b"content")
+    assert (site.dir / "blobs").exists()

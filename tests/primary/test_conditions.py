@@ -90,6 +90,30 @@ def test_last_modified_does_not_go_back_when_a_site_loses_the_newest_version(sit
         eventually(lambda site=site: site.http.get("blobs/upload/key", headers=cached).content == b"old")
 
 
+@pytest.mark.long
+def test_last_modified_does_not_go_back_in_the_middle_of_a_relisting(sites, postgres, proxy):
+    primary, secondary = pair = sites.pair(through=proxy)
+    primary.client.put("upload", "key", b"old")
+    pair.settle()
+    backup = back_up(primary, postgres)
+    primary.client.put("upload", "key", b"new")
+    primary.client.put("upload", "forgotten", b"so that the relisting has a blob to ask about")
+    pair.settle()
+    cached = last_modified(secondary, "blobs/upload/key")
+    primary.stop()
+    wait_for_the_second_after(cached)
+
+    def keep_it_from_ending(exchange):
+        if exchange.route == "known":
+            exchange.status, exchange.headers, exchange.body = 502, {}, []
+
+    proxy.rule = keep_it_from_ending
+    primary.start(database_url=backup)
+    eventually(lambda: secondary.http.get("blobs/upload/key").content == b"old")
+    assert secondary.http.get("blobs/upload/key", headers={"If-Modified-Since": cached}).content == b"old"
+    assert secondary.status()["relisting"]
+
+
 @pytest.mark.parametrize("size", [5, 200_000], ids=["grouped", "streamed"])
 def test_a_create_token_may_repeat_an_upload_whose_answer_was_lost(pair, primary, type, size):
     content, path = os.urandom(size), f"blobs/{type}/key"
