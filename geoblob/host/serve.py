@@ -14,7 +14,6 @@ from geoblob.client.local import SiteFolder
 from geoblob.host.database import in_own_folder, recorded, role_given, with_database
 from geoblob.host.http_server import Server
 from geoblob.host.ports import listen, local_url, outward_url
-from geoblob.host.remembered import remember
 from geoblob.host.switchboard import Switchboard
 from secondary_service.site import Secondary
 from shared import tls
@@ -74,7 +73,6 @@ async def _run(settings: Settings, role: Role, listener: socket.socket, folder: 
     url, is_private = local_url(listener, scheme), ip_address(listener.getsockname()[0]).is_loopback
 
     def started(site: Site) -> None:
-        remember(settings)
         folder.note(url, site.role, site.identity.epoch)
         log.info("serving", role=str(site.role), url=url, dir=str(folder.path))
         _warn_of_plain_http(site, is_private)

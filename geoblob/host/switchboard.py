@@ -12,6 +12,7 @@ import primary_service.app
 import secondary_service.app
 from geoblob.host.database import recorded_in
 from geoblob.host.failover import duties, routes
+from geoblob.host.remembered import remember
 from primary_service.site import Primary
 from shared.db.engine import Database
 from shared.settings import Settings
@@ -63,7 +64,7 @@ class Switchboard:
         watch = repeat(
             lambda: _notice_a_change(app), site.problems, every=2 * site.settings.idle_pause, bell=site.reassigned
         )
-        loops = [watch, *(duties.loops_of(site) if isinstance(site, Primary) else ())]
+        loops = [watch, remember(site), *(duties.loops_of(site) if isinstance(site, Primary) else ())]
         self._running.push_async_callback(cancel_all, [asyncio.create_task(loop) for loop in loops])
         self._app = app
         self._started(site)

@@ -1,8 +1,13 @@
 """What a site's folder keeps from its last start."""
 
 import json
+import shutil
 
-from tests.support.machine import tree
+import pytest
+
+from shared.tokens import new_token
+from tests.support.machine import assert_one_line_error, tree
+from tests.support.waiting import eventually
 
 
 def test_the_sites_token_and_store_need_not_be_given_again(sites, tmp_path):
@@ -34,3 +39,30 @@ def test_a_store_that_kept_the_site_from_starting_is_not_remembered(sites, tmp_p
     assert site.launch().process.wait(60) != 0
     site.start(storage=None).client.put("upload", "key", b"content")
     assert (site.dir / "blobs").exists()
+
+
+@pytest.mark.long
+def test_a_mistyped_store_or_token_does_not_replace_the_one_that_worked(sites, tmp_path):
+    primary, secondary = pair = sites.unstarted_pair()
+    primary.start()
+    secondary.start(storage=tmp_path / "disk")
+    pair.settle()
+    secondary.stop()
+    secondary.start(storage=tmp_path / "dsik", site_token=new_token())
+    eventually(lambda: secondary.problems() == {"store_missing", "site_token_refused"})
+    secondary.stop()
+
+    secondary.start(storage=None, site_token=None)
+    primary.client.put("upload", "key", b"content")
+    pair.settle()
+    secondary.stop()
+    secondary.start(site_token=(rotated := primary.client.rotate_site_token("secondary").token))
+    eventually(lambda: (secondary.dir / "site-token").read_text().strip() == rotated)
+
+
+def test_a_copy_of_the_sites_folder_does_not_reach_its_store(sites, tmp_path):
+    site = sites.new("primary", storage=tmp_path / "disk").start()
+    eventually((site.dir / "storage").exists)
+    site.stop()
+    site.settings |= {"storage": None, "dir": shutil.copytree(site.dir, tmp_path / "drill")}
+    assert_one_line_error(site.run_here("serve"), "was copied or moved from", status=2)
