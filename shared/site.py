@@ -61,6 +61,7 @@ class Site(ABC):
         self.to_redo = Bell()
         self.progress = Bell()
         """Rings when the status has changed."""
+        self.rescued = Bell()
         self.reassigned = Bell()
         self.channels = {REASSIGNED: self.reassigned}
         """The bells that the site's other processes ring."""
@@ -142,6 +143,11 @@ class Site(ABC):
 
     def wake_workers(self) -> None:
         self.to_verify.ring()
+        self.progress.ring()
+
+    def after_rescue(self) -> None:
+        """Have the store's marker written at once, since a database from before this change would remove blobs."""
+        self.rescued.ring()
         self.progress.ring()
 
     def begin_shutdown(self) -> None:  # noqa: B027 - optional

@@ -27,7 +27,9 @@ async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
         # In a sweep, an older version of a key that was simply overwritten is no conflict: nothing was lost.
         if wanted := [blob for blob in found if one_blob or request.replace or not blob.replaced]:
             await _restore_batch(site, request, wanted, by, result)
-    if result.conflicts and not result.count:
+    if result.count:
+        site.after_rescue()
+    elif result.conflicts:
         detail = f"{request.type}/{result.conflicts[0]} has a live blob. With `replace`, that one moves to the trash."
         raise GeoblobError("key_taken", detail, **result.model_dump())
     if one_blob and not result.count:

@@ -26,6 +26,7 @@ async def take(site: Primary, body: AsyncIterable[bytes], by: str) -> Returned:
             await admin.ensure_type(site.db, type)
             await _commit(site, drafts, [offer for offer in offers if offer.type == type], files, by, result)
     site.after_write()
+    site.after_rescue()
     return result
 
 

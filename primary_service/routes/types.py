@@ -31,4 +31,6 @@ async def put_type(
     type = BlobType(name=name, **(settings or TypeSettings()).model_dump())
     async with site.administering() as connection:
         response.status_code = 201 if await admin.put_type(connection, type) else 200
+    if response.status_code == 200:  # its expiry may have been lifted
+        site.after_rescue()
     return type

@@ -4,7 +4,7 @@ A checkpoint is a number that is raised in the database, then written to the sto
 database. A marker above the raised number means a restored database, and one below the confirmed number an old store.
 
 A bucket charges for each write, and may keep each as a version. So there the marker says when it was written, and
-is written again only after a pause, or if a purge needs it.
+is written again only after a pause, if a purge needs it, or if blobs have been saved from one.
 """
 
 import math
@@ -126,6 +126,7 @@ class Checkpoints:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._activity = site.progress.listen()
+        self._rescue = site.rescued.listen()
         self._is_owed = False
         self._looked_at = time.monotonic()
         self._written_at: datetime | None = None
@@ -139,12 +140,14 @@ class Checkpoints:
             await site.store.check()
             return
         self._looked_at = -math.inf  # so that a failure is tried again
-        if site.store.marker_pause:
+        rescue = site.rescued.listen()
+        if site.store.marker_pause and not self._rescue.is_set():
             await self._checkpoint(advance=False)  # another process may have written it
             if self._is_owed and await self._pause_is_over():
                 await self._checkpoint(advance=True)
         else:
-            await self._checkpoint(advance=self._is_owed)
+            await self._checkpoint(advance=self._is_owed or self._rescue.is_set())
+        self._rescue = rescue
         self._looked_at = time.monotonic()
 
     async def may_purge(self, trashed_until: datetime) -> bool:
@@ -153,11 +156,10 @@ class Checkpoints:
         If purges keep needing a new marker, as they do with a short retention, the pause between them doubles.
         """
         longest_pause = self._site.store.marker_pause
-        if longest_pause and not self._written_at:
-            await self._checkpoint(advance=False)
-        if longest_pause and self._written_at and trashed_until + _LONGEST_TRANSACTION < self._written_at:
+        if longest_pause:
             await self._checkpoint(advance=False)  # finds out a restore
-            return True
+            if self._written_at and trashed_until + _LONGEST_TRANSACTION < self._written_at:
+                return True
         waited = time.monotonic() - self._purge_wrote_at
         if waited < self._purge_pause:
             return False

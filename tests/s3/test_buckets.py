@@ -296,3 +296,20 @@ def test_a_purge_of_blobs_that_were_deleted_before_the_last_marker_writes_none(s
     site.start(trash_retention="1s")
     eventually(lambda: not site.blob_files())
     assert Marker.model_validate_json((site.store / MARKER).read_bytes()).checkpoint == stopped_at + 1  # the start's
+
+
+@long
+@on_s3
+def test_a_database_from_before_a_restore_from_the_trash_is_found_out(sites):
+    def checkpoint():
+        return Marker.model_validate_json((site.store / MARKER).read_bytes()).checkpoint
+
+    site = sites.new("primary").start()
+    site.client.put("upload", "key", b"content")
+    site.client.delete("upload", "key")
+    before = checkpoint()
+    site.client.restore("upload", key="key")
+    eventually(lambda: checkpoint() > before, 20)
+    site.kill()
+    site.sql("UPDATE primary_identity SET checkpoint = $1, confirmed_checkpoint = $1", before)
+    assert site.start().status()["database_restored_at"]
