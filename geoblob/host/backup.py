@@ -19,7 +19,7 @@ import asyncpg
 from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import exists, func, select, text, update
 
-from geoblob.host.database import SITES, existing_site, in_own_folder, recorded_in, with_database
+from geoblob.host.database import SITES, drop_other_role, existing_site, in_own_folder, recorded_in, with_database
 from shared import VERSION
 from shared.db import counts
 from shared.db.engine import DRIVER_ERRORS, Connection, Database
@@ -154,8 +154,7 @@ async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup, force: b
         await site.history.migrate(db, backup.revision)
         async with db.transaction() as connection:
             await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-            for other in set(SITES.values()) - {site}:
-                await other.history.drop(connection, other.schema.tables)
+            await drop_other_role(connection, backup.role)
             quote = connection.dialect.identifier_preparer.quote_identifier
             await connection.exec_driver_sql(
                 f"TRUNCATE {', '.join(map(quote, (*backup.tables, site.schema.counts.name)))}"

@@ -14,7 +14,7 @@ from geoblob.host.postgres import embedded_postgres
 from geoblob.host.remembered import with_remembered_store
 from primary_service.site import Primary
 from secondary_service.site import Secondary
-from shared.db.engine import Database
+from shared.db.engine import Connection, Database
 from shared.settings import Settings
 from shared.site import Site
 from shared.wire.errors import GeoblobError
@@ -108,6 +108,12 @@ def role_given(known: Recorded | None, flag: Role | None) -> Role:
     return role
 
 
+async def drop_other_role(connection: Connection, role: Role) -> None:
+    """Remove the tables of the role that the site does not have. A failover that was given up leaves them, empty."""
+    for other in set(SITES.values()) - {SITES[role]}:
+        await other.history.drop(connection, other.schema.tables)
+
+
 class Migration(BaseModel):
     role: Role
     before: str
@@ -119,6 +125,9 @@ def migrate(settings: Settings, target: str) -> Migration:
         history = SITES[role].history
         async with aclosing(Database(located)) as db:
             before = await history.current(db)
+            if history.resolve(target) != history.revisions[-1] and await recorded_in(db):
+                async with db.transaction() as connection:  # an older geoblob could not take on the other role in them
+                    await drop_other_role(connection, role)
             await history.migrate(db, target)
             return Migration(role=role, before=before or "base", after=await history.current(db) or "base")
 

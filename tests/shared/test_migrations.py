@@ -12,6 +12,7 @@ from shared.settings import Settings
 from tests.support.forking import Forked
 from tests.support.postgres import sql
 from tests.support.rows import add_blobs
+from tests.support.waiting import eventually
 
 both = pytest.mark.parametrize("tables", [primary, secondary], ids=["primary", "secondary"])
 
@@ -108,3 +109,17 @@ async def test_the_registry_has_geos_partial_indexes(db, database_url):
         "(verification_retry_at NULLS FIRST) WHERE ((state = 2) AND (verification_state = 3))",
         "(verification_state) WHERE ((state = 2) AND (verification_state = ANY (ARRAY[0, 3])))",
     ]
+
+
+@pytest.mark.long
+def test_a_downgrade_removes_what_an_abandoned_promotion_left(sites):
+    primary, secondary = sites.pair()
+    primary.client.control_site("secondary", bandwidth_limit=1024)
+    eventually(lambda: secondary.status()["bandwidth_limit"])
+    primary.client.put("upload", "slow", bytes(2**20))
+    assert secondary.run("promote", "--timeout", "1").returncode == 1
+    left = "SELECT to_regclass('primary_identity') IS NOT NULL"
+    assert secondary.sql(left) == [(True,)]
+    secondary.stop()
+    assert secondary.run_here("migrate", "--to", "0002").returncode == 0
+    assert secondary.sql(left) == [(False,)]
