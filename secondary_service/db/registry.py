@@ -100,6 +100,8 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
     holders = [id for id in await connection.scalars(_OTHER_HOLDERS, _NAMED.of(live)) if id]
     locked = await connection.execute(_LOCK_KNOWN, {"ids": [*(change.id for change in page.items), *holders]})
     known = {row.id: row for row in locked}
+    # The upserts would hide from an unfinished change of the filters that these copies have been excluded.
+    await selection.choose(connection, [change.id for change in live if change.id in known])
 
     outdated = await stranded.strand_if_outdated(connection, tombstones, site.listing)
     await _write(connection, _UPSERT, [change for change in tombstones if change.id not in outdated], page, site)

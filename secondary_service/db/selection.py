@@ -82,6 +82,8 @@ async def choose(connection: Connection, ids: Sequence[UUID]) -> list[UUID]:
     An excluded blob keeps its copy. One that is wanted again leaves the trash and is verified anew, or is downloaded
     if it has been purged.
     """
+    if not ids:
+        return []
     controls = Controls(**(await lock_identity(connection)).controls)
     current = parameters(list((await _known_types(connection)).values()), controls)
     differs = with_ids(registry, ids, _LIVE, _row.wanted != wanted(_row.type, _row.key).self_group())

@@ -93,7 +93,7 @@ async def _catch_up(site: Secondary, timeout: float) -> None:
     deadline, target, passed_at = time.monotonic() + timeout, (await identity.read(site.db)).primary_position, None
     while True:
         status = await _look(site, deadline)
-        if status.position >= target and not status.relisting:
+        if status.position >= target and not status.relisting and not status.open_request_count:
             passed_at = passed_at or status.as_of
             if not status.unverified_since or status.unverified_since > passed_at:
                 return
@@ -130,7 +130,7 @@ async def _drain(site: Secondary, deadline: float) -> tuple[str, Succession]:
 
 async def _look(site: Secondary, deadline: float) -> SecondaryStatus:
     status = await site.status()
-    _require_none(readiness.what_waiting_cannot_cure(site, status))
+    _require_none(await readiness.what_waiting_cannot_cure(site, status))
     if time.monotonic() > deadline:
         message = "This site has not verified everything in time. Let `geoblob status --wait` end, or raise --timeout."
         _require_none([SiteProblem(code="behind", message=message), *status.problems])

@@ -31,7 +31,7 @@ async def assess(site: Secondary, *, force: bool) -> Promotion:
     report = Promotion(
         name=known.name,
         url=site.url,
-        obstacles=obstacles + ([] if force else what_waiting_cannot_cure(site, status)),
+        obstacles=obstacles + ([] if force else await what_waiting_cannot_cure(site, status)),
         epoch=known.epoch,
         position=known.position,
         former_primary=known.primary_name,
@@ -46,14 +46,16 @@ async def assess(site: Secondary, *, force: bool) -> Promotion:
     return report
 
 
-def what_waiting_cannot_cure(site: Secondary, status: SecondaryStatus) -> list[SiteProblem]:
+async def what_waiting_cannot_cure(site: Secondary, status: SecondaryStatus) -> list[SiteProblem]:
     """A planned promotion needs a verified copy of every live blob here."""
     obstacles = [problem for problem in status.problems if problem.code in ("stranded", Cause.LOST_ON_PRIMARY)]
     if status.paused:
         message = f"This site is paused. Run `geoblob sites resume {status.name}` at the primary."
         obstacles.append(SiteProblem(code="paused", message=message))
     excluded = sum(type.excluded_count for type in status.types.values())
-    if excluded and not status.open_request_count:  # one of those may be lifting the filters
+    all_on = all(type.replication_enabled for type in await site.catalog.types())
+    is_being_lifted = status.open_request_count and all_on and not (site.controls.include or site.controls.exclude)
+    if excluded and not is_being_lifted:
         message = (
             f"This site leaves out {count_of(excluded, 'blob')}. At the primary, lift its filters with "
             "`geoblob sites set`, and switch every type on with `geoblob types enable`."
