@@ -12,12 +12,13 @@ from pathlib import Path
 from shared.wire.errors import GeoblobError
 
 _STORE_SIGNS = {"geoblob-store.json": rb'\{.*"site_id"'}
-_SITE_SIGNS = {"role": rb"(primary|secondary) \d+$"} | dict.fromkeys(
-    ("admin-token", "site-token", "postgres-password"), rb"geoblob_[0-9a-f]{48}$"
-)
-_SIGNS = {*_STORE_SIGNS, *_SITE_SIGNS}
+_SECRET = rb"geoblob_[0-9a-f]{48}$"
+_SITE_SIGNS = {"role": rb"(primary|secondary) \d+$", "postgres-password": _SECRET}
+_TOKENS = {"admin-token", "site-token"}  # people copy these, so they do not show that a folder is a site's
+_SIGNS = {*_STORE_SIGNS, *_SITE_SIGNS, *_TOKENS}
 _IN_A_SITE_FOLDER = {
     *_SITE_SIGNS,
+    *_TOKENS,
     *("blobs", "storage", "url", "serve.log"),
     *("postgres", "postgres.new", "postgres.lock", "postgres.log"),
 }
@@ -39,7 +40,9 @@ def refuse_site_files(path: str) -> None:
 def _site_files(folder: Path, names: Collection[str]) -> set[str]:
     if _shows(folder, _STORE_SIGNS):
         return set(names)
-    return _IN_A_SITE_FOLDER.intersection(names) if _shows(folder, _SITE_SIGNS) else set()
+    if _shows(folder, _SITE_SIGNS):
+        return _IN_A_SITE_FOLDER.intersection(names)
+    return {name for name in _TOKENS.intersection(names) if _shows(folder, {name: _SECRET})}
 
 
 def _shows(folder: Path, signs: dict[str, bytes]) -> bool:

@@ -9,7 +9,7 @@ from tests.support.machine import GEOBLOB, assert_one_line_error, geoblob, tree,
 from tests.support.up import running_up
 
 TOKEN = b"geoblob_" + b"0" * 48 + b"\n"
-SITE = {"admin-token": TOKEN, "postgres/base/1": b"rows", "blobs/tmp/1": b"bytes", "serve.log": b"log"}
+SITE = {"admin-token": TOKEN, "postgres/base/1": b"rows", "blobs/tmp/1": b"bytes", "role": b"primary 1\n"}
 STORE = {"geoblob-store.json": b'{"format":1,"site_id":"x"}', "019b/5a3/019b5a3c": b"bytes"}
 
 
@@ -69,6 +69,12 @@ def test_files_that_only_have_the_names_of_a_sites_are_pushed(primary, type, tmp
     files = dict.fromkeys(("role", "url", "admin-token", "postgres/dump", "geoblob-store.json"), b"primary colours")
     assert primary.client.push(write_tree(tmp_path, files), type).left_out == []
     assert primary.contents(type) == files
+
+
+def test_a_copied_token_is_left_out_and_takes_no_folder_of_the_users_with_it(primary, type, tmp_path):
+    mine = {"storage/photo": b"1", "url": b"2"}
+    assert primary.client.push(write_tree(tmp_path, mine | {"admin-token": TOKEN}), type).left_out == [str(tmp_path)]
+    assert primary.contents(type) == mine
 
 
 def test_pull_deletes_nothing_of_a_site(primary, type, home):
