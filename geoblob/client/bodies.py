@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import tarfile
 import tempfile
 import zlib
@@ -61,9 +62,13 @@ def rereader(content: Content) -> Reread | None:
     if isinstance(content, bytes):
         return partial(chunks_of, content)
     file = cast(BinaryIO, content)
-    if not (isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO) and file.seekable()):
-        return None
-    return partial(_chunks_from, file, file.tell())
+    raw = getattr(file, "raw", file)
+    # Pipes, devices and the ever-changing files of /proc all have the size 0.
+    if isinstance(raw, io.BytesIO) or (
+        isinstance(raw, io.FileIO) and file.seekable() and os.fstat(raw.fileno()).st_size
+    ):
+        return partial(_chunks_from, file, file.tell())
+    return None
 
 
 def _chunks_from(file: BinaryIO, start: int) -> Iterator[bytes]:
@@ -85,16 +90,14 @@ def spooled(chunks: Iterable[bytes]) -> Iterator[Reread]:
 
 
 def with_checksum(archive: Iterable[bytes]) -> Iterator[bytes]:
-    """A plain tar archive in gzip's container, not compressed. Any other archive has a checksum of its own.
+    """A plain tar archive in gzip's container, not compressed. Other archives, and push's, have their own checksums.
 
     A primary checks that CRC, which also covers the members' names and times, before it stores a member.
     """
     chunks, start = iter(archive), b""
     while len(start) < tarfile.BLOCKSIZE and (chunk := next(chunks, None)) is not None:
         start += chunk
-    try:
-        decode_header(start[: tarfile.BLOCKSIZE].ljust(tarfile.BLOCKSIZE, b"\0"))
-    except ValueError:
+    if _has_checksums(start[: tarfile.BLOCKSIZE].ljust(tarfile.BLOCKSIZE, b"\0")):
         yield from chain([start], chunks)
         return
     container = zlib.compressobj(level=0, wbits=_GZIP)
@@ -102,3 +105,10 @@ def with_checksum(archive: Iterable[bytes]) -> Iterator[bytes]:
         whole = memoryview(chunk)
         yield from (container.compress(whole[offset : offset + CHUNK]) for offset in range(0, len(whole), CHUNK))
     yield container.flush()
+
+
+def _has_checksums(first_block: bytes) -> bool:
+    try:
+        return decode_header(first_block).is_sealed
+    except ValueError:  # it is compressed
+        return True

@@ -12,6 +12,7 @@ _FIELDS = struct.Struct("100s24s12s12s8sc100s6s82s155s12x")
 _POSIX = b"ustar\0"
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _BLANK_CHECKSUM = b" " * 8
+_SEAL = "GEOBLOB.crc32="
 _PLAIN_FILES = (tarfile.AREGTYPE, tarfile.CONTTYPE)
 
 
@@ -21,6 +22,11 @@ class Header(NamedTuple):
     size: int
     mtime: int
     link_target: str
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether it is an extended header with `seal_of` its records."""
+        return self.kind == tarfile.XHDTYPE and self.link_target.startswith(_SEAL)
 
 
 def decode_header(block: bytes) -> Header:
@@ -40,11 +46,17 @@ def encode_headers(name: str, size: int, mtime_microseconds: int, sha256: str) -
     mtime = f"{'-' * (mtime_microseconds < 0)}{seconds}.{fraction:06}"
     records = _record("path", name) + _record("mtime", mtime) + _record(PAX_SHA256, sha256)
     padding = bytes(-len(records) % tarfile.BLOCKSIZE)
-    return _block(tarfile.XHDTYPE, len(records)) + records + padding + _block(tarfile.REGTYPE, size)
+    extension = _block(tarfile.XHDTYPE, len(records), seal_of(records).encode())
+    return extension + records + padding + _block(tarfile.REGTYPE, size)
 
 
-def _block(kind: bytes, size: int) -> bytes:
-    fields = (b"file", _MODE_AND_OWNER, b"%011o" % size, b"0", _BLANK_CHECKSUM, kind, b"", _POSIX, b"00", b"")
+def seal_of(records: bytes) -> str:
+    """A checksum of pax records, which tar has none for. It goes in their header's unused link name, which has one."""
+    return f"{_SEAL}{zlib.crc32(records):08x}"
+
+
+def _block(kind: bytes, size: int, link: bytes = b"") -> bytes:
+    fields = (b"file", _MODE_AND_OWNER, b"%011o" % size, b"0", _BLANK_CHECKSUM, kind, link, _POSIX, b"00", b"")
     block = _FIELDS.pack(*fields)
     return block.replace(_BLANK_CHECKSUM, b"%06o\0 " % _sum(block))
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import socket
+import sys
 import threading
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -113,7 +114,7 @@ def test_a_flipped_byte_does_not_replace_a_good_blob(primary, type, relay, tmp_p
 @pytest.mark.parametrize(
     ("content", "mark"),
     [(LARGE, MARK), (LARGE, b"/name"), (LARGE, b"at: 2001"), (LARGE, b"text/plain")]
-    + [(MARK, mark) for mark in (MARK, b"path=name", b" path", b"mtime=100", b"GEOBLOB")],
+    + [(MARK, mark) for mark in (MARK, b"path=name", b" path", b"mtime=100", b"GEOBLOB.c", b"GEOBLOB.s")],
     ids=lambda value: value.decode() if len(value) < 20 else "large",
 )
 def test_push_sends_again_what_was_damaged(primary, type, relay, tmp_path, content, mark):
@@ -124,6 +125,17 @@ def test_push_sends_again_what_was_damaged(primary, type, relay, tmp_path, conte
     [blob] = primary.client.blobs(type)
     assert (blob.content_type, blob.modified_at) == ("text/plain", datetime.fromtimestamp(1_000_000_000, UTC))
     assert (primary.contents(type), list(primary.client.trash(type))) == ({"name.txt": content}, [])
+
+
+def test_pushs_archives_need_no_container_that_the_primary_must_hold_first(type, relay, tmp_path):
+    assert relay.client.push(write_tree(tmp_path, {"small": b"1"}), type).copied == 1
+    assert b"\x1f\x8b\x08" not in relay.sent
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
+def test_a_file_that_is_different_at_each_read_is_stored(primary, type):
+    with open("/proc/sys/kernel/random/uuid", "rb") as file:
+        assert primary.client.put(type, "key", file).size > 0
 
 
 def test_push_gives_up_on_a_way_that_always_damages(primary, type, relay, tmp_path):
