@@ -53,7 +53,6 @@ def test_every_bulk_operation_goes_in_batches_and_reads_each_row_a_few_times(sit
         site.stop()  # its sessions report what they have read as they end
         assert site.sql("SELECT max(count) FROM changed") == [(BATCH_COUNT,)]
         [(read,)] = site.sql(ROWS_READ)
-        print(site.role, read / bulk.count / len(operations))
         assert read / bulk.count / len(operations) < 25
 
 
