@@ -21,13 +21,11 @@ async function refresh({ unlessAiming = false } = {}) {
     const response = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(TIMEOUT) });
     if (response.status === 401) return location.reload();
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    // Signing in again, in any tab, changes the token and the page's top.
+    if (response.ok) csrf.content = page.querySelector("meta[name=csrf]").content;
     if (ours !== refreshes) return; // a later one has the newer page
     if (response.redirected) history.replaceState(null, "", response.url);
-    if (response.ok) {
-      // Signing in again, in any tab, changes these two.
-      csrf.content = page.querySelector("meta[name=csrf]").content;
-      morph(document.getElementById("top"), page.getElementById("top"));
-    }
+    if (response.ok) morph(document.getElementById("top"), page.getElementById("top"));
     if (!(unlessAiming && isAimingAtARow())) show(page.getElementById("live"));
     stale.hidden = true;
   } catch {
