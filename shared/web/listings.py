@@ -13,7 +13,7 @@ from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.admin import BlobType
-from shared.wire.blobs import Blob, Checksum, Instant, Page, Stock, VerificationState, manifest_line
+from shared.wire.blobs import Blob, Checksum, Page, SiteTime, Stock, VerificationState, manifest_line
 
 blobs = api_router("Blobs")
 checksums = api_router("Checksums")
@@ -58,7 +58,7 @@ async def list_checksums(
     type: TypeName,
     paging: Paging,
     verification_state: VerificationState | None = None,
-    verified_before: Instant | None = None,
+    verified_before: SiteTime | None = None,
     format: Annotated[
         Literal["json", "sha256sum"],
         Query(description="`sha256sum` streams all of this site's verified copies, for `sha256sum -c`."),

@@ -15,7 +15,7 @@ from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.requests import Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
-from shared.wire.blobs import MAX_PAGE, Instant, Page
+from shared.wire.blobs import MAX_PAGE, Page, SiteTime
 from shared.wire.failures import Cause, Failures
 from shared.wire.recovery import Queued, RedoRequest, TrashedBlob
 from shared.wire.status import SiteProblem, sites_in
@@ -29,7 +29,7 @@ SELECTION_ANSWERS = answers(*BODY_ERRORS, "unknown_type")
 @trash.get("/trash/{type}", responses=LISTING_ANSWERS)
 @needs(Scope.READ)
 async def list_trash(
-    site: ThisSite, type: TypeName, paging: Paging, deleted_since: Instant | None = None
+    site: ThisSite, type: TypeName, paging: Paging, deleted_since: SiteTime | None = None
 ) -> Page[TrashedBlob]:
     """Deleted and replaced blobs whose bytes this site still has, in byte order of key."""
     return await trash_page(site.catalog, type, paging.prefix, paging.cursor, paging.limit, deleted_since)

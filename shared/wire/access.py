@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from shared.wire.blobs import Instant, RequestBody
+from shared.wire.blobs import RequestBody, SiteTime
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import SITE_NAME, TYPE_NAME, check_prefix
 
@@ -72,7 +72,7 @@ class TokenRequest(RequestBody):
     scope: Scope
     types: _TypeNames | None = None
     prefix: str | None = None
-    expires_at: Instant | None = None
+    expires_at: SiteTime | None = None
 
     @model_validator(mode="after")
     def _limits_that_hold(self) -> Self:

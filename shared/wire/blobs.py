@@ -49,10 +49,10 @@ def manifest_line(sha256: str, name: str) -> str:
     return f"{sha256}  {'./-' if name == '-' else name}\n"  # a bare dash would mean standard input
 
 
-def _written_as_a_date(time: object) -> object:
-    """pydantic would take 90, or "90", for that many seconds after 1970."""
-    if not isinstance(time, datetime) and not (isinstance(time, str) and re.match(r"\d{4}-", time)):
-        raise ValueError("expected an RFC 3339 time, such as 2030-01-31T12:00:00Z")
+def _not_a_small_number(time: object) -> object:
+    """Nobody means 90 or 20260131 as seconds after 1970. Unix times since 2001 pass, and so does 0."""
+    if re.fullmatch(r"[-+]?[1-9]\d{0,8}(\.\d*)?", str(time).strip()):
+        raise ValueError(f"{time} would be a time long ago. Expected an RFC 3339 time, such as 2030-01-31T12:00:00Z")
     return time
 
 
@@ -62,8 +62,10 @@ def _within_calendar(time: datetime) -> datetime:
     return time
 
 
-Instant = Annotated[AwareDatetime, BeforeValidator(_written_as_a_date), AfterValidator(_within_calendar)]
+Instant = Annotated[AwareDatetime, AfterValidator(_within_calendar)]
 """A time that a caller sends."""
+SiteTime = Annotated[Instant, BeforeValidator(_not_a_small_number)]
+"""One in a site's own life, where a file's may well be from 1970."""
 
 
 # The database stores each state as its index in these two enums, so their order is a stored format.

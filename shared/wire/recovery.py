@@ -5,7 +5,7 @@ from uuid import UUID
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from shared.wire.blobs import Affected, Blob, Instant, RequestBody
+from shared.wire.blobs import Affected, Blob, RequestBody, SiteTime
 
 
 class TrashedBlob(Blob):
@@ -53,7 +53,7 @@ class Queued(Affected):
 class RestoreRequest(Selection):
     type: str
     id: UUID | None = None
-    deleted_since: Instant | None = None
+    deleted_since: SiteTime | None = None
     replace: bool = Field(default=False, description="Move a key's live blob to the trash to make room.")
 
 

@@ -19,7 +19,7 @@ from tests.support.sites import problem_of
 TOKEN = '{"name": "t", "scope": "read", %s}'
 REFUSED = {
     "a number as a time": ("tokens", TOKEN % '"expires_at": 90', "RFC 3339"),
-    "digits as a time": ("tokens", TOKEN % '"expires_at": "4102444800"', "RFC 3339"),
+    "digits as a time": ("tokens", TOKEN % '"expires_at": "20300101"', "RFC 3339"),
     "an expiry in the past": ("tokens", TOKEN % '"expires_at": "2020-01-01T00:00:00Z"', "in the past"),
     "a number as the start of a restore": ("trash/restore", '{"type": "upload", "deleted_since": 3600}', "RFC 3339"),
     "true as a number": ("tokens/t/rotate", '{"overlap": true}', "overlap cannot be true"),
@@ -50,11 +50,10 @@ def test_true_is_not_one_second_of_expiry(primary, type):
     assert problem_of(primary.http.put(f"types/{type}", json={"expire_after": True})) == (422, "invalid_request")
 
 
-def test_digits_are_no_time_in_a_query_or_a_header(primary, type):
+def test_a_few_digits_are_no_time_in_a_query(primary, type):
     for response in (
         primary.http.get(f"trash/{type}?deleted_since=3600"),
         primary.http.get(f"checksums/{type}?verified_before=20300101"),
-        primary.http.put(f"blobs/{type}/a", headers={"Geoblob-Modified-At": "20300101"}),
     ):
         assert problem_of(response) == (422, "invalid_request")
 
@@ -102,3 +101,11 @@ def test_half_a_million_numbers_cost_a_few_times_their_size():
         assert tracemalloc.get_traced_memory()[1] < 10 * len(body)
     finally:
         tracemalloc.stop()
+
+
+def test_unix_times_are_taken_where_they_can_be_meant(primary, type):
+    put = primary.http.put(f"blobs/{type}/key", content=b"1", headers={"Geoblob-Modified-At": "1"})
+    assert put.json()["modified_at"] == "1970-01-01T00:00:01Z"
+    token = primary.http.post("tokens", json={"name": type, "scope": "read", "expires_at": 4102444800})
+    assert token.json()["expires_at"] == "2100-01-01T00:00:00Z"
+    assert all(primary.http.get(f"trash/{type}?deleted_since={time}").is_success for time in (0, 1700000000))
