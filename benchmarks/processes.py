@@ -14,7 +14,7 @@ from typing import Any
 
 from geoblob.host import children
 
-PATIENCE = 600
+PATIENCE = 1200
 
 
 def environment() -> dict[str, str]:

@@ -94,8 +94,8 @@ class Upstream:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def changes(self, cursor: str | None, *, wait: bool) -> FeedPage:
-        query = {"cursor": cursor or "", "limit": BATCH_COUNT, "wait": self._long_poll if wait else 0}
+    async def changes(self, cursor: str | None, *, wait: bool, limit: int = BATCH_COUNT) -> FeedPage:
+        query = {"cursor": cursor or "", "limit": limit, "wait": self._long_poll if wait else 0}
         return await self._call(FeedPage, "GET", "changes", params=query)
 
     async def latest_changes(self, cursor: str | None) -> FeedPage:

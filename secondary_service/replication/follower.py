@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from secondary_service.db import identity, registry
 from secondary_service.replication import relisting
-from secondary_service.replication.scout import FAR_BEHIND
+from secondary_service.replication.scout import FAR_BEHIND, SHORT_PAGE
 from secondary_service.site import Secondary
 from shared.db.engine import AnyRow
 from shared.wire.admin import Controls
-from shared.wire.replication import FeedPage
+from shared.wire.replication import BATCH_COUNT, FeedPage
 
 
 class Follower:
@@ -18,6 +18,7 @@ class Follower:
         self._last_poll_worked = False
         self._conclusions: dict[int, AsyncIterator[None]] = {}
         self._orders: object = None
+        self._limit = BATCH_COUNT
 
     async def take_page(self) -> bool:
         site = self._site
@@ -26,7 +27,9 @@ class Follower:
         known = await identity.read(site.db)
         site.obey(Controls(**known.controls))  # another process may have stored them
         async with site.contacting_primary(known.cursor):
-            page = await site.upstream.changes(known.cursor, wait=wait and not known.relisting)
+            page = await site.upstream.changes(known.cursor, wait=wait and not known.relisting, limit=self._limit)
+            # Changing a row takes several times as long as adding one, and a new blob waits for the page in progress.
+            self._limit = SHORT_PAGE if any(change.revision > 1 for change in page.items) else BATCH_COUNT
             site.require_fitting(page, known.cursor, known.position)
             applied = await registry.apply_page(site.db, page, known)
             site.obey(page.controls if applied else Controls(**(await identity.read(site.db)).controls))

@@ -4,7 +4,8 @@ from secondary_service.db import identity, registry
 from secondary_service.site import Secondary
 from shared.wire.replication import BATCH_COUNT
 
-FAR_BEHIND = BATCH_COUNT
+SHORT_PAGE = BATCH_COUNT // 4
+FAR_BEHIND = SHORT_PAGE
 
 
 async def look_ahead(site: Secondary) -> None:
