@@ -12,7 +12,7 @@ from benchmarks import chart
 from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
 
-_NAMES = "copying uploads latency many_blobs many_rows bulk moving_in failover footprint buckets bandwidth"
+_NAMES = "copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth"
 SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
 SCENARIOS["bulk_unanalyzed"] = partial(SCENARIOS["bulk"], statistics=False)
 _RESULTS = Path(__file__).with_name("results.json")

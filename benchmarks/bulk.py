@@ -23,24 +23,20 @@ _BLOBS = f"""
     FROM generate_series(1, $1) AS n
 """
 _COLUMNS = "id, type, key, size, checksum, content_type, metadata, created_at, created_by, changed_at, position"
-_VERIFIED = "verification_state, verified_at, unverified_since"
-_FILL_PRIMARY = f"""
+_FILL = f"""
     WITH new AS (INSERT INTO blobs ({_COLUMNS}) {_BLOBS} RETURNING *)
-    INSERT INTO blob_states (id, type, size, checksum, {_VERIFIED})
-    SELECT id, type, size, checksum, 2, now(), NULL FROM new
-"""
-_FILL_SECONDARY = f"""
-    INSERT INTO blob_registry ({_COLUMNS}, wanted, has_copy, state, {_VERIFIED})
-    SELECT *, true, true, 2, 2, now(), NULL FROM ({_BLOBS}) AS blobs
+    INSERT INTO blob_states
+        (id, type, size, checksum, feed_position, has_copy, state, verification_state, verified_at, unverified_since)
+    SELECT id, type, size, checksum, position, true, 2, 2, now(), NULL FROM new
 """
 _NEW_CURSOR = """
-    INSERT INTO feed_marks VALUES ($1)
-    RETURNING replace(concat_ws('.', (SELECT cluster_id FROM primary_identity), position, mark), '-', '')
+    INSERT INTO feed_passes VALUES ($1)
+    RETURNING replace(concat_ws('.', (SELECT cluster_id FROM site_identity), position, nonce), '-', '')
 """
 
 
 @dataclass(frozen=True)
-class Member:
+class BulkSite:
     client: Client
     database_url: str
     store: Path
@@ -60,23 +56,20 @@ class Member:
 
 @dataclass(frozen=True)
 class BulkPair:
-    primary: Member
-    secondary: Member
+    primary: BulkSite
+    secondary: BulkSite
     count: int
 
     def fill(self) -> None:
         """The secondary must have caught up, and no service may be at work."""
-        for site, tables in ((self.primary, ("blobs", "blob_states")), (self.secondary, ("blob_registry",))):
+        head = self.primary.sql("SELECT coalesce(max(position), 0) FROM feed_passes")
+        for site in (self.primary, self.secondary):
             _make_files(site.store, self.count)
-            for table in tables:  # vacuuming goes on, but statistics come only from `analyze`
+            for table in ("blobs", "blob_states"):  # vacuuming goes on, but statistics come only from `analyze`
                 site.sql(f"ALTER TABLE {table} SET (autovacuum_analyze_threshold = 2000000000)")
-        head = self.primary.sql("SELECT coalesce(max(position), 0) FROM feed_marks")
-        self.primary.sql(_FILL_PRIMARY, self.count, head)
-        self.secondary.sql(_FILL_SECONDARY, self.count, head)
+            site.sql(_FILL, self.count, head)
         cursor = self.primary.sql(_NEW_CURSOR, end := head + self.count)
-        self.secondary.sql(
-            "UPDATE registry_identity SET cursor = $1, position = $2, primary_position = $2", cursor, end
-        )
+        self.secondary.sql("UPDATE site_identity SET cursor = $1, position = $2, primary_position = $2", cursor, end)
 
     def analyze(self) -> None:
         """Before an operation, this records the very state that it is about to overturn."""
@@ -120,9 +113,9 @@ class BulkPair:
         }
 
     def _have_it_relist(self) -> None:
-        """Other marks are what a secondary sees of a restored primary."""
-        self.primary.sql("UPDATE feed_marks SET mark = gen_random_uuid()")
-        while not self.secondary.sql("SELECT listing FROM registry_identity"):
+        """Other nonces are what a secondary sees of a restored primary."""
+        self.primary.sql("UPDATE feed_passes SET nonce = gen_random_uuid()")
+        while not self.secondary.sql("SELECT listing FROM site_identity"):
             self.secondary.client.status(refresh=True)
 
     def _expire(self) -> None:

@@ -10,7 +10,7 @@ import asyncpg
 import uvloop
 
 from benchmarks import uploader
-from benchmarks.processes import PATIENCE
+from benchmarks.processes import TIMEOUT
 from benchmarks.sites import Site
 
 _CONNECTIONS = 32
@@ -29,7 +29,7 @@ def of_uploads(primary: Site, secondary: Site, rate: float, go_on: Callable[[int
 async def _measure(primary: Site, secondary: Site, rate: float, go_on: Callable[[int], bool]) -> list[float]:
     acknowledged: dict[str, float] = {}
     delays: list[float] = []
-    async with asyncio.timeout(PATIENCE), AsyncExitStack() as stack:
+    async with asyncio.timeout(TIMEOUT), AsyncExitStack() as stack:
         database = await asyncpg.connect(secondary.database_url, server_settings={"enable_seqscan": "off"})
         stack.push_async_callback(database.close)
         idle: asyncio.Queue[Callable[[str], Awaitable[None]]] = asyncio.Queue()

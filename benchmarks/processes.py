@@ -14,7 +14,7 @@ from typing import Any
 
 from geoblob.host import children
 
-PATIENCE = 1200
+TIMEOUT = 1200
 
 
 def environment() -> dict[str, str]:
@@ -36,7 +36,7 @@ def run(*command: object, **variables: str) -> str:
 
 
 def wait_until(condition: Callable[[], object], every: float = 0.05) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"still waiting for {condition}")

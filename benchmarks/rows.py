@@ -12,33 +12,23 @@ _BLOBS = """
     FROM generate_series(1, $1) AS n
 """
 _COLUMNS = "id, type, key, size, checksum, content_type, metadata, created_at, created_by, changed_at, position"
-_FILL_PRIMARY = f"""
-    WITH new AS (INSERT INTO blobs ({_COLUMNS}) {_BLOBS} RETURNING *),
-    marks AS (INSERT INTO feed_marks SELECT generate_series(10, $1, 10) ON CONFLICT DO NOTHING)
-    INSERT INTO blob_states (id, type, size, checksum, verification_state, verified_at, unverified_since)
-    SELECT id, type, size, checksum, 2, now(), NULL FROM new
-"""
-_FILL_SECONDARY = f"""
-    INSERT INTO blob_registry
-        ({_COLUMNS}, wanted, has_copy, state, verification_state, verified_at, unverified_since)
-    SELECT {_COLUMNS}, true, done, 2 * done::int, 2 * done::int,
+_FILL = f"""
+    WITH new AS (INSERT INTO blobs ({_COLUMNS}) {_BLOBS} RETURNING *)
+    INSERT INTO blob_states
+        (id, type, size, checksum, feed_position, has_copy, state, verification_state, verified_at, unverified_since)
+    SELECT id, type, size, checksum, position, done, 2 * done::int, 2 * done::int,
         CASE WHEN done THEN now() END, CASE WHEN NOT done THEN now() END
-    FROM ({_BLOBS}) AS blobs, LATERAL (SELECT position <= $2 AS done) AS progress
+    FROM new, LATERAL (SELECT position <= $2 AS done) AS progress
 """
+_PASSES = "INSERT INTO feed_passes SELECT generate_series(10, $1, 10) ON CONFLICT DO NOTHING"
 
 
-async def fill_primary(site: Site, count: int) -> None:
-    await _fill(site, _FILL_PRIMARY, count)
-
-
-async def fill_secondary(site: Site, count: int, verified: int) -> None:
-    """The rest wait for their download."""
-    await _fill(site, _FILL_SECONDARY, count, verified)
-
-
-async def _fill(site: Site, statement: str, *numbers: int) -> None:
+async def fill(site: Site, count: int, verified: int | None = None) -> None:
+    """Those that are not `verified` wait for their download. By default all are."""
     connection = await asyncpg.connect(site.database_url)
-    await connection.execute(statement, *numbers)
+    await connection.execute(_FILL, count, count if verified is None else verified)
+    if await connection.fetchval("SELECT role FROM site_identity") == "primary":
+        await connection.execute(_PASSES, count)
     await connection.execute("VACUUM ANALYZE")  # else it runs by itself, in the middle of the measurement
     await connection.execute("CHECKPOINT")
     await connection.close()

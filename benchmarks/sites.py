@@ -16,7 +16,7 @@ import psutil
 import uvloop
 
 from benchmarks.bench import Bench
-from benchmarks.processes import PATIENCE, peak_memory, run, server, wait_until
+from benchmarks.processes import TIMEOUT, peak_memory, run, server, wait_until
 from benchmarks.workloads import Workload
 from geoblob import Client, SecondaryStatus
 from geoblob.host.ports import free_port
@@ -127,6 +127,15 @@ def cut_off_secondary(bench: Bench) -> Iterator[Site]:
         yield site
 
 
+@contextmanager
+def frozen(site: Site) -> Iterator[None]:
+    site.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        site.process.send_signal(signal.SIGCONT)
+
+
 def backfill_seconds(bench: Bench, of: Site, workload: Workload, **settings: str) -> float:
     with waiting_secondary(bench, of, None, False, **settings) as (site, first_contact):
         bench.settle(of.store if of.store.exists() else workload.folder)  # a bucket's files are out of reach
@@ -141,8 +150,8 @@ async def seconds_until_verified(secondary: Site, count: int, start: Callable[[]
     try:
         started = time.perf_counter()
         start()
-        async with asyncio.timeout(PATIENCE):
-            while await database.fetchval("SELECT sum(count) FROM registry_counts WHERE verdict = 1") != count:
+        async with asyncio.timeout(TIMEOUT):
+            while await database.fetchval("SELECT sum(count) FROM blob_counts WHERE verdict = 1") != count:
                 await asyncio.sleep(0.02)
         return time.perf_counter() - started
     finally:

@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import FastAPI
 
 from primary_service.blobs.expiry import expire
-from primary_service.blobs.grouping import Grouper
+from primary_service.blobs.put import Writer
 from primary_service.routes import blobs, failover, not_secondary, replication, sites, tokens, trash, types
 from primary_service.site import Primary
 from shared.settings import Settings
@@ -23,13 +23,13 @@ def create_app(settings: Settings) -> FastAPI:
     def loops() -> list[Loop]:
         every = settings.idle_pause
         return [
-            repeat(site.sequence, site.problems, every=every, bell=site.to_sequence, gap=0.01, busy_gap=0.08),
+            repeat(site.sequence, site.problems, every=every, wakeup=site.to_sequence, gap=0.01, busy_gap=0.08),
             repeat(partial(expire, site), site.problems, every=every),
         ]
 
     routers = [module.router for module in (blobs, trash, types, sites, tokens, replication, failover, not_secondary)]
     app = build_app(site, routers, loops, partial(_authenticate, site))
-    app.state.grouper = Grouper(site)
+    app.state.writer = Writer(site)
     return app
 
 

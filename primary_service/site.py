@@ -1,23 +1,20 @@
 """The primary's side of a site."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import cached_property
 from uuid import UUID, uuid4
 
-from sqlalchemy import delete
-
-from primary_service.db import admin, blobs, feed, fence, marks, sites, tables, tokens
+from primary_service.db import admin, blobs, feed, fence, passes, sites, tokens
 from primary_service.db.fence import Fence
 from primary_service.status import read_status
-from shared.db import locks
-from shared.db.columns import among
+from shared.db import locks, role
 from shared.db.engine import AnyRow, Connection
 from shared.settings import Settings
 from shared.site import Site
-from shared.tasks import Bell
+from shared.tasks import Wakeup
 from shared.tokens import hash_token
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Term
@@ -25,21 +22,19 @@ from shared.wire.status import PrimaryStatus, Role
 from shared.work.moves import Outcome
 
 CONFIRMED = "geoblob_confirmed"
+_FOLLOWS_WITHIN = 5
 
 
 class Primary(Site):
     role = Role.PRIMARY
-    schema = tables.SCHEMA
-    history = tables.HISTORY
-    verification = tables.verification
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.to_sequence = Bell()
-        self.feed_grew = Bell()
-        self.confirmed = Bell()
+        self.to_sequence = Wakeup()
+        self.feed_grew = Wakeup()
+        self.confirmed = Wakeup()
         self.channels |= {feed.GREW: self.feed_grew, CONFIRMED: self.confirmed}
-        self.fenced = Bell()
+        self.fenced = Wakeup()
         self.stopping = asyncio.Event()
 
     @cached_property
@@ -50,6 +45,7 @@ class Primary(Site):
         if self.settings.pair and not self.settings.site_token:
             raise GeoblobError("invalid_setting", "--pair needs --site-token, the token that the secondary will use.")
         identity = await admin.establish_identity(self.db)
+        role.require(self.role, identity.role)
         await tokens.put_admin(self.db, self.admin_token_hash)
         if self.settings.pair == identity.name:
             raise GeoblobError("invalid_setting", f"--pair cannot name the primary itself, which is {identity.name}.")
@@ -59,20 +55,19 @@ class Primary(Site):
 
     async def status(self, *, refresh: bool = False) -> PrimaryStatus:
         await self.sequence()  # so that `position` covers every write that has been acknowledged
-        return await read_status(self.db, await self.own_problems(), self.unknown_files.count, self.url)
+        return await read_status(self.db, await self.own_problems(), self.unknown_file_count, self.url)
 
     async def after_verification(self, connection: Connection, recovered: list[UUID], failures: list[Outcome]) -> None:
         await blobs.announce(connection, recovered)
 
-    async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
-        await connection.execute(delete(tables.states).where(among(tables.states.c.id, ids)))
-
     async def tidy(self) -> bool:
         await super().tidy()
-        return await marks.prune(self.db, await sites.positions(self.db))
+        return await passes.prune(self.db, await sites.positions(self.db))
 
     async def confirm_absence(self, what: str) -> bool:
         if (current := await self.current_fence()) and current.term:
+            if current.handed_over:
+                await role.expect_change(self.db, self.role, _FOLLOWS_WITHIN)
             raise current.refusal()
         return True
 
@@ -83,23 +78,23 @@ class Primary(Site):
                 await fence.write(connection, Fence(by="This site's store", term=later))
 
     def after_write(self) -> None:
-        self.to_sequence.ring()
-        self.to_verify.ring()
+        self.to_sequence.wake()
+        self.to_verify.wake()
 
     async def after_batch(self) -> None:
-        """`after_write` for bulk changes. Numbering each batch keeps a backlog from building up ahead of new blobs."""
+        """Wake the workers and number a batch of a bulk change, so that no backlog builds up ahead of new blobs."""
         self.after_write()
         await self.sequence()
 
     def begin_shutdown(self) -> None:
         self.stopping.set()
-        self.confirmed.ring()
-        self.feed_grew.ring()
+        self.confirmed.wake()
+        self.feed_grew.wake()
 
     async def sequence(self) -> None:
         if await feed.sequence(self.db):
-            self.feed_grew.ring()
-            self.progress.ring()
+            self.feed_grew.wake()
+            self.progress.wake()
 
     @asynccontextmanager
     async def announcing(self) -> AsyncIterator[tuple[Connection, Fence | None]]:
@@ -112,11 +107,11 @@ class Primary(Site):
             current = await fence.read(connection)
             await (feed.wake_polls if current else feed.advance)(connection)
             yield connection, current
-        self.feed_grew.ring()
+        self.feed_grew.wake()
 
     @asynccontextmanager
     async def administering(self) -> AsyncIterator[Connection]:
-        """For changes of types, tokens and sites, which a fence stops like any other write."""
+        """A transaction for changes of types, tokens and sites, which a fence stops like any other write."""
         async with self.announcing() as (connection, current):
             if current:
                 raise current.refusal()
@@ -128,6 +123,7 @@ class Primary(Site):
         async with self.db.transaction() as connection:
             now = await blobs.lock_all_keys(connection)
             await locks.take(connection, locks.Lock.FEED)
+            await role.hold(connection, self.role)
             yield connection, await fence.read(connection), now
 
     async def current_fence(self) -> Fence | None:
@@ -135,6 +131,6 @@ class Primary(Site):
             return await fence.read(connection)
 
     async def refuse_if_fenced(self) -> None:
-        """Spares a doomed upload. The commit checks again."""
+        """Refuse an upload before its body is read. The commit checks again."""
         if current := await self.current_fence():
             raise current.refusal()

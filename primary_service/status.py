@@ -7,11 +7,11 @@ from sqlalchemy import func, select
 
 from primary_service.db import feed, fence
 from primary_service.db.fence import Fence
-from primary_service.db.tables import SCHEMA, identity, sites
 from shared import VERSION
 from shared.db import counts, failures
 from shared.db.counts import Verdict
 from shared.db.engine import AnyRow, Database
+from shared.db.tables import identity, sites
 from shared.units import format_duration
 from shared.wire.admin import Controls
 from shared.wire.certainty import PROMOTED, STOPPED
@@ -23,16 +23,16 @@ _SUMMARY = select(
     identity.c.restored_at.label("database_restored_at"),
     feed.HEAD.label("position"),
     func.now().label("as_of"),
-    counts.unverified_since(SCHEMA).label("unverified_since"),
-    counts.open_requests(SCHEMA).label("open_request_count"),
+    counts.unverified_since().label("unverified_since"),
+    counts.open_requests().label("open_request_count"),
 )
 
 
 async def read_status(db: Database, problems: list[SiteProblem], unknown_files: int, url: str) -> PrimaryStatus:
     async with db.snapshot() as connection:
         site = (await connection.execute(_SUMMARY)).one()
-        type_rows = await counts.types_with_oldest_check(connection, SCHEMA)
-        groups = await counts.totals(connection, SCHEMA)
+        type_rows = await counts.types_with_oldest_check(connection)
+        groups = await counts.totals(connection)
         fenced = await fence.read(connection)
         reports = (await connection.execute(select(sites).order_by(sites.c.name))).all()
 
@@ -72,7 +72,7 @@ def _add(type: PrimaryCounts, group: AnyRow) -> None:
 
 
 def _as_seen_from_here(site: AnyRow, head: int, now: datetime, url: str) -> SecondaryStatus:
-    """A report is as old as its heartbeat, and the primary knows what has happened since."""
+    """A secondary's last report, brought up to date with what the primary knows has happened since."""
     controls = Controls(**site.controls)
     if site.last_status is None:
         silent = [SiteProblem(code="silent", message=_why_never_heard(site, url))]
@@ -96,7 +96,7 @@ def _as_seen_from_here(site: AnyRow, head: int, now: datetime, url: str) -> Seco
 
 
 def _after_a_failover(site: SecondaryStatus, fenced: Fence) -> SecondaryStatus:
-    """A replaced primary cannot tell how a site is doing: one that is silent here may be well under the new one."""
+    """A secondary's status at a replaced primary, which cannot tell how it is doing under the new one."""
     if fenced.taken_over and site.name == fenced.by:
         problem = SiteProblem(code=PROMOTED, message=f"It is the primary now, at {fenced.url}.")
     else:
@@ -116,9 +116,11 @@ def _fence_problem(fenced: Fence, url: str) -> SiteProblem | None:
 
 
 def _why_never_heard(site: AnyRow, url: str) -> str:
-    if not (site.url or site.untold):
+    if not (site.url or site.unnotified):
         return "It has never been in contact. Start it with the command that `geoblob sites add` printed."
-    danger = "It was the primary, and may be taking writes: it has not answered. " * bool(site.site_id and site.untold)
+    danger = "It was the primary, and may be taking writes: it has not answered. " * bool(
+        site.site_id and site.unnotified
+    )
     return (
         f"{danger}It does not follow this primary yet. Run `geoblob follow {url} --url {site.url or 'ITS_ADDRESS'}`, "
         f"or if it is gone for good, `geoblob sites rm {site.name}`."

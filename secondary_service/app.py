@@ -7,8 +7,8 @@ from fastapi import FastAPI
 from secondary_service.replication.confirmations import confirm
 from secondary_service.replication.follower import Follower
 from secondary_service.replication.heartbeat import keep_beating
+from secondary_service.replication.lookahead import Lookahead
 from secondary_service.replication.repair import Repairer
-from secondary_service.replication.scout import look_ahead
 from secondary_service.routes import not_primary, registry, stranded
 from secondary_service.site import Secondary
 from secondary_service.sync.worker import SyncWorker
@@ -27,9 +27,9 @@ def create_app(settings: Settings) -> FastAPI:
         return [
             keep_beating(site),
             repeat(Follower(site).take_page, site.problems, every=0),
-            repeat(partial(look_ahead, site), site.problems, every=60, bell=site.to_scout, gap=0.2),
-            repeat(partial(confirm, site), site.problems, every=settings.idle_pause, bell=site.progress, gap=0.02),
-            repeat(Repairer(site).step, site.problems, every=60, bell=site.to_repair),
+            repeat(Lookahead(site).step, site.problems, every=60, wakeup=site.to_look_ahead, gap=0.2),
+            repeat(partial(confirm, site), site.problems, every=settings.idle_pause, wakeup=site.progress, gap=0.02),
+            repeat(Repairer(site).step, site.problems, every=60, wakeup=site.to_repair),
             SyncWorker(site).run(settings.idle_pause),
         ]
 

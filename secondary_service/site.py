@@ -7,16 +7,18 @@ from uuid import UUID
 
 import structlog
 
-from secondary_service.db import identity, machine, registry, selection, tables
+from secondary_service.db import identity, registry, selection
 from secondary_service.status import Speed, read_status
 from secondary_service.upstream import Upstream
+from shared.db import role
+from shared.db.blob_rows import EXPECTED
 from shared.db.catalog import StoredBlob
 from shared.db.engine import AnyRow, Connection
 from shared.db.requests import Redo
 from shared.settings import Settings
 from shared.site import Site
 from shared.streams import coalesced
-from shared.tasks import Bell
+from shared.tasks import Wakeup
 from shared.wire.admin import Controls
 from shared.wire.blobs import RegistryEntry
 from shared.wire.errors import GeoblobError
@@ -25,21 +27,18 @@ from shared.wire.replication import FeedPage, Heartbeat
 from shared.wire.status import Role, SecondaryStatus, SiteProblem
 from shared.wire.urls import is_loopback
 from shared.work.moves import Outcome
-from shared.work.verification import needs_replacing
+from shared.work.sync import sync
+from shared.work.verification import NEEDS_REPLACING
 
-_NEEDS_REPLACING = needs_replacing(tables.registry)
 _OF_A_REPLACED_PRIMARY = ("fenced", "not_primary", "stale_primary", "rival_primary")
 _CATCH_UP_WITHIN = 2
+_TAKES_OVER_WITHIN = 1
 
 log = structlog.get_logger()
 
 
 class Secondary(Site):
     role = Role.SECONDARY
-    schema = tables.SCHEMA
-    history = tables.HISTORY
-    verification = machine.verification
-
     copy_view = RegistryEntry
 
     upstream: Upstream
@@ -48,11 +47,11 @@ class Secondary(Site):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.to_sync = Bell()
-        self.to_repair = Bell()
-        self.to_scout = Bell()
+        self.to_sync = Wakeup()
+        self.to_repair = Wakeup()
+        self.to_look_ahead = Wakeup()
         self.controls = Controls()
-        self.controls_changed = Bell()
+        self.controls_changed = Wakeup()
         self.awaited: set[UUID] = set()
         """Blobs for whose verification a writer at the primary is waiting."""
         self.failures: list[FailureGroup] = []
@@ -60,8 +59,6 @@ class Secondary(Site):
         self._speed = Speed()
         self.damaged_on_primary: list[UUID] = []
         self._primary_stepped_down: SiteProblem | None = None
-        self.reachable = False
-        """Whether the last poll or heartbeat was answered, by this site's own primary."""
 
     async def establish_identity(self) -> AnyRow:
         given = self.settings.site_token and self.settings.site_token.get_secret_value()
@@ -80,7 +77,7 @@ class Secondary(Site):
             with suppress(GeoblobError):  # the status then says that the primary is out of reach
                 await self.beat()
         problems = [*await self.own_problems(), *filter(None, [self._primary_stepped_down])]
-        status = await read_status(self.db, problems, self.unknown_files.count, reachable=self.reachable)
+        status = await read_status(self.db, problems, self.unknown_file_count, reachable=self.reachable)
         status.download_rate = self._speed.given(status)
         return status
 
@@ -92,7 +89,7 @@ class Secondary(Site):
     def obey(self, controls: Controls) -> None:
         if controls != self.controls:
             self.controls = controls
-            self.controls_changed.ring()
+            self.controls_changed.wake()
             self.wake_workers()
 
     async def heartbeat(self) -> Heartbeat:
@@ -113,7 +110,7 @@ class Secondary(Site):
             self.damaged_on_primary = reply.damaged
             self._primary_stepped_down = reply.stepped_down
         if self.damaged_on_primary:
-            self.to_repair.ring()
+            self.to_repair.wake()
 
     @asynccontextmanager
     async def contacting_primary(self, cursor: str | None) -> AsyncIterator[None]:
@@ -126,7 +123,7 @@ class Secondary(Site):
                 raise
             if await identity.start_relisting(self.db, cursor):
                 log.warning("the primary was restored or replaced", next="its feed is read again from the start")
-            self.progress.ring()
+            self.progress.wake()
         else:
             if not self.reachable:
                 self.reachable = True
@@ -140,18 +137,17 @@ class Secondary(Site):
 
     def wake_workers(self) -> None:
         super().wake_workers()
-        self.to_sync.ring()
+        self.to_sync.wake()
 
     async def after_verification(self, connection: Connection, recovered: list[UUID], failures: list[Outcome]) -> None:
-        await machine.sync.fire(connection, "fail", failures, _NEEDS_REPLACING)
-
-    async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
-        await machine.sync.fire_on(connection, "purge", ids)
+        if failures:
+            await role.hold(connection, self.role)
+            await sync.fire(connection, "fail", failures, NEEDS_REPLACING)
 
     async def carry_out(self, connection: Connection, request: AnyRow, ids: Sequence[UUID]) -> int:
         match request.action:
             case Redo.RESYNC:
-                return len(await machine.sync.fire_on(connection, "reset", ids, self.schema.expected))
+                return len(await sync.fire_on(connection, "reset", ids, EXPECTED))
             case Redo.SELECT:
                 await selection.choose(connection, ids)
             case Redo.PRUNE:
@@ -163,15 +159,16 @@ class Secondary(Site):
     async def read_elsewhere(self, blob: StoredBlob, start: int, stop: int) -> tuple[str, AsyncGenerator[bytes]]:
         return self.primary_name or Role.PRIMARY, self._from_primary(blob, start, stop)
 
-    async def doubt_elsewhere(self, blob: StoredBlob) -> None:
+    async def suspect_elsewhere(self, blob: StoredBlob) -> None:
         with suppress(GeoblobError):
-            await self.upstream.report_doubts([blob.id])
+            await self.upstream.report_suspects([blob.id])
 
     async def confirm_absence(self, what: str) -> bool:
-        """A site that is a moment behind waits for the changes that it has heard of."""
+        """Raise if the catalog is stale. A site that is a moment behind waits for the changes that it has heard of."""
         unsure = f"This site cannot tell whether {what} exists."
         for problem in (self._primary_stepped_down, *self.problems.current()):
             if problem and problem.code in _OF_A_REPLACED_PRIMARY:
+                await role.expect_change(self.db, self.role, _TAKES_OVER_WITHIN)
                 raise GeoblobError("blob_unavailable", f"{unsure} {problem.message}")
         known = await identity.read(self.db)
         if identity.has_read(known, heard_of := known.primary_position):
@@ -187,7 +184,7 @@ class Secondary(Site):
 
     async def _from_primary(self, blob: StoredBlob, start: int, stop: int) -> AsyncGenerator[bytes]:
         try:
-            async with aclosing(self.upstream.content(blob.id, start, stop)) as chunks:
+            async with aclosing(self.upstream.content(blob.id, start, stop, from_trash=True)) as chunks:
                 async for chunk in coalesced(chunks):
                     yield chunk
         except GeoblobError as error:

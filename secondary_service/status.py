@@ -6,31 +6,31 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
-from secondary_service.db.machine import sync
 from secondary_service.db.selection import IS_CHOOSING
-from secondary_service.db.tables import SCHEMA, identity, registry, traffic
 from shared import VERSION
 from shared.db import counts, failures
 from shared.db.counts import Verdict
 from shared.db.engine import AnyRow, Database
+from shared.db.tables import identity, states, traffic
 from shared.units import count_of
 from shared.wire.admin import Controls
 from shared.wire.blobs import SyncState
 from shared.wire.failures import Cause
 from shared.wire.status import SILENCE_LIMIT, SecondaryCounts, SecondaryStatus, SiteProblem
+from shared.work.sync import sync
 
 _RATE_WINDOW = 10
-_OBTAINABLE = ~func.coalesce(registry.c.last_sync_failure, "").startswith(Cause.LOST_ON_PRIMARY, autoescape=True)
+_OBTAINABLE = ~func.coalesce(states.c.last_sync_failure, "").startswith(Cause.LOST_ON_PRIMARY, autoescape=True)
 _ARRIVED = (
-    select(func.coalesce(func.sum(registry.c.arrived_bytes), 0)).where(sync.is_in(SyncState.STARTED)).scalar_subquery()
+    select(func.coalesce(func.sum(states.c.arrived_bytes), 0)).where(sync.is_in(SyncState.STARTED)).scalar_subquery()
 )
 _SUMMARY = select(
     identity,
     select(traffic.c.downloaded_bytes).scalar_subquery().label("downloaded_bytes"),
     func.now().label("now"),
-    counts.unverified_since(SCHEMA).label("unverified_since"),
-    counts.unverified_since(SCHEMA, _OBTAINABLE).label("lagging_since"),
-    counts.open_requests(SCHEMA).label("open_requests"),
+    counts.unverified_since().label("unverified_since"),
+    counts.unverified_since(_OBTAINABLE).label("lagging_since"),
+    counts.open_requests().label("open_requests"),
     IS_CHOOSING.label("is_choosing"),
     _ARRIVED.label("arrived_bytes"),
 )
@@ -59,8 +59,8 @@ async def read_status(
 ) -> SecondaryStatus:
     async with db.snapshot() as connection:
         site = (await connection.execute(_SUMMARY)).one()
-        type_rows = await counts.types_with_oldest_check(connection, SCHEMA)
-        counted = await counts.totals(connection, SCHEMA)
+        type_rows = await counts.types_with_oldest_check(connection)
+        counted = await counts.totals(connection)
 
     groups = [group for group in counted if not group.stranded]
     stranded = sum(group.blobs for group in counted if group.stranded)
@@ -109,7 +109,7 @@ async def read_status(
 
 
 def lacks_its_store(problems: list[SiteProblem]) -> bool:
-    """Then what was verified is no longer known to be there."""
+    """Whether the store is missing or another site's. What was verified is then no longer known to be there."""
     return any(problem.code in ("store_missing", "store_foreign") for problem in problems)
 
 

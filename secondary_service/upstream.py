@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 import httpx
+from aiohttp import ClientResponse
 from pydantic import BaseModel
 
-from secondary_service.transport import Transport
+from secondary_service.transport import NETWORK_ERRORS, ONE_READ, Transport, in_words
 from shared import VERSION
 from shared.intermediaries import error_in, proxy_for, through, unsupported
 from shared.settings import Settings
@@ -72,40 +73,32 @@ class Upstream:
         except GeoblobError as error:  # each request reports it, so that the site still starts and serves its copies
             self._bad_proxy = error.detail
         self._place = url + through(self._proxy)
-        silence_timeout = settings.silence_timeout
-        self._long_poll = min(10, silence_timeout / 3)
-        # The primary answers an upload only once it has synced it.
-        self._upload_timeout = httpx.Timeout(silence_timeout, read=10 * silence_timeout)
-        self._http = httpx.AsyncClient(
-            base_url=url + REPLICATION_PATH,
-            headers={
-                "Authorization": f"Bearer {token}",
-                PROTOCOL_HEADER: str(PROTOCOL_VERSION),
-                "Accept-Encoding": "identity",
-                "Cache-Control": "no-cache, no-store",  # a primary of 0.1.0 does not forbid caching itself
-                "User-Agent": f"geoblob/{VERSION}",
-            },
-            transport=Transport(trusting(settings.ca_file, url), self._proxy),
-            event_hooks={"response": [self._raise_if_redirected]},
-            # Each timeout is for one read or write, never for a whole transfer.
-            timeout=httpx.Timeout(silence_timeout, connect=min(5, silence_timeout)),
-        )
+        self._long_poll = min(10, settings.silence_timeout / 3)
+        headers = {
+            "Authorization": f"Bearer {token}",
+            PROTOCOL_HEADER: str(PROTOCOL_VERSION),
+            "Accept-Encoding": "identity",
+            "Cache-Control": "no-cache, no-store",  # a primary of 0.1.0 does not forbid caching itself
+            "User-Agent": f"geoblob/{VERSION}",
+        }
+        tls, proxy = trusting(settings.ca_file, url), str(self._proxy) if self._proxy else None
+        self._transport = Transport(tls, proxy, settings.silence_timeout, headers)
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self._transport.session.close()
 
     async def changes(self, cursor: str | None, *, wait: bool, limit: int = BATCH_COUNT) -> FeedPage:
         query = {"cursor": cursor or "", "limit": limit, "wait": self._long_poll if wait else 0}
         return await self._call(FeedPage, "GET", "changes", params=query)
 
     async def latest_changes(self, cursor: str | None) -> FeedPage:
-        query = {"cursor": cursor or "", "limit": LATEST, "latest": True}
+        query = {"cursor": cursor or "", "limit": LATEST, "latest": "true"}
         return await self._call(FeedPage, "GET", "changes", params=query)
 
     async def heartbeat(self, heartbeat: Heartbeat) -> HeartbeatReply:
         return await self._call(HeartbeatReply, "POST", "heartbeat", heartbeat)
 
-    async def report_doubts(self, ids: Sequence[UUID]) -> None:
+    async def report_suspects(self, ids: Sequence[UUID]) -> None:
         await self._tell("doubts", BlobIds(ids=list(ids)))
 
     async def confirm(self, ids: Sequence[UUID]) -> None:
@@ -115,10 +108,10 @@ class Upstream:
         return (await self._call(BlobIds, "POST", "known", BlobIds(ids=list(ids)))).ids
 
     async def repair(self, offers: AsyncIterator[bytes]) -> list[UUID]:
-        return (await self._call(BlobIds, "POST", "repairs", content=offers, timeout=self._upload_timeout)).ids
+        return (await self._call(BlobIds, "POST", "repairs", upload=offers)).ids
 
     async def give_back(self, offers: AsyncIterator[bytes]) -> Returned:
-        return await self._call(Returned, "POST", "returns", content=offers, timeout=self._upload_timeout)
+        return await self._call(Returned, "POST", "returns", upload=offers)
 
     async def hold_writes(self, seconds: float) -> None:
         await self._tell("fence", FenceRequest(seconds=seconds))
@@ -134,87 +127,79 @@ class Upstream:
 
     async def check(self) -> None:
         """Raise if the primary as a whole is not serving."""
-        await self.report_doubts([])
+        await self.report_suspects([])
 
     async def batch(self, ids: Sequence[UUID]) -> AsyncGenerator[frames.Frame]:
         async with self._request("POST", "content", BlobIds(ids=list(ids))) as response:
             if response.headers.get("content-type") != frames.MEDIA_TYPE:
                 raise self._not_a_primary()
             try:
-                async for frame in frames.decode_frames(response.aiter_bytes()):
+                async for frame in frames.decode_frames(response.content.iter_chunked(ONE_READ)):
                     yield frame
             except (ValueError, EOFError) as error:
                 raise TransferBroken(str(error)) from error
 
-    async def content(self, id: UUID, start: int, stop: int) -> AsyncGenerator[bytes]:
+    async def content(self, id: UUID, start: int, stop: int, *, from_trash: bool = False) -> AsyncGenerator[bytes]:
         """Exactly the bytes from `start` to `stop`, unchecked."""
         headers = {"Range": f"bytes={start}-{stop - 1}"} if stop > start else {}
-        async with self._request("GET", f"content/{id}", headers=headers, of_one_blob=True) as response:
+        path = f"content/{id}{'?trash=true' if from_trash else ''}"
+        async with self._request("GET", path, headers=headers, of_one_blob=True) as response:
             if response.headers.get("geoblob-id") != str(id):
                 raise self._not_a_primary()
             if (position := _first_position(response)) is None or position > start:
                 raise TransferBroken("it held another range than the one that was asked for")
-            async for chunk in response.aiter_bytes():
+            async for chunk in response.content.iter_chunked(ONE_READ):
                 yield chunk[max(start - position, 0) : stop - position]
                 position += len(chunk)
-                if position > stop or (position == stop and response.status_code != 206):
+                if position > stop or (position == stop and response.status != 206):
                     break
             if position < stop:
                 raise TransferBroken("it ended early")
 
     async def _tell(self, path: str, body: BaseModel) -> None:
         async with self._request("POST", path, body) as response:
-            await response.aread()
+            await response.read()
 
     async def _call(
         self, reply: type[Message], method: str, path: str, body: BaseModel | None = None, **options: Any
     ) -> Message:
         async with self._request(method, path, body, **options) as response:
             try:
-                return reply.model_validate_json(await response.aread())
+                return reply.model_validate_json(await response.read())
             except ValueError:
                 raise self._not_a_primary() from None
 
     @asynccontextmanager
     async def _request(
         self, method: str, path: str, body: BaseModel | None = None, *, of_one_blob: bool = False, **options: Any
-    ) -> AsyncIterator[httpx.Response]:
-        if self._http.is_closed:  # a request has outlasted the role in which it began
-            raise GeoblobError("failover_in_progress", "The site is changing its role. Try again.")
+    ) -> AsyncIterator[ClientResponse]:
         if self._bad_proxy:
             raise GeoblobError("primary_unreachable", self._bad_proxy)
+        url, request_id = f"{self.url}{REPLICATION_PATH}/{path}", secrets.token_hex(8)
+        options["headers"] = {REQUEST_ID_HEADER: request_id, **options.get("headers", {})}
         if body:
-            options |= {"content": body.model_dump_json(), "headers": {"Content-Type": "application/json"}}
-        request = self._http.build_request(method, path, **options)
-        request_id = request.headers[REQUEST_ID_HEADER] = secrets.token_hex(8)
+            options["data"], options["headers"]["Content-Type"] = body.model_dump_json(), "application/json"
         try:
-            response = await self._http.send(request, stream=True)
-        except httpx.HTTPError as error:
-            detail = f"Cannot reach the primary at {self._place}: {_describe(error)}."
-            raise GeoblobError("primary_unreachable", detail) from error
+            response = await self._transport.send(method, url, **options)
+        except NETWORK_ERRORS as error:
+            detail = f"Cannot reach the primary at {self._place}: {in_words(error)}."
+            raise GeoblobError("primary_unreachable", detail) from None
         try:
             # A blob's bytes never change, so a cached copy does no harm. A primary of 0.1.0 echoes no id.
-            is_replayed = response.headers.get(REQUEST_ID_HEADER, request_id) != request_id
-            if is_replayed and not (of_one_blob and response.is_success):
+            is_success = 200 <= response.status < 300
+            if response.headers.get(REQUEST_ID_HEADER, request_id) != request_id and not (of_one_blob and is_success):
                 detail = f"A cache in front of {self._place} replays old answers. Turn its caching off."
                 raise GeoblobError("primary_unreachable", detail)
-            if not response.is_success:
-                await response.aread()
-                error_ = error_in(response, self._proxy)
-                if of_one_blob and error_.code in _REFUSALS:
-                    raise Refused(_REFUSALS[error_.code])
-                raise self._as_problem_here(error_)
+            if not is_success:
+                refusal = error_in(response.status, await response.read(), url, response.headers, self._proxy)
+                if of_one_blob and refusal.code in _REFUSALS:
+                    raise Refused(_REFUSALS[refusal.code])
+                raise self._as_problem_here(refusal)
             yield response
-        except httpx.HTTPError as error:
-            raise TransferBroken(_describe(error)) from error
+        except NETWORK_ERRORS as error:
+            raise TransferBroken(in_words(error)) from None
         finally:
-            await response.aclose()
-
-    async def _raise_if_redirected(self, response: httpx.Response) -> None:
-        """As a hook, it runs before httpx parses the redirect's address, which it may choke on."""
-        if response.is_redirect:
-            await response.aread()
-            raise self._as_problem_here(error_in(response, self._proxy))
+            response.release()
 
     def _as_problem_here(self, error: GeoblobError) -> GeoblobError:
         if error.code in _PASSED_ON:
@@ -239,14 +224,8 @@ def _http_proxy_for(url: str) -> httpx.URL | None:
     return proxy
 
 
-def _first_position(response: httpx.Response) -> int | None:
+def _first_position(response: ClientResponse) -> int | None:
     """Where in the blob the body starts. A proxy may ignore Range, or answer with a range that it has cached."""
     if part := re.match(r"bytes (\d{1,19})-", response.headers.get("content-range", "")):
         return int(part[1])
-    return None if response.status_code == 206 else 0
-
-
-def _describe(error: httpx.HTTPError) -> str:
-    if isinstance(error, httpx.TimeoutException):
-        return "it went silent"
-    return str(error).rstrip(".") or "the connection was lost"
+    return None if response.status == 206 else 0

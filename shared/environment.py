@@ -16,7 +16,7 @@ def expanded(path: str | Path) -> Path:
 
 
 def named_path(path: str | os.PathLike[str]) -> str:
-    """An empty one is most likely an unset variable, and must not come to mean the working directory."""
+    """A path that the user gave. An empty one is refused: it is most likely an unset variable."""
     if not os.fspath(path):
         raise GeoblobError("invalid_setting", "The path is empty. For the current folder, give a dot.")
     return os.path.expanduser(path)

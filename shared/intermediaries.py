@@ -1,5 +1,6 @@
 """What can stand between a caller and a site: a proxy that the environment names, or a server that redirects."""
 
+from collections.abc import Mapping
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
@@ -42,13 +43,12 @@ def unsupported(proxy: httpx.URL) -> GeoblobError:
     return GeoblobError("invalid_setting", detail)
 
 
-def error_in(response: httpx.Response, proxy: httpx.URL | None) -> GeoblobError:
-    """The error of a response that is no success, and has been read: the site's own, or that of what is in the way."""
-    status = response.status_code
-    error = GeoblobError.from_response(status, response.content)
+def error_in(status: int, body: bytes, url: str, headers: Mapping[str, str], proxy: httpx.URL | None) -> GeoblobError:
+    """The error of a response that is no success: the site's own, or that of what is in the way."""
+    error = GeoblobError.from_response(status, body)
     if error.code != "unexpected_response":
         return error
-    if response.is_redirect and (target := _target_of(response)):
+    if 300 <= status < 400 and (target := _target_of(url, headers)):
         detail = f"The address redirects to {target} (HTTP {status}). If that is the site, use that address."
     elif proxy and status == 407:
         detail = f"Got HTTP 407 from {describe(proxy)}: it wants a user and a password, or other ones."
@@ -59,10 +59,10 @@ def error_in(response: httpx.Response, proxy: httpx.URL | None) -> GeoblobError:
     return GeoblobError(error.code, detail, status=status)
 
 
-def _target_of(response: httpx.Response) -> str | None:
+def _target_of(url: str, headers: Mapping[str, str]) -> str | None:
     """Where a redirect leads, without the API's own path, and without the parts that could hold a secret."""
     try:
-        target = response.url.join(response.headers["location"]).copy_with(userinfo=b"", query=None, fragment=None)
+        target = httpx.URL(url).join(headers["location"]).copy_with(userinfo=b"", query=None, fragment=None)
     except (KeyError, ValueError, httpx.InvalidURL):
         return None
     return printable(str(target).partition("/api/v1/")[0][:300])

@@ -113,5 +113,5 @@ class Settings(BaseSettings):
 
     @property
     def idle_pause(self) -> float:
-        """How often an idle loop looks for what no bell announces: dead leases, and other processes' work."""
+        """How often an idle loop looks for what no wakeup announces: dead leases, and other processes' work."""
         return min(self.poll_interval, self.lease / 4)

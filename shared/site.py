@@ -1,5 +1,6 @@
 """One process's hold on a site: its database and store, and the few hooks in which the roles differ."""
 
+import hmac
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -9,26 +10,24 @@ from uuid import UUID
 
 from sqlalchemy import delete, false, func, select
 
-from shared.db import requests
+from shared.db import migrate, requests, role, tables
 from shared.db.catalog import Catalog, StoredBlob
 from shared.db.columns import with_ids
 from shared.db.engine import AnyRow, Connection, Database
-from shared.db.migrate import History
 from shared.db.requests import Redo
-from shared.db.schema import Schema
 from shared.db.secrets import holder_in
 from shared.settings import Settings
-from shared.store.base import Store
+from shared.store.contract import Store
 from shared.store.opening import store_for
-from shared.tasks import Bell
-from shared.tokens import hash_token, holder_of
+from shared.tasks import Wakeup
+from shared.tokens import hash_token
 from shared.wire.access import Grant, Scope
 from shared.wire.blobs import Checksum, VerificationState
 from shared.wire.errors import GeoblobError
 from shared.wire.status import AnyStatus, Role, SiteProblem
 from shared.work.loops import Problems
-from shared.work.moves import Outcome, RowMachine
-from shared.work.unknown_files import UnknownFiles
+from shared.work.moves import Outcome
+from shared.work.verification import verification
 
 ADMIN = "admin"
 OWN_ADMIN = Grant(name=ADMIN, scope=Scope.ADMIN)
@@ -37,10 +36,6 @@ REASSIGNED = "geoblob_reassigned"
 
 class Site(ABC):
     role: ClassVar[Role]
-    schema: ClassVar[Schema]
-    history: ClassVar[History]
-    verification: ClassVar[RowMachine]
-
     copy_view: ClassVar[type[Checksum]] = Checksum
     """All that the site tracks about a blob."""
 
@@ -53,18 +48,22 @@ class Site(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.db = Database(settings)
-        self.catalog = Catalog(self.db, self.schema, self.confirm_absence)
+        self.catalog = Catalog(self.db, self.confirm_absence, lambda: self.reachable)
+        self.reachable = False
+        """On a secondary: whether the last poll or heartbeat was answered, by its own primary."""
         self.problems = Problems()
-        self.unknown_files = UnknownFiles(self.db, self.schema, settings.reverify_every)
+        self.unknown_file_count = 0
         self.resources = AsyncExitStack()
-        self.to_verify = Bell()
-        self.to_redo = Bell()
-        self.progress = Bell()
-        """Rings when the status has changed."""
-        self.rescued = Bell()
-        self.reassigned = Bell()
+        self.to_verify = Wakeup()
+        self.to_redo = Wakeup()
+        self.progress = Wakeup()
+        """Wakes when the status has changed."""
+        self.rescued = Wakeup()
+        self.store_changed = Wakeup()
+        """Wakes when the store may hold files that no row knows."""
+        self.reassigned = Wakeup()
         self.channels = {REASSIGNED: self.reassigned}
-        """The bells that the site's other processes ring."""
+        """The wakeups that the site's other processes set off, by channel."""
         self.url = settings.public_url or ""
         """Where other sites reach this one. The host fills in where it listens."""
 
@@ -74,21 +73,22 @@ class Site(ABC):
         return hash_token(self.settings.admin_token.get_secret_value())
 
     async def open(self) -> None:
-        """Closing `resources` undoes it."""
+        """Connect to the database and the store. `resources` closes them."""
         self.resources.push_async_callback(self.db.aclose)
-        await (self.history.require_head if self.settings.no_migrate else self.history.migrate)(self.db)
+        await (migrate.require_head if self.settings.no_migrate else migrate.migrate)(self.db)
         self._open_store(await self.establish_identity())
 
     @asynccontextmanager
     async def attached(self) -> AsyncIterator[Self]:
-        """For a command that works on a site which has run before, and that changes none of its settings."""
+        """Open a site that has run before, for a command that changes none of its settings."""
         async with self.resources:
             self.resources.push_async_callback(self.db.aclose)
-            await self.history.require_head(self.db)
-            self._open_store((await self.db.fetch(select(self.schema.identity)))[0])
+            await migrate.require_head(self.db)
+            self._open_store((await self.db.fetch(select(tables.identity)))[0])
             yield self
 
     def _open_store(self, identity: AnyRow) -> None:
+        role.require(self.role, identity.role)
         self.identity, self.id, self.name = identity, identity.site_id, identity.name
         self.store = store_for(self.settings, identity.site_id)
         self.resources.push_async_callback(self.store.close)
@@ -102,28 +102,24 @@ class Site(ABC):
 
     @abstractmethod
     async def after_verification(self, connection: Connection, recovered: list[UUID], failures: list[Outcome]) -> None:
-        """Runs in the transaction that records the verdicts. `recovered` copies had failed before."""
-
-    @abstractmethod
-    async def forget_copies(self, connection: Connection, ids: Sequence[UUID]) -> None:
-        """Runs in the transaction that purges these blobs. It must revoke their leases and retire their file names."""
+        """Act on verdicts, in the transaction that records them. `recovered` copies had failed before."""
 
     async def carry_out(self, connection: Connection, request: AnyRow, ids: Sequence[UUID]) -> int:
         """Do what a request asks for one batch of live blobs, and return how many of them it applies to."""
         if request.action == Redo.DISTRUST:
-            return len(await self.verification.fire_on(connection, "reset", ids))
-        await self.verification.fire_on(connection, "recheck", ids)
-        to_be_read = with_ids(self.schema.states, ids, self.verification.can("start", VerificationState.PENDING))
+            return len(await verification.fire_on(connection, "reset", ids))
+        await verification.fire_on(connection, "recheck", ids)
+        to_be_read = with_ids(tables.states, ids, verification.can("start", VerificationState.PENDING))
         return (await connection.execute(select(func.count()).where(to_be_read))).scalar_one()
 
     async def tidy(self) -> bool:
         """Delete bookkeeping that is of no more use. True if there may be more."""
-        await requests.forget_finished(self.db, self.schema)
+        await requests.forget_finished(self.db)
         return False
 
     async def require_writable(self) -> None:
         """Raise if the database is a standby. Reads alone would never show it."""
-        await self.db.execute(delete(self.schema.requests).where(false()))
+        await self.db.execute(delete(tables.requests).where(false()))
 
     async def own_problems(self) -> list[SiteProblem]:
         """What keeps this process from working."""
@@ -139,16 +135,16 @@ class Site(ABC):
         raise self.no_copy(blob)
 
     async def recall_epoch(self, epoch: int) -> None:  # noqa: B027 - optional
-        """The store has seen a failover that the database, which was restored, knows nothing of."""
+        """Act on a failover that the store has seen, but that the restored database knows nothing of."""
 
     def wake_workers(self) -> None:
-        self.to_verify.ring()
-        self.progress.ring()
+        self.to_verify.wake()
+        self.progress.wake()
 
     def after_rescue(self) -> None:
         """Have the store's marker written at once, since a database from before this change would remove blobs."""
-        self.rescued.ring()
-        self.progress.ring()
+        self.rescued.wake()
+        self.progress.wake()
 
     def begin_shutdown(self) -> None:  # noqa: B027 - optional
         """End the requests that would wait on."""
@@ -157,24 +153,27 @@ class Site(ABC):
         return GeoblobError("blob_unavailable", f"The site {self.name} has no good copy of {blob.type}/{blob.key}.")
 
     async def user_of(self, token: str) -> Grant | None:
-        """For the site's own admin token, and the primary's tokens."""
-        if own := holder_of(token, [(OWN_ADMIN, self.admin_token_hash)]):
-            return own
-        row = await holder_in(self.db, self.schema.tokens, token)
+        """What a token grants, if it is the site's own admin token or one that the primary has made."""
+        return await self.user_with(hash_token(token))
+
+    async def user_with(self, token_hash: str) -> Grant | None:
+        if hmac.compare_digest(token_hash, self.admin_token_hash):
+            return OWN_ADMIN
+        row = await holder_in(self.db, tables.tokens, token_hash)
         return Grant(**row._mapping) if row else None
 
     async def member_of(self, token: str) -> Grant | None:
-        """For the token of another site. The gate lets it through to the replication routes alone."""
-        site = await holder_in(self.db, self.schema.sites, token)
+        """What another site's token grants. The gate lets it through to the replication routes alone."""
+        site = await holder_in(self.db, tables.sites, hash_token(token))
         return Grant(name=site.name, scope=Scope.ADMIN) if site else None
 
-    async def doubt(self, ids: Sequence[UUID]) -> None:
+    async def suspect(self, ids: Sequence[UUID]) -> None:
         """Stop serving copies that looked wrong, and have them verified now. Only verification declares damage."""
         async with self.db.transaction() as connection:
-            await self.verification.fire_on(connection, "suspect", ids)
-        self.to_verify.ring()
+            await verification.fire_on(connection, "suspect", ids)
+        self.to_verify.wake()
 
-    async def doubt_elsewhere(self, blob: StoredBlob) -> None:  # noqa: B027 - optional
+    async def suspect_elsewhere(self, blob: StoredBlob) -> None:  # noqa: B027 - optional
         """Tell the site that `read_elsewhere` named that its copy arrived with the wrong bytes."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Cutting and joining streams."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import TypeVar
 
 from shared.tasks import in_thread
@@ -69,7 +69,12 @@ async def coalesced(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
 
 
 async def drain_in_thread(chunks: AsyncIterable[bytes], consume: Callable[[list[bytes]], None]) -> None:
-    """Hand the chunks over a few at a time, receiving the next while the last are being consumed."""
+    async for _ in also_in_thread(chunks, consume):
+        pass
+
+
+async def also_in_thread(chunks: AsyncIterable[bytes], consume: Callable[[list[bytes]], None]) -> AsyncGenerator[bytes]:
+    """Pass the chunks on, and hand them to a thread a few at a time. It ends once that has consumed them all."""
     held: list[bytes] = []
     size = 0
     consuming: asyncio.Future[None] | None = None
@@ -86,6 +91,7 @@ async def drain_in_thread(chunks: AsyncIterable[bytes], consume: Callable[[list[
             held.append(chunk)
             if (size := size + len(chunk)) >= 2 * CHUNK:
                 await hand_over()
+            yield chunk
     finally:
         await hand_over()  # also after a break: a transfer that resumes can use what did arrive
         assert consuming

@@ -78,18 +78,18 @@ async def concurrently(
     return [results[index] for index in range(len(items))]
 
 
-class Bell:
-    """Tells this process's loops that there may be work. Listen first and look second, and no ring is missed."""
+class Wakeup:
+    """Tells this process's loops that there may be work. Listen first and look second, and none is missed."""
 
     def __init__(self) -> None:
-        self._next_ring = asyncio.Event()
+        self._next = asyncio.Event()
 
-    def ring(self) -> None:
-        self._next_ring.set()
-        self._next_ring = asyncio.Event()
+    def wake(self) -> None:
+        self._next.set()
+        self._next = asyncio.Event()
 
     def listen(self) -> asyncio.Event:
-        return self._next_ring
+        return self._next
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:

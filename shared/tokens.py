@@ -1,19 +1,14 @@
-"""Making, hashing and finding tokens."""
+"""Making, hashing and reading tokens."""
 
 import hashlib
-import hmac
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER
-
-Holder = TypeVar("Holder")
 
 
 def new_token() -> str:
@@ -22,15 +17,8 @@ def new_token() -> str:
 
 
 def hash_token(token: str) -> str:
-    """A fast hash is enough: there is no dictionary of 192-bit random values."""
+    """Its SHA-256. A fast hash is enough: there is no dictionary of 192-bit random values."""
     return hashlib.sha256(token.encode()).hexdigest()
-
-
-def holder_of(token: str, known: Iterable[tuple[Holder, str]]) -> Holder | None:
-    """Whom the token's hash goes with among `known` holders and hashes, compared in constant time."""
-    presented = hash_token(token)
-    matches = [name for name, token_hash in known if hmac.compare_digest(presented, token_hash)]
-    return matches[0] if matches else None
 
 
 def read_secret(path: Path) -> str:

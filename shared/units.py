@@ -15,7 +15,7 @@ _QUANTITY = re.compile(r"(\d{1,18}(?:\.\d+)?) ?([a-z]*)")
 
 
 def parse_duration(text: str) -> float:
-    """In seconds."""
+    """The seconds that a text such as `30s` or `7d` stands for."""
     match = _QUANTITY.fullmatch(text.strip().lower())
     if not match or match[2] not in _SECONDS:
         raise ValueError(f"{text!r} is not a duration such as 30s, 15m, 12h or 7d")

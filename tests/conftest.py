@@ -9,7 +9,7 @@ from benchmarks.seaweed import seaweedfs
 from geoblob.host.postgres import embedded_postgres
 from shared.db.engine import Database
 from shared.settings import Settings
-from shared.store.base import Marker
+from shared.store.contract import Marker
 from tests.support.machine import folder_in_memory, forget_own_settings, free_port, program
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy

@@ -1,13 +1,11 @@
 """Each bulk operation, with stale statistics: it must grow about linearly, and hold up no new blob."""
 
-import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 from benchmarks import delays, sites
 from benchmarks.bench import Bench
-from benchmarks.bulk import BulkPair, Member
+from benchmarks.bulk import BulkPair, BulkSite
 from benchmarks.processes import seconds
 from benchmarks.sites import Site
 
@@ -28,9 +26,9 @@ def measure(bench: Bench, *, statistics: bool = True) -> None:
 def run_all(bench: Bench, count: int, *, statistics: bool = True) -> Iterator[tuple[str, tuple[float, float]]]:
     """Each operation's name, with its seconds and the longest that a new blob took to be verified meanwhile."""
     with sites.primary(bench) as primary, sites.secondary(bench, primary) as secondary:
-        first, second = (Member(site.client, site.database_url, site.store) for site in (primary, secondary))
+        first, second = (BulkSite(site.client, site.database_url, site.store) for site in (primary, secondary))
         pair = BulkPair(first, second, count)
-        with _frozen(primary), _frozen(secondary):
+        with sites.frozen(primary), sites.frozen(secondary):
             pair.fill()
         secondary.client.wait_until_verified()
         for name, operation in pair.operations().items():
@@ -45,12 +43,3 @@ def _beside_uploads(operation: Callable[[], None], primary: Site, secondary: Sit
         running = thread.submit(seconds, operation)
         waits = delays.of_uploads(primary, secondary, _UPLOADS_A_SECOND, lambda sent: not (sent and running.done()))
         return running.result(), max(waits)
-
-
-@contextmanager
-def _frozen(site: Site) -> Iterator[None]:
-    site.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        site.process.send_signal(signal.SIGCONT)

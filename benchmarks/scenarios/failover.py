@@ -14,21 +14,22 @@ from benchmarks.processes import wait_until
 from benchmarks.sites import Site
 from geoblob import GeoblobError, PrimaryStatus
 
-_ROWS = 1_000_000
+_ROWS = (100_000, 5_000_000)
+_LAST_CURSOR = """
+    SELECT concat_ws('.', cluster_id, feed_passes.position, nonce) FROM site_identity, feed_passes
+    ORDER BY feed_passes.position DESC LIMIT 1
+"""
 _WRITE_EVERY = 0.02
 
 
 def measure(bench: Bench) -> None:
-    with sites.primary(bench) as primary:
-        primary.push(bench.workload("many"), "--exclude=/0[5-9]*/")
-        with sites.secondary(bench, primary) as secondary:
-            assert secondary.verified() == 100_000
-            bench.report(
-                "writes refused, with 100,000 blobs", "s", *_back_and_forth(bench, primary, secondary), under=10
-            )
-    with sites.primary(bench) as primary, sites.secondary(bench, primary) as secondary:
-        asyncio.run(_fill_as_replicated(primary, secondary))
-        bench.report("writes refused, with 1,000,000 rows", "s", *_back_and_forth(bench, primary, secondary))
+    pauses = []
+    for count in _ROWS:
+        with sites.primary(bench) as primary, sites.secondary(bench, primary) as secondary:
+            asyncio.run(_fill_as_replicated(primary, secondary, count))
+            runs = _back_and_forth(bench, primary, secondary)
+            pauses.append(bench.report(f"writes refused, with {count:,} rows", "s", *runs, under=2))
+    bench.report("writes refused: growth", "x", pauses[1] / pauses[0], under=1.5)
 
 
 def _back_and_forth(bench: Bench, primary: Site, secondary: Site) -> list[float]:
@@ -70,16 +71,13 @@ def _is_followed(primary: Site) -> bool:
     return isinstance(status, PrimaryStatus) and all(site.in_sync for site in status.secondaries)
 
 
-async def _fill_as_replicated(primary: Site, secondary: Site) -> None:
+async def _fill_as_replicated(primary: Site, secondary: Site, count: int) -> None:
     primary.process.send_signal(signal.SIGSTOP)
     try:
-        await rows.fill_primary(primary, _ROWS)
-        await rows.fill_secondary(secondary, _ROWS, verified=_ROWS)
+        await asyncio.gather(rows.fill(primary, count), rows.fill(secondary, count))
         ours, theirs = [await asyncpg.connect(site.database_url) for site in (primary, secondary)]
-        cursor = await ours.fetchval(
-            "SELECT concat_ws('.', cluster_id, position, mark) FROM primary_identity, feed_marks ORDER BY position DESC"
-        )
-        await theirs.execute("UPDATE registry_identity SET cursor = $1, position = $2", cursor.replace("-", ""), _ROWS)
+        cursor = await ours.fetchval(_LAST_CURSOR)
+        await theirs.execute("UPDATE site_identity SET cursor = $1, position = $2", cursor.replace("-", ""), count)
         await asyncio.gather(ours.close(), theirs.close())
     finally:
         primary.process.send_signal(signal.SIGCONT)

@@ -13,12 +13,12 @@ from benchmarks import rows, sites
 from benchmarks.bench import Bench
 from benchmarks.processes import seconds
 from benchmarks.sites import Site
-from secondary_service.db.machine import sync
 from secondary_service.sync.worker import LANES
 from shared.db.engine import Database
 from shared.settings import Settings
 from shared.wire.blobs import MAX_PAGE
 from shared.work.queue import Queue
+from shared.work.sync import sync
 
 _COUNTS = (100_000, 1_000_000)
 _SAMPLES = 15
@@ -42,8 +42,8 @@ def _operations(bench: Bench, count: int) -> Iterator[dict[str, Callable[[], flo
         sites.cut_off_secondary(bench) as secondary,
         httpx.Client(trust_env=False) as http,
     ):
-        asyncio.run(rows.fill_primary(primary, count))
-        asyncio.run(rows.fill_secondary(secondary, count, verified=count // 2))
+        asyncio.run(rows.fill(primary, count))
+        asyncio.run(rows.fill(secondary, count, verified=count // 2))
         site_token = primary.client.add_site("reader").token
 
         def get(site: Site, path: str, token: str = sites.TOKEN) -> httpx.Response:

@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def connect(*, secondary: bool = False) -> Client:
-    """With `secondary`, that site of this machine's pair is the default."""
+    """A client for the site that the options name. With `secondary`, the default is this machine's secondary."""
     client = Client(os.environ.get("GEOBLOB_URL") or (local_secondary_url() if secondary else None))
     if is_in_the_clear(client.url):
         warn(f"The token goes to {client.url} unencrypted. Use https.", "Warning: ")
@@ -26,7 +26,7 @@ def connect(*, secondary: bool = False) -> Client:
 
 
 def _option_for(variable: str, metavar: str, help: str) -> Any:
-    """It sets the variable that `Client` reads, so it may stand before a subcommand as well as after it."""
+    """An option that sets a variable which `Client` reads, so it may stand before or after a subcommand."""
 
     def export(option: typer.CallbackParam, value: str | None) -> None:
         if value == "":  # most likely an unset variable, which must not come to mean the site on this machine
@@ -62,7 +62,7 @@ class _Group(TyperGroup):
 
 
 class SiteCommands(typer.Typer):
-    """Its commands take --url, --token and --ca-file."""
+    """A group whose commands take --url, --token and --ca-file."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(cls=_Group, **options)

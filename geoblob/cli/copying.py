@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Place, Timeout, patience, split_place
+from geoblob.cli.options import Json, Place, Timeout, split_place, wait_limit
 from geoblob.cli.output import print_json, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import print_report
@@ -41,7 +41,7 @@ def push(
     json: Json = False,
 ) -> None:
     """Upload a file, or a folder's contents. Files whose size and time are unchanged are skipped."""
-    (type, prefix), limit = split_place(place), patience(timeout, wait)
+    (type, prefix), limit = split_place(place), wait_limit(timeout, wait)
     mirroring = _mirroring(delete, max_delete, dry_run)
     if path == "-" and (exclude or checksum or delete or dry_run):
         raise GeoblobError("invalid_setting", "--exclude, --checksum, --delete and --dry-run need files, not `-`.")

@@ -36,8 +36,8 @@ def adopt(
     json: Json = False,
 ) -> None:
     """Take in files that are on this machine: as new blobs on a primary, in place of downloads on a secondary."""
-    from geoblob.host.adopt import adopt
-    from shared.store.intake import Way
+    from geoblob.offline.adopt import adopt
+    from shared.intake import Way
 
     if link and move:
         raise GeoblobError("invalid_setting", "Give --link or --move, not both.")
@@ -58,7 +58,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the live blobs out as FOLDER/TYPE/KEY, with a manifest for `sha256sum -c`. No service need run."""
-    from geoblob.host.export import export
+    from geoblob.offline.export import export
 
     interrupt_on_termination()
     with transfer_bar("Exporting") as progress:
@@ -73,7 +73,7 @@ def create(
     json: Json = False,
 ) -> None:
     """Save the database, as of one moment, while the site runs or not. The blobs' bytes are not in it."""
-    from geoblob.host.backup import create
+    from geoblob.offline.backup import create
 
     interrupt_on_termination()
     saved = create(settings_in(context), _a_file(file))
@@ -91,7 +91,7 @@ def restore(
     json: Json = False,
 ) -> None:
     """Load a backup into the database of a site that is stopped. The store stays as it is."""
-    from geoblob.host.backup import restore
+    from geoblob.offline.backup import restore
 
     interrupt_on_termination()
     saved = restore(settings_in(context), _a_file(file), force=force)

@@ -69,7 +69,7 @@ def follow(
 
 
 def _await_former_primary(client: Client, report: Promotion) -> set[str]:
-    """Returns the sites that follow by then."""
+    """Wait a while for the former primary to follow, and return the sites that do by then."""
     deadline, followers = time.monotonic() + _FOLLOWS_WITHIN, set()
     with suppress(GeoblobError):  # the promotion stands
         while report.former_primary not in followers and time.monotonic() < deadline:

@@ -121,7 +121,7 @@ def _require_found(queued: Queued, name: str | None) -> None:
 
 
 def _report_reading(status: AnyStatus, queued: Queued, json: bool) -> None:
-    """Only the site that was asked has read anything, so the others' old verdicts are not shown beside it."""
+    """Print what the site that was asked has read. The others have read nothing, so they are left out."""
     others = status.secondaries if isinstance(status, PrimaryStatus) else []
     if json:
         read = {status.name: queued.count} | {other.name: 0 for other in others}

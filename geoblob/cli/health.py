@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Timeout, patience, seconds
+from geoblob.cli.options import Json, Timeout, seconds, wait_limit
 from geoblob.cli.output import print_json
 from geoblob.cli.status_report import print_status, wait_with_bars
 from shared.units import format_duration
@@ -23,7 +23,7 @@ def status(
     json: Json = False,
 ) -> None:
     """Show counts per type for this site and its secondaries. Exits with 1 if one of them is unhealthy."""
-    limit = patience(timeout, wait)
+    limit = wait_limit(timeout, wait)
     lag_limit = seconds(max_lag, "--max-lag")
     show = print_json if json else print_status
     with connect() as client:

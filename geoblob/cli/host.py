@@ -82,7 +82,7 @@ def check(
     json: Json = False,
 ) -> None:
     """Diagnose a site, running or not: its database, store, primary and clock. Exits with 1 if something is wrong."""
-    from geoblob.host.check import check
+    from geoblob.offline.check import check
 
     interrupt_on_termination()
     findings = check(settings_in(context))

@@ -35,7 +35,7 @@ _LOCATION = options_of(_location)
 
 
 class LocatedCommand(TyperCommand):
-    """It takes these options too. They reach its function only through `settings_in`."""
+    """A command that also takes the location options. They reach its function through `settings_in`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -47,7 +47,7 @@ class LocatedCommand(TyperCommand):
 
 
 def settings_in(context: typer.Context) -> "Settings":
-    """From the location, and those of the command's own parameters that are settings."""
+    """The settings that the location options and the command's own parameters give."""
     from shared.settings import Settings
 
     own = {name: value for name, value in context.params.items() if name in Settings.model_fields}

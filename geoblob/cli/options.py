@@ -32,7 +32,7 @@ class Named(NamedTuple):
 
 
 def blobs_named(name: str | None, recursive: bool) -> Named:
-    """A name is one exact key unless `recursive`, so that a slip cannot reach a whole folder."""
+    """The blobs that a name stands for: one exact key unless `recursive`, so a slip cannot reach a folder."""
     if name is None:
         return Named()
     type, rest = split_place(name)
@@ -74,7 +74,7 @@ def seconds(text: str | None, flag: str) -> float | None:
         raise GeoblobError("invalid_setting", f"{flag} is not valid: {error}.") from None
 
 
-def patience(timeout: str | None, wait: int) -> float | None:
+def wait_limit(timeout: str | None, wait: int) -> float | None:
     if timeout is not None and not wait:
         raise GeoblobError("invalid_setting", "--timeout goes with --wait.")
     return seconds(timeout, "--timeout")

@@ -53,7 +53,7 @@ def print_blobs(blobs: Iterable[Listed], details: Callable[[Listed], str], as_js
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, numbers: bool = False) -> None:
-    """With `numbers`, all columns but the first align right."""
+    """Print rows under headings. With `numbers`, all columns but the first align right."""
     table = Table(box=None, header_style="dim", pad_edge=False)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="right" if numbers and index else "left", no_wrap=True)

@@ -15,7 +15,7 @@ from geoblob.cli.progress import transfer_bar
 from geoblob.cli.status_report import print_status, wait_with_bars
 from geoblob.cli.transfer_report import print_report
 from geoblob.host.children import interrupt_on_termination
-from geoblob.host.pair import Member, running_pair
+from geoblob.host.pair import PairedSite, running_pair
 from shared.environment import default_dir, expanded, secret_from_environment
 from shared.site_files import refuse_site_files
 from shared.wire.errors import GeoblobError
@@ -63,7 +63,7 @@ def up(
         _outlast(primary, secondary)
 
 
-def _introduce(base: Path, primary: Member, secondary: Member) -> None:
+def _introduce(base: Path, primary: PairedSite, secondary: PairedSite) -> None:
     for role, member in zip(Role, (primary, secondary), strict=True):
         name = "" if member.role == role else f"named {member.role}; "
         say(f"{role:<9}  {member.url}  ({name}dashboard; API at /docs; process {member.process.pid})")
@@ -80,7 +80,7 @@ def _introduce(base: Path, primary: Member, secondary: Member) -> None:
     say()
 
 
-def _push_and_watch(primary: Member, secondary: Member, folder: Path) -> None:
+def _push_and_watch(primary: PairedSite, secondary: PairedSite, folder: Path) -> None:
     with primary.client() as client:
         with transfer_bar("Pushing") as progress:
             report = client.push(folder, "upload", progress=progress)
@@ -90,8 +90,8 @@ def _push_and_watch(primary: Member, secondary: Member, folder: Path) -> None:
         say()
 
 
-def _outlast(*members: Member) -> None:
-    """One site goes on without the other, as it would on a machine of its own."""
+def _outlast(*members: PairedSite) -> None:
+    """Keep running while either site does, as each would on a machine of its own."""
     running = list(members)
     while running:
         time.sleep(0.2)

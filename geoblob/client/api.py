@@ -23,9 +23,9 @@ from shared.wire.blobs import (
     ArchiveResult,
     Blob,
     Checksum,
+    InventoryEntry,
     Page,
     RegistryEntry,
-    Stock,
     SyncState,
     VerificationState,
 )
@@ -157,7 +157,7 @@ class Api(Session):
         self._send("DELETE", _blob_path("blobs", type, key))
 
     def delete_keys(self, type: str, keys: Sequence[str]) -> int:
-        """Returns how many of the keys had a blob."""
+        """Move these keys' blobs to the trash, and return how many of the keys had one."""
         keys = [check_key(key) for key in keys]
         parts = (keys[start : start + _KEYS_PER_REQUEST] for start in range(0, len(keys), _KEYS_PER_REQUEST))
         return sum(self._call(Affected, "POST", "trash", json={"type": type, "keys": part}).count for part in parts)
@@ -170,9 +170,9 @@ class Api(Session):
         """Live blobs, in byte order of key."""
         return self._listing(Page[Blob], f"blobs/{check_type_name(type)}", prefix)
 
-    def inventory(self, type: str, prefix: str = "") -> Iterator[Stock]:
+    def inventory(self, type: str, prefix: str = "") -> Iterator[InventoryEntry]:
         """Like `blobs`, but brief and many times faster."""
-        return self._listing(Page[Stock], f"inventory/{check_type_name(type)}", prefix, limit=MAX_PAGE)
+        return self._listing(Page[InventoryEntry], f"inventory/{check_type_name(type)}", prefix, limit=MAX_PAGE)
 
     def checksum(self, type: str, key: str) -> Checksum:
         return self._call(Checksum, "GET", _blob_path("checksums", type, key))
@@ -203,7 +203,7 @@ class Api(Session):
         return self._listing(Page[RegistryEntry], f"registry/{check_type_name(type)}", prefix, **filters)
 
     def status(self, *, refresh: bool = False) -> AnyStatus:
-        """With `refresh`, a secondary first asks its primary where the feed ends."""
+        """The site's counts and problems. With `refresh`, a secondary first asks its primary where the feed ends."""
         status: AnyStatus = self._call(Status, "GET", "status", params={"refresh": refresh})  # type: ignore[arg-type]
         return status
 
@@ -323,7 +323,7 @@ def _blob_path(route: str, type: str, key: str) -> str:
 
 
 def _token_path(name: str) -> str:
-    """A former primary's admin token is named `admin@SITE`."""
+    """The route of a token by its name, which may also be a former primary's `admin@SITE`."""
     return "tokens/" + "@".join(map(check_site_name, name.split("@")))
 
 
@@ -344,7 +344,7 @@ def is_unknown_route(error: GeoblobError) -> bool:
 
 
 def _guarded(type: str, key_or_prefix: str, headers: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """With the digest that has a primary check them, and the name."""
+    """Add the digest by which a primary checks an upload's name and headers."""
     return headers | {HEAD_DIGEST_HEADER.encode(): head_digest(type, key_or_prefix, headers.items()).encode()}
 
 

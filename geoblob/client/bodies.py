@@ -58,7 +58,7 @@ def chunks_of(content: Content) -> Iterator[bytes]:
 
 
 def rereader(content: Content) -> Reread | None:
-    """For bytes and real files. Other readers may call themselves seekable and fail to rewind, as gzip's on a pipe."""
+    """A way to read bytes or a real file again. Other readers may call themselves seekable and fail to rewind."""
     if isinstance(content, bytes):
         return partial(chunks_of, content)
     file = cast(BinaryIO, content)

@@ -25,7 +25,7 @@ _CLASSES = {
 
 
 def excluded_by(patterns: Sequence[str], prefix: str) -> Excluded | None:
-    """A key under `prefix` is excluded if a pattern matches it, or a folder that it lies in."""
+    """The test for a key under `prefix`: whether a pattern matches it, or a folder that it lies in."""
     if not (expressions := [_checked_expression(pattern) for pattern in patterns if pattern]):
         return None
     search, start = re.compile(b"|".join(expressions), re.DOTALL).search, len(prefix) + bool(prefix)

@@ -38,7 +38,7 @@ class SiteFolder:
         self.url.write_text(f"{url}\n")
 
     def rank(self) -> tuple[bool, int]:
-        """The latest primary has the highest."""
+        """A number to sort a pair's sites by. The latest primary has the highest."""
         with suppress(OSError, ValueError):
             role, epoch = (self.path / "role").read_text().split()
             return role == Role.PRIMARY, int(epoch)
@@ -85,7 +85,7 @@ def locate(url: str | None, token: str | None) -> tuple[str, str]:
 
 
 def _token_given(argument: str | None) -> str | None:
-    """An empty token is most likely an unset variable, and must not come to mean the admin token on disk."""
+    """The token that was given. An empty one is refused: it is most likely an unset variable."""
     if argument == "":
         raise GeoblobError("invalid_setting", "The token is empty.")
     if token := argument or secret_from_environment("token"):

@@ -19,7 +19,7 @@ from geoblob.client.transfer import MirrorReport, Progress, Transfer, TransferRe
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
-from shared.wire.keys import check_key, check_prefix, name_as_key
+from shared.wire.keys import check_prefix, name_as_key
 from shared.wire.status import AnyStatus, PrimaryStatus
 
 _THREADS = 4
@@ -60,7 +60,7 @@ class Pull:
         return self._report
 
     def into_stream(self, key: str, output: BinaryIO) -> TransferReport:
-        """The last chunk is held back until the whole is known to be right."""
+        """Write one blob to a stream. The last chunk is held back until the whole is known to be right."""
         blob, digest, held = self._api.checksum(self._type, key), hashlib.sha256(), b""
         self._transfer.found(blob.size)
         for chunk in self._read(blob, 0):
@@ -97,8 +97,8 @@ class Pull:
         for blob, clash in with_clashes(blobs):
             if clash:
                 self._transfer.failed(blob.key, clash)
-            else:  # checked again, because a site's answer must not be able to name a place outside the target
-                yield blob, check_key(blob.key[len(prefix) + 1 :] if prefix else blob.key)
+            else:
+                yield blob, blob.key[len(prefix) + 1 :] if prefix else blob.key
 
     def _jobs(self, named: Named, folder: Path) -> Iterator[Callable[[], None]]:
         for blob, name in named:
@@ -137,7 +137,7 @@ class Pull:
             report.deleted = surplus.delete(paths, ())
 
     def _replace(self, surplus: Surplus, paths: list[str], aside: Path, folder: Path) -> None:
-        """The blocked blobs are downloaded aside first, so that nothing is deleted for one that cannot be had."""
+        """Put blobs where surplus files are. They are downloaded first, so nothing is deleted for one that is lost."""
 
         def download(name: str) -> None:
             blob, _ = blocked = self._blocked.pop(name)
@@ -180,7 +180,7 @@ class Pull:
             self._transfer.failed(blob.key, error.detail)
 
     def _read(self, blob: Blob, position: int) -> Iterator[bytes]:
-        """An attempt that brings some bytes starts the patience anew."""
+        """An attempt that brings some bytes starts the timeout anew."""
 
         def begin() -> Iterator[bytes]:
             chunks = filter(None, self._api.stream_rest(blob, position, local=self._local))

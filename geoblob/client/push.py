@@ -14,7 +14,7 @@ from geoblob.client.excludes import excluded_by
 from geoblob.client.transfer import MirrorReport, Progress, Transfer
 from geoblob.client.upload import Change, Uploader
 from shared.files import FileTrouble, LocalFile, files_at
-from shared.wire.blobs import Stock, guess_content_type
+from shared.wire.blobs import InventoryEntry, guess_content_type
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_prefix
 from shared.wire.replication import SMALL_BLOB
@@ -93,9 +93,9 @@ class Push:
         return b"".join(start) if size <= SMALL_BLOB else self._transfer.watched(chain(start, chunks))
 
     def _changed(
-        self, files: Iterable[LocalFile], blobs: Iterator[Stock], checksum: bool, note_gone: bool
+        self, files: Iterable[LocalFile], blobs: Iterator[InventoryEntry], checksum: bool, note_gone: bool
     ) -> Iterator[Change]:
-        """Both come in order of key, so one pass compares them. A damaged blob is sent again, which heals it."""
+        """The files to send: new, changed, or with a damaged blob. Both inputs are in order of key."""
         blob = next(blobs, None)
         for file in files:
             while blob and blob[0] < file.key:

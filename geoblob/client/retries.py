@@ -7,7 +7,7 @@ from shared.wire.errors import GeoblobError
 
 Result = TypeVar("Result")
 
-PATIENCE = 60.0
+TIMEOUT = 60.0
 _BEFORE_FIRST_ANSWER = 2  # a wrong address or a stopped site should be reported promptly
 _LONGEST_PAUSE = 4.0
 _OF_THE_WAY = {"unreachable", "connection_lost", "upload_incomplete"}
@@ -32,17 +32,20 @@ class Retries:
         self._site_was_there = False
 
     def __call__(self, attempt: Callable[[], Result]) -> Result:
-        """Only the pauses count against the patience, since an attempt that is working may take hours."""
+        """Make an attempt until it works.
+
+        Only the pauses count against the timeout, since a transfer may take hours.
+        """
         delay, paused, damaged = 0.1, 0.0, 0
         while True:
             try:
                 result = attempt()
             except GeoblobError as error:
                 self._site_was_there |= error.answered
-                patience = PATIENCE if self._site_was_there else _BEFORE_FIRST_ANSWER
+                timeout = TIMEOUT if self._site_was_there else _BEFORE_FIRST_ANSWER
                 damaged += is_damage(error)
                 may_pass = damaged <= _TRIES_AFTER_DAMAGE if is_damage(error) else is_transient(error)
-                if not may_pass or (paused := paused + delay) > patience:
+                if not may_pass or (paused := paused + delay) > timeout:
                     raise
                 self._pause(error, delay)
                 delay = min(2 * delay, _LONGEST_PAUSE)

@@ -71,7 +71,7 @@ class Session:
         return twin
 
     def _listing(self, page_of: type[Page[Reply]], route: str, prefix: str = "", **filters: object) -> Iterator[Reply]:
-        """Each page is fetched while the one before it is being used."""
+        """Every item of a listing. Each page is fetched while the one before it is being used."""
         query = {"prefix": check_prefix(prefix), "limit": 2000, **filters}
 
         def fetch(cursor: str | None) -> Page[Reply]:
@@ -118,10 +118,10 @@ class Session:
             raise self._explained(error) from error
 
     def _raise_unless_success(self, response: httpx.Response) -> None:
-        """As a hook, it runs before httpx parses a redirect's address, which it may choke on."""
+        """Raise a response's error. As a hook, it runs before httpx can choke on a redirect's address."""
         if not response.is_success:
             response.read()
-            raise error_in(response, self._proxy)
+            raise error_in(response.status_code, response.content, str(response.url), response.headers, self._proxy)
 
     def _explained(self, error: httpx.HTTPError) -> GeoblobError:
         place = self.url + through(self._proxy)

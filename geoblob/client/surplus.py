@@ -39,7 +39,7 @@ class Surplus:
             return []
 
     def keep(self, name: str) -> None:
-        """This file is a blob's."""
+        """Note that this file is a blob's, so it stays."""
         try:
             self._files.remove(path := self._path_of(name))
         except KeyError:
@@ -77,7 +77,7 @@ class Surplus:
         return os.path.join(self._top, key_as_name(name))
 
     def _is_inside(self, path: str) -> bool:
-        """False if a link has taken the place of one of its folders since they were read."""
+        """Whether a path still lies in the target. A link may have replaced one of its folders since they were read."""
         return not any((self._top / parent).is_symlink() for parent in Path(path).relative_to(self._top).parents[:-1])
 
 

@@ -26,6 +26,10 @@ class InTheWay(FileTrouble):
     """Something else stands where a file, or one of its folders, must go."""
 
 
+class NoFileName(FileTrouble):
+    """A key cannot be a path inside the target."""
+
+
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +50,7 @@ def with_clashes(blobs: Iterable[Listed]) -> Iterator[tuple[Listed, str | None]]
 
 
 def write_file(folder: Path, name: str, blob: Blob, read: Read, transfer: Transfer) -> bool:
-    """Returns False if the file was right already. Raises OSError or FileTrouble if it cannot be written."""
+    """Write a blob's file, and return False if it was right already. Raises OSError or FileTrouble."""
     target = place_for(folder, name)
     if holds(target, blob):
         with suppress(PermissionError):
@@ -68,8 +72,10 @@ def write_file(folder: Path, name: str, blob: Blob, read: Read, transfer: Transf
 
 
 def place_for(folder: Path, name: str, *, make_folders: bool = True) -> Path:
-    """The path of the file with this name, which is a key's end. Raises InTheWay."""
-    *parents, file_name = key_as_name(name).split("/")
+    """The path of the file with this name, which is a key's end. It never leads out of the folder."""
+    *parents, file_name = segments = key_as_name(name).split("/")
+    if not {"", ".", ".."}.isdisjoint(segments) or "\0" in name:  # whatever a site holds, or takes for a key
+        raise NoFileName("Its key has an empty, '.' or '..' segment, which could lead out of the target.")
     for parent in parents:
         folder /= parent
         if folder.is_symlink():

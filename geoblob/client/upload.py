@@ -59,7 +59,7 @@ class Uploader:
             yield partial(self._send_times, retimed)
 
     def _send_times(self, files: list[LocalFile]) -> None:
-        """A file is uploaded after all if its blob has changed meanwhile, or the primary cannot set times."""
+        """Send new times alone. A file is uploaded after all if its blob has changed, or the primary is too old."""
         may_write = True
         try:
             missed = set(self._api.touch(self._type, [(file.key, file.sha256(), file.modified_at) for file in files]))

@@ -13,8 +13,11 @@ from shared.wire.status import AnyStatus, PrimaryCounts, PrimaryStatus, Secondar
 def wait_until_verified(
     api: Api, timeout: float | None, secondaries: Collection[str] | None, on_status: Callable[[AnyStatus], None]
 ) -> AnyStatus:
-    """A site is done once it has passed the position that the feed had at the start, and has verified all that it
-    knew of at that moment."""
+    """Wait until all that has been written so far is verified.
+
+    A site is done once it has passed the position that the feed had at the start, and has verified all that it knew of
+    at that moment.
+    """
     target: int | None = None
     passed_at: dict[str, datetime] = {}
 

@@ -11,7 +11,9 @@ _PR_SET_PDEATHSIG = 1
 
 
 def spawn(command: Sequence[str], stop_signal: signal.Signals, **options: Any) -> subprocess.Popen[bytes]:
-    """On Linux the child gets `stop_signal` when the calling thread ends, even by `kill -9`.
+    """Start a child process.
+
+    On Linux the child gets `stop_signal` when the calling thread ends, even by `kill -9`.
 
     It runs in a session of its own, so that Ctrl-C reaches only the parent, which stops its children in order.
     """
@@ -21,10 +23,10 @@ def spawn(command: Sequence[str], stop_signal: signal.Signals, **options: Any) -
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
 
 
-def stop(process: subprocess.Popen[bytes], stop_signal: signal.Signals, patience: float = 30) -> None:
+def stop(process: subprocess.Popen[bytes], stop_signal: signal.Signals, timeout: float = 30) -> None:
     process.send_signal(stop_signal)
     try:
-        process.wait(patience)
+        process.wait(timeout)
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()

@@ -5,21 +5,29 @@ from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from uuid import UUID
 
 from pydantic import BaseModel, SecretStr
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from geoblob.client.local import SiteFolder
 from geoblob.host.postgres import embedded_postgres
 from geoblob.host.remembered import with_remembered_store
 from primary_service.site import Primary
 from secondary_service.site import Secondary
-from shared.db.engine import Connection, Database
+from shared.db import migrate as revisions
+from shared.db.engine import Database
 from shared.settings import Settings
 from shared.site import Site
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 
+# The tables that may record a site, each with the SQL for its role and the table of its blobs. 0.1.0 has one per role.
+_IDENTITIES = {
+    "site_identity": ("role", "blobs"),
+    "primary_identity": ("'primary'", "blobs"),
+    "registry_identity": ("'secondary'", "blob_registry"),
+}
 SITES: dict[Role, type[Site]] = {Role.PRIMARY: Primary, Role.SECONDARY: Secondary}
 
 
@@ -30,7 +38,7 @@ def names_a_pair(settings: Settings) -> bool:
 
 
 def in_own_folder(settings: Settings) -> Settings:
-    """Given the folder of a pair, --role picks one of its two sites instead of founding a third."""
+    """The settings of one site. Given the folder of a pair, --role picks one instead of founding a third."""
     if not names_a_pair(settings):
         return settings
     if not settings.role:
@@ -73,17 +81,20 @@ class Recorded(NamedTuple):
     reassignments: int
     role: Role
     first_role: Role
+    site_id: UUID
+    name: str
+    has_blobs: bool
 
 
 async def recorded_in(db: Database) -> Recorded | None:
-    """The role in which the site last ran, if it has."""
+    """The site that the database holds, if it has run. The database may be at any revision."""
     found = []
-    for role, site in SITES.items():
-        table = site.schema.identity
-        [(has_table,)] = await db.fetch(select(func.to_regclass(table.name).is_not(None)))
-        for row in await db.fetch(select(table.c.reassignments, table.c.first_role)) if has_table else ():
-            found.append(Recorded(row.reassignments, role, Role(row.first_role)))
-    return max(found, default=None)  # a process that started in the very moment of a switch can leave a second one
+    for table, (role, blobs) in _IDENTITIES.items():
+        [(has_table,)] = await db.fetch(select(func.to_regclass(table).is_not(None)))
+        query = f"SELECT reassignments, {role}, first_role, site_id, name, EXISTS (SELECT FROM {blobs}) FROM {table}"
+        for reassignments, role, first_role, *rest in await db.fetch(text(query)) if has_table else ():
+            found.append(Recorded(reassignments, Role(role), Role(first_role), *rest))
+    return max(found, default=None)  # in 0.1.0, a process that started during a failover can leave a second one
 
 
 def recorded(settings: Settings) -> Recorded | None:
@@ -99,19 +110,13 @@ def role_to_run(settings: Settings) -> Role:
 
 
 def role_given(known: Recorded | None, flag: Role | None) -> Role:
-    """After a failover the flag is simply out of date. Before one, it shows a mistake."""
+    """The role to run. A flag that differs shows a mistake, unless a failover has put it out of date."""
     if known and flag not in (None, known.role) and not known.reassignments:
         detail = f"This database belongs to a {known.role}. A {flag} needs its own --dir or --database-url."
         raise GeoblobError("wrong_role", detail)
     if not (role := known.role if known else flag):
         raise GeoblobError("invalid_setting", "A new site needs --role primary or --role secondary.")
     return role
-
-
-async def drop_other_role(connection: Connection, role: Role) -> None:
-    """Remove the tables of the role that the site does not have. A failover that was given up leaves them, empty."""
-    for other in set(SITES.values()) - {SITES[role]}:
-        await other.history.drop(connection, other.schema.tables)
 
 
 class Migration(BaseModel):
@@ -122,14 +127,10 @@ class Migration(BaseModel):
 
 def migrate(settings: Settings, target: str) -> Migration:
     async def run(located: Settings, role: Role) -> Migration:
-        history = SITES[role].history
         async with aclosing(Database(located)) as db:
-            before = await history.current(db)
-            if history.resolve(target) != history.revisions[-1] and await recorded_in(db):
-                async with db.transaction() as connection:  # an older geoblob could not take on the other role in them
-                    await drop_other_role(connection, role)
-            await history.migrate(db, target)
-            return Migration(role=role, before=before or "base", after=await history.current(db) or "base")
+            before = await revisions.current(db)
+            await revisions.migrate(db, target)
+            return Migration(role=role, before=before, after=await revisions.current(db))
 
     with with_database(in_own_folder(settings), share=True) as located:
         return asyncio.run(run(located, role_to_run(located)))

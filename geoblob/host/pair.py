@@ -26,7 +26,7 @@ _FIRST_CONTACT = 20.0
 
 
 @dataclass
-class Member:
+class PairedSite:
     role: Role
     folder: SiteFolder
     url: str
@@ -41,7 +41,7 @@ class Member:
 
 
 @contextmanager
-def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator[tuple[Member, Member]]:
+def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator[tuple[PairedSite, PairedSite]]:
     with (
         listen("127.0.0.1", primary_port, "--primary-port") as first,
         listen("127.0.0.1", secondary_port, "--secondary-port") as second,
@@ -67,12 +67,12 @@ def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator
         yield primary, secondary
 
 
-def _by_role_now(members: tuple[Member, Member]) -> list[Member]:
+def _by_role_now(members: tuple[PairedSite, PairedSite]) -> list[PairedSite]:
     return sorted(members, key=lambda member: member.folder.rank(), reverse=True)
 
 
 @contextmanager
-def _member(role: Role, base: Path, url: str, site_token: Path, *flags: str) -> Iterator[Member]:
+def _member(role: Role, base: Path, url: str, site_token: Path, *flags: str) -> Iterator[PairedSite]:
     folder = SiteFolder(base / role)
     per_site = tuple(f"GEOBLOB_{name}" for name in _PER_SITE)
     environment = {name: value for name, value in os.environ.items() if not name.startswith(per_site)}
@@ -83,12 +83,12 @@ def _member(role: Role, base: Path, url: str, site_token: Path, *flags: str) -> 
     with folder.log.open("ab") as log:
         process = children.spawn(command, signal.SIGTERM, env=environment, stdout=log, stderr=log)
     try:
-        yield Member(role, folder, url, process)
+        yield PairedSite(role, folder, url, process)
     finally:
         children.stop(process, signal.SIGTERM)
 
 
-def _wait_until_serving(*members: Member) -> None:
+def _wait_until_serving(*members: PairedSite) -> None:
     for member in members:
         with member.client() as client:
             while not _answers(client):
@@ -107,16 +107,16 @@ def _answers(client: Client) -> bool:
     return True
 
 
-def _follow_a_new_port(secondary: Member, primary_url: str) -> None:
-    """After a failover, the flags no longer tell it. Its status says why, if it cannot follow."""
+def _follow_a_new_port(secondary: PairedSite, primary_url: str) -> None:
+    """Point the secondary at the primary's port. After a failover, the flags no longer do."""
     with secondary.client() as client, suppress(GeoblobError):
         known = status.primary_url if isinstance(status := client.status(), SecondaryStatus) else None
         if known and known != primary_url and is_loopback(known):
             client.follow(primary_url)
 
 
-def _wait_for_contact(secondary: Member) -> None:
-    """Until then it knows neither the types nor the primary's token. If contact never comes, the status says why."""
+def _wait_for_contact(secondary: PairedSite) -> None:
+    """Wait a while for the secondary's first contact, which brings the types and the primary's token."""
     deadline = time.monotonic() + _FIRST_CONTACT
     with secondary.client() as client:
         while time.monotonic() < deadline:

@@ -14,12 +14,12 @@ from pathlib import Path
 from geoblob.host import children
 from geoblob.host.ports import free_port
 from geoblob.host.postgres_programs import MAJOR_VERSION, hand_over, program, running_in
-from shared.store.durable import sync_path
+from shared.store.folder.durable import sync_path
 from shared.tokens import secret_in
 from shared.wire.errors import GeoblobError
 
 _FAST_SHUTDOWN = signal.SIGINT
-_PATIENCE = 15.0
+_TIMEOUT = 15.0
 _CHANGE_OF_VERSION = (
     "Run `geoblob backup create` with the geoblob that made it, move that folder aside, "
     "and run `geoblob backup restore` with this one."
@@ -64,7 +64,7 @@ class _Server:
 
     def url(self) -> str:
         """Waits until the server is ready. Recovery after a crash takes as long as it takes."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while True:
             pid, port, state = self._pid_file()
             if state == "ready" and (not self._process or pid == self._process.pid):
@@ -91,7 +91,7 @@ class _Server:
             keeper.join()
 
     def _initialise(self) -> None:
-        """In a folder beside the real one, so that an interrupted first start leaves nothing half made."""
+        """Make the database in a folder beside the real one, so an interrupted start leaves nothing half made."""
         draft = self._data.with_name("postgres.new")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
@@ -121,7 +121,7 @@ class _Server:
             return children.spawn(command, _FAST_SHUTDOWN, stdout=output, stderr=output, **options)
 
     def _keep_running(self) -> None:
-        """Also covers a start that found the server of a killed predecessor still shutting down."""
+        """Start the server again whenever it ends, as when that of a killed predecessor was still shutting down."""
         assert self._process
         while not self._stopping.wait(0.25):
             if self._process.poll() is not None:

@@ -12,7 +12,7 @@ from geoblob.client.local import SiteFolder
 from secondary_service.site import Secondary
 from shared.settings import Settings, Storage
 from shared.site import Site
-from shared.store.durable import sync_path
+from shared.store.folder.durable import sync_path
 from shared.wire.errors import GeoblobError
 
 _STORAGE = "storage"
@@ -42,7 +42,7 @@ def with_remembered_store(settings: Settings) -> Settings:
 
 
 async def _remember_token(site: Site) -> None:
-    """A mistyped token must not replace the one that is kept, which may be its only copy."""
+    """Keep the site's token once it has worked. A mistyped one must not replace what may be the only copy."""
     settings, file = site.settings, SiteFolder(site.settings.dir).site_token
     if isinstance(site, Secondary) and settings.site_token and not settings.pair:  # with --pair, it is another site's
         while file.exists() and not site.reachable:

@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 
 def serve(settings: Settings) -> None:
-    """Returns when a signal has stopped the site."""
+    """Run the site until a signal stops it."""
     configure_logging(settings.log_format)
     settings = in_own_folder(settings)
     check_settings(settings)

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
+from primary_service.blobs.batch import write_batch
 from primary_service.blobs.ids import new_target
-from primary_service.blobs.ingest import Description, Upload, Written, commit
 from primary_service.blobs.touch import touch
+from primary_service.blobs.upload import Description, Upload, Written
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.files import LocalFile
-from shared.store.base import Target
-from shared.store.intake import Adopted, Intake
+from shared.intake import Adopted, Intake
+from shared.store.drafts import Target
 from shared.units import format_size
 from shared.wire.blobs import guess_content_type
 from shared.wire.touch import NewTime
@@ -19,7 +20,7 @@ ADOPTION = "(adopt)"
 
 
 async def adopt(site: Primary, type: str, files: Sequence[LocalFile], intake: Intake) -> Adopted:
-    """One batch."""
+    """Make blobs of one batch of files."""
     unchanged = retimed = 0
     if intake.skips_known_files:
         files, unchanged, retimed = await _pass_over_known(site, type, files, intake)
@@ -30,17 +31,16 @@ async def adopt(site: Primary, type: str, files: Sequence[LocalFile], intake: In
         else:
             targets[file] = new_target(file.size)
 
-    async with site.store.drafts() as drafts:
-        taken = await intake.take(drafts, targets)
-        uploads = [
-            Upload(file.key, draft, Description(guess_content_type(file.key), {}, file.modified_at))
-            for file, draft in taken.items()
-        ]
-        results = await commit(site, drafts, type, uploads, ADOPTION) if uploads else []
+    async with write_batch(site) as batch:
+        taken = await intake.take(batch.drafts, targets)
+        for file, draft in taken.items():
+            batch.add(Upload(file.key, Description(guess_content_type(file.key), {}, file.modified_at)), draft)
+        results = await batch.commit(type, ADOPTION)
     await site.sequence()  # the site may not be running
 
     stored = {}
-    for file, result in zip(taken, results, strict=True):
+    for file in taken:
+        result = results[file.key]
         if isinstance(result, Written):
             name = result.blob.file_name if isinstance(result.blob, StoredBlob) else str(result.blob.id)
             stored[file] = Target(name, file.size, result.blob.sha256)

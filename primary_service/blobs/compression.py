@@ -17,7 +17,7 @@ _MAX_XZ_MEMORY = 128 * 2**20  # `xz -9` needs half of it
 
 
 class _Decompressor(Protocol):
-    """As in `bz2` and `lzma`."""
+    """The interface of the decompressors in `bz2` and `lzma`."""
 
     @property
     def eof(self) -> bool: ...

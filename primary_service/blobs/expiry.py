@@ -3,9 +3,10 @@
 from sqlalchemy import exists, func, select, true
 
 from primary_service.db import blobs
-from primary_service.db.tables import SCHEMA, identity, types
 from primary_service.site import Primary
+from shared.db import tables
 from shared.db.columns import with_ids
+from shared.db.tables import identity, types
 from shared.upkeep.marker import HOLD_AFTER_RESTORE, checkpoint
 from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.replication import BATCH_COUNT
@@ -13,14 +14,14 @@ from shared.wire.replication import BATCH_COUNT
 EXPIRY = "(expiry)"
 """Who deleted them. No token can have this name."""
 
-_row = SCHEMA.blobs.c
+_row = tables.blobs.c
 _too_old = _row.changed_at < func.now() - func.make_interval(0, 0, 0, 0, 0, 0, types.c.expire_after)
 # A restored database may hold a rule that has been lifted since, and ages from before a blob's last write.
 _trusted = ~exists().where(identity.c.restored_at > func.now() - HOLD_AFTER_RESTORE)
 _is_due = (_row.type == types.c.name, _row.deleted_at.is_(None), _row.position.is_not(None), _too_old, _trusted)
 _oldest = select(_row.type, _row.key).where(*_is_due).order_by(_row.changed_at).limit(BATCH_COUNT).lateral()
 _DUE = select(_oldest).join_from(types, _oldest, true()).where(types.c.expire_after.is_not(None))
-_STILL_DUE = select(true()).select_from(types).where(*_is_due).correlate(SCHEMA.blobs).scalar_subquery()
+_STILL_DUE = select(true()).select_from(types).where(*_is_due).correlate(tables.blobs).scalar_subquery()
 
 
 async def expire(site: Primary) -> bool:
@@ -30,7 +31,7 @@ async def expire(site: Primary) -> bool:
     await checkpoint(site, advance=False)  # finds out a restore
     try:
         for type in {blob.type for blob in due}:
-            await _bury(site, type, [blob.key for blob in due if blob.type == type])
+            await _trash(site, type, [blob.key for blob in due if blob.type == type])
     except GeoblobError as error:
         if error.code not in FENCE_ERRORS:
             raise
@@ -38,11 +39,11 @@ async def expire(site: Primary) -> bool:
     return len(due) >= BATCH_COUNT
 
 
-async def _bury(site: Primary, type: str, keys: list[str]) -> None:
+async def _trash(site: Primary, type: str, keys: list[str]) -> None:
     async with site.db.transaction() as connection:
         now = await blobs.lock_keys(connection, type, keys)
         ids = [holder.id for holder in (await blobs.holders(connection, type, keys)).values()]
         # Asked again, because the blob may have been written anew, or the rule lifted.
-        still_due = await connection.scalars(select(_row.id).where(with_ids(SCHEMA.blobs, ids, _STILL_DUE)))
-        await blobs.bury(connection, still_due.all(), now, EXPIRY, replaced=False)
+        still_due = await connection.scalars(select(_row.id).where(with_ids(tables.blobs, ids, _STILL_DUE)))
+        await blobs.trash(connection, still_due.all(), now, EXPIRY, replaced=False)
     await site.after_batch()

@@ -1,80 +1,72 @@
-"""Small uploads that arrive together share their syncs and one transaction."""
+"""Small uploads that arrive together share a batch."""
 
 import asyncio
 from typing import NamedTuple
 
-from primary_service.blobs.ids import new_target
-from primary_service.blobs.ingest import Description, Precondition, Upload, Written, commit
+from primary_service.blobs.batch import write_batch
+from primary_service.blobs.upload import Upload, Written
 from primary_service.site import Primary
 from shared.wire.errors import GeoblobError
 
-GROUPED_UP_TO = 128 * 1024
-"""Bodies up to this size wait in memory. A larger one is worth a transaction of its own."""
 _MOST_IN_A_GROUP = 500
 
 
 class _Waiting(NamedTuple):
-    key: str
+    upload: Upload
     content: bytes
-    description: Description
-    check: Precondition
-    answer: asyncio.Future[Written]
+    answer: asyncio.Future[Written | GeoblobError]
 
 
 class Grouper:
-    """Nobody waits for a group to fill: a group is whatever arrived while the one before it was committing."""
+    """Commits in groups. A group is whatever arrived during the last commit, so nobody waits for one to fill."""
 
     def __init__(self, site: Primary) -> None:
         self._site = site
         self._queues: dict[tuple[str, str], list[_Waiting]] = {}
         self._committers: set[asyncio.Task[None]] = set()
 
-    async def put(
-        self, type: str, key: str, content: bytes, description: Description, by: str, check: Precondition
-    ) -> Written:
+    async def put(self, type: str, upload: Upload, content: bytes, by: str) -> Written | GeoblobError:
         if (type, by) not in self._queues:
             self._queues[type, by] = []
             self._committers.add(committer := asyncio.create_task(self._drain(type, by)))
             committer.add_done_callback(self._committers.discard)
-        answer: asyncio.Future[Written] = asyncio.get_running_loop().create_future()
-        self._queues[type, by].append(_Waiting(key, content, description, check, answer))
-        return await answer
+        self._queues[type, by].append(waiting := _Waiting(upload, content, asyncio.Future()))
+        return await waiting.answer
 
     async def _drain(self, type: str, by: str) -> None:
         queue = self._queues[type, by]
         try:
             while queue:
-                group = _take_group(queue)
-                results: list[Written | Exception]
-                try:
-                    results = [*await self._commit(type, by, group)]
-                except Exception as error:
-                    results = [error] * len(group)
-                for waiting, result in zip(group, results, strict=True):
-                    if waiting.answer.cancelled():
-                        continue
-                    if isinstance(result, Written):
-                        waiting.answer.set_result(result)
-                    else:
-                        waiting.answer.set_exception(result)
+                await self._commit(type, by, _take_group(queue))
         finally:
             del self._queues[type, by]
 
-    async def _commit(self, type: str, by: str, group: list[_Waiting]) -> list[Written | GeoblobError]:
-        async with self._site.store.drafts() as drafts:
-            written = await drafts.write_many([(new_target(), waiting.content) for waiting in group])
-            uploads = [Upload(w.key, draft, w.description, w.check) for w, draft in zip(group, written, strict=True)]
-            return await commit(self._site, drafts, type, uploads, by)
+    async def _commit(self, type: str, by: str, group: list[_Waiting]) -> None:
+        try:
+            async with write_batch(self._site) as batch:
+                for waiting in group:
+                    await batch.put(waiting.upload, waiting.content)
+                results = await batch.commit(type, by)
+        except Exception as error:
+            for waiting in _still_waiting(group):
+                waiting.answer.set_exception(error)
+        else:
+            for waiting in _still_waiting(group):
+                waiting.answer.set_result(results[waiting.upload.key])
+
+
+def _still_waiting(group: list[_Waiting]) -> list[_Waiting]:
+    return [waiting for waiting in group if not waiting.answer.cancelled()]
 
 
 def _take_group(queue: list[_Waiting]) -> list[_Waiting]:
-    """A commit takes each key once, so a second write to a key waits for the next group."""
+    """Take the next group out of the queue. A second write to a key stays for a later one."""
     group: dict[str, _Waiting] = {}
     later = []
     for waiting in queue:
-        if waiting.key in group or len(group) == _MOST_IN_A_GROUP:
+        if waiting.upload.key in group or len(group) == _MOST_IN_A_GROUP:
             later.append(waiting)
         else:
-            group[waiting.key] = waiting
+            group[waiting.upload.key] = waiting
     queue[:] = later
     return list(group.values())

@@ -4,7 +4,7 @@ import os
 import time
 from uuid import UUID
 
-from shared.store.base import Target
+from shared.store.drafts import Target
 
 
 def new_target(size: int | None = None) -> Target:

@@ -5,18 +5,18 @@ from collections.abc import AsyncIterator, Sequence
 from sqlalchemy import select, tuple_
 
 from primary_service.db import blobs
-from primary_service.db.tables import SCHEMA
 from primary_service.site import Primary
+from shared.db import tables
+from shared.db.blob_rows import HELD, IN_TRASH, select_columns
 from shared.db.catalog import selected
 from shared.db.columns import with_ids
 from shared.db.engine import AnyRow
-from shared.db.trash import in_trash
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Restored, RestoreRequest
 from shared.wire.replication import BATCH_COUNT
 
 _MAX_REPORTED = 1000
-_row = SCHEMA.blobs.c
+_row = tables.blobs.c
 
 
 async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
@@ -40,9 +40,9 @@ async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
 async def _last_deleted(site: Primary, request: RestoreRequest) -> AsyncIterator[Sequence[AnyRow]]:
     """For each key, the most recently deleted of the blobs that the request names, a batch at a time."""
     versions = select(_row.id, _row.key, _row.replaced, _row.deleted_at)
-    named = (in_trash(SCHEMA), selected(SCHEMA.blobs, request))
+    named = (IN_TRASH, selected(request))
     if request.id:
-        versions = versions.where(with_ids(SCHEMA.blobs, [request.id], *named))
+        versions = versions.where(with_ids(tables.blobs, [request.id], *named))
     else:
         versions = versions.where(*named).order_by(_row.key, _row.id).limit(BATCH_COUNT)
     found, newest = await site.db.fetch(versions), dict[str, AnyRow]()
@@ -68,15 +68,12 @@ async def _restore_batch(
         now = await blobs.lock_keys(connection, request.type, keys)
         holders = await blobs.holders(connection, request.type, keys, also_lock=ids)
         # A promoted site knows of deleted blobs that it never received.
-        still_there = SCHEMA.select_columns("id", "key").where(
-            with_ids(SCHEMA.blobs, ids, in_trash(SCHEMA), SCHEMA.held)
-        )
+        still_there = select_columns("id", "key").where(with_ids(tables.blobs, ids, IN_TRASH, HELD))
         found = sorted(await connection.execute(still_there), key=lambda blob: blob.key)
         conflicts = [] if request.replace else [key for _, key in found if key in holders]
         restored = {key: id for id, key in found if request.replace or key not in holders}
-        await blobs.bury(connection, [holders[key].id for key in restored if key in holders], now, by, replaced=True)
+        await blobs.trash(connection, [holders[key].id for key in restored if key in holders], now, by, replaced=True)
         await blobs.revive(connection, list(restored.values()), now)
-        await site.verification.fire_on(connection, "reset", restored.values())  # the trash is not on the schedule
     await site.after_batch()
     result.count += len(restored)
     result.conflict_count += len(conflicts)

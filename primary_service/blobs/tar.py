@@ -44,7 +44,7 @@ class BrokenArchive(Exception):
     pass
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     name: str
     kind: bytes
     """One of tarfile's type constants. Every file is REGTYPE, even a sparse one."""
@@ -56,7 +56,7 @@ class Member(NamedTuple):
     """That of a large or sparse member is a stream, which is valid until the next member is asked for."""
 
 
-async def read_members(plain: AsyncIterable[bytes]) -> AsyncIterator[Member]:
+async def read_members(plain: AsyncIterable[bytes]) -> AsyncIterator[TarMember]:
     reader = ByteReader(plain)
     defaults: dict[str, str] = {}
     while found := await _next_header(reader, defaults):
@@ -82,7 +82,7 @@ async def read_members(plain: AsyncIterable[bytes]) -> AsyncIterator[Member]:
         if kind != _GNU_LABEL:
             link_target = extended.get("linkpath") or header.link_target
             modified_at = _time(extended.get("mtime") or header.mtime)
-            yield Member(name, kind, size, link_target, modified_at, extended.get(PAX_SHA256), content)
+            yield TarMember(name, kind, size, link_target, modified_at, extended.get(PAX_SHA256), content)
         if stored:
             async for _ in stored:
                 pass

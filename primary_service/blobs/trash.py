@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from primary_service.blobs.ingest import Precondition, always
+from primary_service.blobs.upload import Precondition, always
 from primary_service.db import blobs
 from primary_service.site import Primary
 from shared.wire.blobs import Blob
@@ -11,7 +11,7 @@ from shared.wire.replication import BATCH_COUNT
 
 
 async def delete_keys(site: Primary, type: str, keys: Sequence[str], by: str, check: Precondition = always) -> int:
-    """Returns how many of the keys had a blob."""
+    """Move the blobs of these keys to the trash, and return how many there were."""
     await site.catalog.check_type(type)
     keys = [check_key(key) for key in keys]
     deleted = 0
@@ -22,7 +22,7 @@ async def delete_keys(site: Primary, type: str, keys: Sequence[str], by: str, ch
             holders = list((await blobs.holders(connection, type, batch)).values())
             for holder in holders:
                 check(holder)
-            await blobs.bury(connection, [holder.id for holder in holders], now, by, replaced=False)
+            await blobs.trash(connection, [holder.id for holder in holders], now, by, replaced=False)
         site.after_write()
         deleted += len(holders)
     return deleted

@@ -1,1 +1,1 @@
-"""The primary's tables and queries."""
+"""The primary's queries."""

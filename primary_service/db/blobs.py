@@ -6,18 +6,20 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Integer, bindparam, func, select, update
-from sqlalchemy.dialects.postgresql import ARRAY, insert
+from sqlalchemy import Integer, bindparam, func, literal, select, true, update
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from primary_service.db import fence
-from primary_service.db.tables import SCHEMA, blobs, states
+from shared.db.blob_rows import LIVE, select_view, with_states
 from shared.db.catalog import StoredBlob
 from shared.db.columns import Rows, Time, among, among_given
 from shared.db.engine import Connection, as_dicts
 from shared.db.locks import Lock
-from shared.wire.blobs import Blob
+from shared.db.tables import blobs, states
+from shared.wire.blobs import Blob, SyncState
 from shared.wire.replication import Offer
 from shared.work.moves import lock_rows
+from shared.work.sync import sync
 
 # Keys share locks, because PostgreSQL's lock table is small and a batch has thousands of keys.
 _KEY_LOCKS = 1024
@@ -28,14 +30,13 @@ _lock_number = func.unnest(bindparam("numbers", type_=ARRAY(Integer))).column_va
 _locks_taken = select(func.count(func.pg_advisory_xact_lock(Lock.KEYS.value, _lock_number))).subquery()
 _LOCK_KEYS = select(func.clock_timestamp(), _locks_taken)
 
-_HOLDERS = SCHEMA.select(StoredBlob).where(
-    blobs.c.type == bindparam("of_type"), among_given(blobs.c.key, "keys"), blobs.c.deleted_at.is_(None)
-)
+_HOLDERS = select_view(StoredBlob).where(blobs.c.type == bindparam("of_type"), among_given(blobs.c.key, "keys"), LIVE)
 
 _NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "created_by", *_DESCRIPTION)
 _insert = _NEW.insert(changed_at=_NEW.c["created_at"], deleted_at=bindparam("deleted", type_=Time))
 _added = _insert.returning(*(blobs.c[name] for name in _COPIED)).cte("added")
-_ADD = states.insert().from_select(_COPIED, _added.select())
+_IN_PLACE = {"state": literal(SyncState.SYNCED, states.c.state.type), "has_copy": true(), "last_synced_at": func.now()}
+_ADD = states.insert().from_select([*_COPIED, *_IN_PLACE], select(_added, *_IN_PLACE.values()))
 
 
 async def lock_keys(connection: Connection, type: str, keys: Collection[str]) -> datetime:
@@ -60,7 +61,7 @@ async def holders(
     """The live blob of each key that has one. Their state rows are locked, which keeps workers and the purge out."""
     rows = await connection.execute(_HOLDERS, {"of_type": type, "keys": keys})
     found = {row["key"]: StoredBlob(**row) for row in as_dicts(rows.all())}
-    await lock_rows(connection, states, [*(blob.id for blob in found.values()), *also_lock])
+    await lock_rows(connection, [*(blob.id for blob in found.values()), *also_lock])
     return found
 
 
@@ -77,20 +78,20 @@ async def redescribe(connection: Connection, changed: Sequence[Blob], now: datet
         await connection.execute(update(blobs).where(blobs.c.id == new.c["id"]).values(values), new.of(changed))
 
 
-async def bury(connection: Connection, ids: Sequence[UUID], now: datetime, by: str, *, replaced: bool) -> None:
+async def trash(connection: Connection, ids: Sequence[UUID], now: datetime, by: str, *, replaced: bool) -> None:
     """Turn blobs into tombstones. Their bytes stay."""
     if not ids:
         return
     tombstone = {"deleted_at": now, "trashed_at": now, "deleted_by": by, "replaced": replaced} | _a_change(now)
-    await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(tombstone))
-    await connection.execute(update(states).where(among(states.c.id, ids)).values(deleted_at=now))
+    await connection.execute(with_states(update(blobs).where(among(blobs.c.id, ids)).values(tombstone)))
 
 
 async def revive(connection: Connection, ids: Sequence[UUID], now: datetime) -> None:
-    """The caller has made sure that they are not purged, and that their keys are free."""
+    """Make tombstones live, to be verified anew. The caller has their files, and their keys are free."""
     live = {"deleted_at": None, "trashed_at": None, "deleted_by": None, "replaced": False} | _a_change(now)
-    await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(live))
-    await connection.execute(update(states).where(among(states.c.id, ids)).values(deleted_at=None))
+    await connection.execute(
+        with_states(update(blobs).where(among(blobs.c.id, ids)).values(live), **sync.effects("assume"))
+    )
 
 
 async def outrank(connection: Connection, offers: Sequence[Offer]) -> None:
@@ -98,10 +99,6 @@ async def outrank(connection: Connection, offers: Sequence[Offer]) -> None:
     theirs = Rows(blobs, "id", "revision", "metadata")
     values = {"revision": theirs.c["revision"], "metadata": theirs.c["metadata"], "purged_at": None}
     await connection.execute(update(blobs).where(blobs.c.id == theirs.c["id"]).values(values), theirs.of(offers))
-    # A blob that was purged gets a new file name, since the old one may still be on its way out.
-    ids = [offer.id for offer in offers]
-    rows = select(*(blobs.c[name] for name in _COPIED), blobs.c.revision).where(among(blobs.c.id, ids))
-    await connection.execute(insert(states).from_select([*_COPIED, "generation"], rows).on_conflict_do_nothing())
 
 
 async def announce(connection: Connection, ids: Sequence[UUID]) -> None:

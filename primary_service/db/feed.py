@@ -24,39 +24,40 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, aggregate_order_by
 
-from primary_service.db.tables import blobs, feed_marks, sites, types, waits
-from shared.db import locks
+from shared.db import locks, role
 from shared.db.columns import to_hex
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.notices import notice
+from shared.db.tables import blobs, feed_passes, sites, types, waits
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Change
+from shared.wire.status import Role
 
 GREW = "geoblob_feed"
 _PASS_SIZE = 10_000
 _LOOK_BACK = 50_000
 _MOST_AWAITED = 10_000  # the newest blobs first, so that hopeless waits do not crowd out a fresh one
-_NO_MARK = UUID(int=0)
+_NO_NONCE = UUID(int=0)
 
-HEAD = select(func.coalesce(func.max(feed_marks.c.position), 0)).scalar_subquery()
+HEAD = select(func.coalesce(func.max(feed_passes.c.position), 0)).scalar_subquery()
 READ_HEAD = select(HEAD)
 
 _unnumbered = select(blobs.c.id, blobs.c.changed_at).where(blobs.c.position.is_(None)).order_by(blobs.c.changed_at)
 _ANY_UNNUMBERED = select(_unnumbered.limit(1).subquery().c.id)
 # A locked row is being changed again, and its writer asks for another pass.
-_picked = _unnumbered.limit(_PASS_SIZE).with_for_update(skip_locked=True).cte("picked")
+_picked = _unnumbered.where(role.ROLE == Role.PRIMARY).limit(_PASS_SIZE).with_for_update(skip_locked=True).cte("picked")
 _ranked = select(_picked.c.id, func.row_number().over(order_by=_picked.c.changed_at).label("rank")).subquery()
 _NUMBER = update(blobs).where(blobs.c.id == _ranked.c.id).values(position=HEAD + _ranked.c.rank)
-_MARK = insert(feed_marks).values(position=HEAD + bindparam("numbered", type_=Integer)).returning(notice(GREW))
+_RECORD_PASS = insert(feed_passes).values(position=HEAD + bindparam("numbered", type_=Integer)).returning(notice(GREW))
 
 
-def _covering_mark(position: ColumnElement[int]) -> ColumnElement[UUID]:
-    covering = select(feed_marks.c.mark).where(feed_marks.c.position >= position).order_by(feed_marks.c.position)
+def _covering_nonce(position: ColumnElement[int]) -> ColumnElement[UUID]:
+    covering = select(feed_passes.c.nonce).where(feed_passes.c.position >= position).order_by(feed_passes.c.position)
     return covering.limit(1).scalar_subquery()
 
 
 _AFTER, _LIMIT = bindparam("after", type_=BigInteger), bindparam("limit", type_=Integer)
-_MARK_OF_CURSOR = select(_covering_mark(_AFTER))
+_NONCE_OF_CURSOR = select(_covering_nonce(_AFTER))
 
 # PostgreSQL writes the items' JSON, several times faster than Python would.
 _fields = [to_hex(blobs.c.checksum).label(name) if name == "sha256" else blobs.c[name] for name in Change.model_fields]
@@ -68,18 +69,19 @@ _newest_first = select(blobs.c.position).where(blobs.c.position > _recent, _is_n
 _before_the_latest = _newest_first.offset(_LIMIT).limit(1).correlate(None).scalar_subquery()
 _start = case((_LATEST, func.coalesce(_before_the_latest, _recent)), else_=_AFTER)
 _after_start = select(*_fields).where(blobs.c.position > _start, _is_new)
-_changes = _after_start.order_by(blobs.c.position).limit(_LIMIT).subquery("change")
+# Rows that earlier primaries numbered may share a position, and a page must not end between them.
+_changes = _after_start.order_by(blobs.c.position).fetch(_LIMIT, with_ties=True).subquery("change")
 _items = func.array_to_json(func.array_agg(aggregate_order_by(_changes.table_valued(), _changes.c.position)))
 _page = select(
     func.coalesce(_items.cast(Text), "[]").label("items_json"),
-    case(((func.count() == _LIMIT) & ~_LATEST, func.max(_changes.c.position)), else_=HEAD).label("position"),
+    case(((func.count() >= _LIMIT) & ~_LATEST, func.max(_changes.c.position)), else_=HEAD).label("position"),
 ).subquery()
 _READER = bindparam("reader", type_=Text)
 _unconfirmed = select(waits.c.blob_id).where(waits.c.expires_at > func.now(), all_(waits.c.confirmed_by) != _READER)
 _PAGE = select(
     _page,
-    _covering_mark(_page.c.position).label("mark"),
-    _covering_mark(_AFTER).label("mark_of_cursor"),
+    _covering_nonce(_page.c.position).label("nonce"),
+    _covering_nonce(_AFTER).label("nonce_of_cursor"),
     select(func.json_agg(types.table_valued(), type_=JSON)).scalar_subquery().label("types"),
     select(sites.c.controls).where(sites.c.name == _READER).scalar_subquery().label("controls"),
     select(sites.c.prune).where(sites.c.name == _READER).scalar_subquery().label("prune"),
@@ -88,25 +90,26 @@ _PAGE = select(
     ).label("awaited"),
     HEAD.label("head"),
     func.now().label("now"),
+    role.ROLE.label("role"),
 )
 
 
 class Cursor(NamedTuple):
-    """`mark` is that of the pass that gave out `position`. A primary restored from before that pass lacks it."""
+    """A place in the feed, with the nonce of the pass that gave it out. A primary restored from before lacks that."""
 
     cluster_id: UUID
     position: int = 0
-    mark: UUID = _NO_MARK
+    nonce: UUID = _NO_NONCE
 
     def __str__(self) -> str:
-        return f"{self.cluster_id.hex}.{self.position}.{self.mark.hex}"
+        return f"{self.cluster_id.hex}.{self.position}.{self.nonce.hex}"
 
     @classmethod
     def parse(cls, text: str) -> Self:
         try:
-            cluster_id, position, mark = text.split(".")
+            cluster_id, position, nonce = text.split(".")
             if 0 <= int(position) < 2**63:
-                return cls(UUID(cluster_id), int(position), UUID(mark))
+                return cls(UUID(cluster_id), int(position), UUID(nonce))
         except ValueError:
             pass
         raise GeoblobError("invalid_cursor", "The cursor is not a `next_cursor` of the feed.")
@@ -121,7 +124,7 @@ async def sequence(db: Database) -> bool:
         async with db.transaction() as connection:
             await locks.take(connection, locks.Lock.FEED)
             if numbered := (await connection.execute(_NUMBER)).rowcount:
-                await connection.execute(_MARK, {"numbered": numbered})
+                await connection.execute(_RECORD_PASS, {"numbered": numbered})
     return True
 
 
@@ -130,7 +133,7 @@ async def advance(connection: Connection) -> None:
 
     The caller holds the feed's lock.
     """
-    await connection.execute(_MARK, {"numbered": 1})
+    await connection.execute(_RECORD_PASS, {"numbered": 1})
 
 
 async def wake_polls(connection: Connection) -> None:
@@ -138,7 +141,7 @@ async def wake_polls(connection: Connection) -> None:
 
 
 async def is_read_to_the_end(connection: Connection, cursor: Cursor) -> bool:
-    _require_mark(cursor, await connection.scalar(_MARK_OF_CURSOR, {"after": cursor.position}))
+    _require_nonce(cursor, await connection.scalar(_NONCE_OF_CURSOR, {"after": cursor.position}))
     return cursor == await end(connection, cursor.cluster_id)
 
 
@@ -146,22 +149,23 @@ async def end(connection: Connection, cluster_id: UUID) -> Cursor | None:
     """The cursor of whoever has read it all; None while a change waits for its position."""
     if await connection.scalar(_ANY_UNNUMBERED):
         return None
-    last = (await connection.execute(select(feed_marks).order_by(feed_marks.c.position.desc()).limit(1))).first()
-    return Cursor(cluster_id, last.position, last.mark) if last else Cursor(cluster_id)
+    last = (await connection.execute(select(feed_passes).order_by(feed_passes.c.position.desc()).limit(1))).first()
+    return Cursor(cluster_id, last.position, last.nonce) if last else Cursor(cluster_id)
 
 
 async def check_history(db: Database, cursor: Cursor) -> None:
-    [(mark,)] = await db.fetch(_MARK_OF_CURSOR, after=cursor.position)
-    _require_mark(cursor, mark)
+    [(nonce,)] = await db.fetch(_NONCE_OF_CURSOR, after=cursor.position)
+    _require_nonce(cursor, nonce)
 
 
 async def read_page(db: Database, reader: str, after: Cursor, limit: int, latest: bool) -> AnyRow:
-    """One statement, so that the changes, the types and the end of the feed are of the same moment."""
+    """Read a page in one statement, so that the changes, the types and the end of the feed are of one moment."""
     [page] = await db.fetch(_PAGE, reader=reader, after=after.position, limit=limit, latest=latest)
-    _require_mark(after, page.mark_of_cursor)
+    role.require(Role.PRIMARY, page.role)
+    _require_nonce(after, page.nonce_of_cursor)
     return page
 
 
-def _require_mark(cursor: Cursor, ours: UUID | None) -> None:
-    if cursor.mark != (ours if cursor.position else _NO_MARK):
+def _require_nonce(cursor: Cursor, ours: UUID | None) -> None:
+    if cursor.nonce != (ours if cursor.position else _NO_NONCE):
         raise GeoblobError("unknown_history", "The cursor is from a history that this primary does not have.")

@@ -7,8 +7,8 @@ after the fence is up.
 from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import func, select, update
 
-from primary_service.db.tables import identity
 from shared.db.engine import Connection
+from shared.db.tables import identity
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Term
 from shared.wire.status import SiteProblem

@@ -6,16 +6,16 @@ from uuid import UUID
 from sqlalchemy import Update, delete, func, select, type_coerce, update
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
-from primary_service.db.tables import sites, types
 from primary_service.db.tokens import rotation
 from shared.db.engine import AnyRow, Connection, Database, as_dicts
+from shared.db.tables import sites, types
 from shared.wire.admin import ControlsChange, RegisteredSite, SiteRequest
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Heartbeat, Member
 from shared.wire.status import SILENCE_LIMIT, SecondaryStatus
 
 _ALL = select(sites).order_by(sites.c.name)
-_HEARD = update(sites).values(last_contact_at=func.now(), untold=False, rival=False)
+_HEARD = update(sites).values(last_contact_at=func.now(), unnotified=False, rival=False)
 # A promotion keeps a place for the former primary, which an operator may register anew instead.
 _KEPT_PLACE = sites.c.site_id.is_not(None) & sites.c.last_contact_at.is_(None)
 
@@ -31,7 +31,7 @@ async def add(connection: Connection, request: SiteRequest, token_hash: str) -> 
 
 
 async def put(db: Database, name: str, token_hash: str) -> None:
-    """Only a change of the settings counts, so that a token which has been rotated away stays out."""
+    """Register the site that --pair names. Only a changed token counts, so one that was rotated away stays out."""
     hashes = {"token_hash": token_hash, "paired_hash": token_hash}
     changed = sites.c.paired_hash.is_distinct_from(token_hash)
     statement = insert(sites).values(name=name, **hashes)
@@ -84,11 +84,11 @@ async def positions(db: Database) -> list[int]:
 async def silent(db: Database) -> Sequence[AnyRow]:
     """Those with an address."""
     unheard = func.coalesce(sites.c.last_contact_at < func.now() - SILENCE_LIMIT, True)
-    return await db.fetch(_ALL.where(sites.c.url.is_not(None), sites.c.untold | unheard))
+    return await db.fetch(_ALL.where(sites.c.url.is_not(None), sites.c.unnotified | unheard))
 
 
-async def record_told(db: Database, name: str, *, rival: bool) -> None:
-    await db.execute(update(sites).where(sites.c.name == name).values(untold=False, rival=rival))
+async def record_notified(db: Database, name: str, *, rival: bool) -> None:
+    await db.execute(update(sites).where(sites.c.name == name).values(unnotified=False, rival=rival))
 
 
 async def _change(connection: Connection, name: str, statement: Update) -> RegisteredSite:

@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import Delete, Table, Update, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from primary_service.db.tables import tokens
 from shared.db.engine import AnyRow, Connection, Database, as_dicts
+from shared.db.tables import tokens
 from shared.site import ADMIN
 from shared.wire.access import Scope, TokenRequest
 from shared.wire.errors import GeoblobError

@@ -39,6 +39,6 @@ async def poll(site: Primary, reader: str, cursor: str | None, limit: int, wait:
         await wait_for(grew, left)
     if page.controls is None:
         raise GeoblobError("unauthorized", "This site has been removed.")
-    following = Cursor(after.cluster_id, page.position, page.mark) if page.position > after.position else after
+    following = Cursor(after.cluster_id, page.position, page.nonce) if page.position > after.position else after
     rest = FeedPage(term=site.term, items=[], cursor=cursor or "", next_cursor=str(following), **page._mapping)
     return f'{{"items":{page.items_json},{rest.model_dump_json(exclude={"items"}).removeprefix("{")}'

@@ -6,18 +6,19 @@ from uuid import UUID
 
 from sqlalchemy import bindparam
 
-from primary_service.db.tables import SCHEMA, blobs
 from primary_service.site import Primary
+from shared.db.blob_rows import select_columns, select_view
 from shared.db.catalog import StoredBlob
 from shared.db.columns import among_given
-from shared.store.base import FileError
+from shared.db.tables import blobs
+from shared.store.contract import FileError
 from shared.streams import bounded
 from shared.wire.errors import GeoblobError
 from shared.wire.frames import Answer, encode_frames
 from shared.wire.replication import SMALL_BLOB
 
-_BY_ID = SCHEMA.select(StoredBlob).where(blobs.c.id == bindparam("of_id"))
-_columns = SCHEMA.select_columns("id", "file_name", "size", "deleted_at", "readable")
+_BY_ID = select_view(StoredBlob).where(blobs.c.id == bindparam("of_id"))
+_columns = select_columns("id", "file_name", "size", "deleted_at", "readable")
 _SOURCES = _columns.where(among_given(blobs.c.id, "ids")).order_by(blobs.c.id)
 
 
@@ -27,10 +28,10 @@ class _Source(NamedTuple):
     size: int
 
 
-async def live_blob(site: Primary, id: UUID) -> StoredBlob:
+async def blob_to_send(site: Primary, id: UUID, *, from_trash: bool) -> StoredBlob:
     if not (found := await site.db.fetch(_BY_ID, of_id=id)):
         raise GeoblobError("not_found", f"The primary does not know the blob {id}.")
-    if found[0].deleted_at:
+    if found[0].deleted_at and not (from_trash and found[0].readable):
         raise GeoblobError("blob_deleted", f"The blob {id} was deleted.")
     return StoredBlob(**found[0]._mapping)
 
@@ -53,7 +54,7 @@ async def frames(site: Primary, ids: Sequence[UUID]) -> AsyncGenerator[bytes]:
         found = [(source.id, content) for source, content in zip(group, contents, strict=True)]
         if unreadable := [id for id, content in found if isinstance(content, FileError)]:
             refusals.update(dict.fromkeys(unreadable, Answer.LOST))
-            await site.doubt(unreadable)
+            await site.suspect(unreadable)
         return encode_frames((id, Answer.CONTENT, content) for id, content in found if isinstance(content, bytes))
 
     for group in bounded(sources, lambda source: source.size, site.store.group_bytes):

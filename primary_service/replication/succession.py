@@ -24,14 +24,14 @@ async def hold_writes(site: Primary, name: str, seconds: float) -> None:
 
 
 async def resume_writes(site: Primary, name: str) -> None:
-    """Unless the handover is recorded: from then on the other site may be taking writes."""
+    """Lift this site's fence, unless the handover is recorded: from then on it may be taking writes."""
     async with site.without_writers() as (connection, current, _):
         if current and current.by == name and not current.term:
             await fence.write(connection, None)
 
 
 async def hand_over(site: Primary, name: str, handover: Handover) -> Term:
-    """It may be repeated. The cursor proves that the successor has seen every write, whatever became of the fence."""
+    """Give the caller the next term, if its cursor shows that it has seen every write. It may be repeated."""
     cursor = feed.Cursor.parse(handover.cursor)
     check_cluster(site, cursor.cluster_id)
     async with site.without_writers() as (connection, current, _):
@@ -48,7 +48,7 @@ async def meet(site: Primary, name: str, introduction: Introduction) -> Standing
     if term := introduction.term:
         await hear_of(site, name, term, introduction.url)
         if introduction.url and term.rivals(site.term):
-            await sites.record_told(site.db, name, rival=True)
+            await sites.record_notified(site.db, name, rival=True)
     await sites.give_up_kept_place(site.db, introduction.site_id, name)
     return await standing(site, name)
 
@@ -67,7 +67,7 @@ async def hear_of(site: Primary, name: str, term: Term, url: str | None = None) 
                 news.handed_over, news.url = True, current.url  # the one that `promote` named, whichever process calls
         await fence.write(connection, news)
     log.warning("another primary has taken over", told_by=name, epoch=term.epoch)
-    site.fenced.ring()
+    site.fenced.wake()
 
 
 async def standing(site: Primary, name: str) -> Standing:

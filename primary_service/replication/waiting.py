@@ -9,18 +9,18 @@ from uuid import UUID, uuid4
 
 from sqlalchemy import Uuid, all_, bindparam, delete, func, insert, literal, select, update
 
-from primary_service.db.tables import waits
 from primary_service.site import CONFIRMED, Primary
 from shared.db import locks
 from shared.db.columns import Literals, among
 from shared.db.notices import notice
+from shared.db.tables import waits
 from shared.tasks import wait_for
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import BATCH_COUNT
 
 
 async def until_verified(site: Primary, ids: Sequence[UUID], secondaries: int, timeout: float, **stored: Any) -> None:
-    """`stored` describes the write in the error, since that has succeeded whatever happens here."""
+    """Wait for so many secondaries to verify these blobs. A timeout's error describes the write by `stored`."""
     deadline = time.monotonic() + timeout
     for start in range(0, len(ids) if secondaries else 0, BATCH_COUNT):
         if (
@@ -36,11 +36,11 @@ async def confirm(site: Primary, name: str, ids: Sequence[UUID]) -> None:
         unconfirmed = update(waits).where(among(waits.c.blob_id, ids), all_(waits.c.confirmed_by) != name)
         await connection.execute(unconfirmed.values(confirmed_by=func.array_append(waits.c.confirmed_by, name)))
         await connection.execute(select(notice(CONFIRMED)))
-    site.confirmed.ring()
+    site.confirmed.wake()
 
 
 async def _wait(site: Primary, ids: list[UUID], secondaries: int, deadline: float) -> int:
-    """Returns the least number of secondaries that any of the blobs has reached."""
+    """Wait for one batch, and return the least number of secondaries that any of its blobs has reached."""
     waiter, lifetime = uuid4(), timedelta(seconds=max(deadline - time.monotonic(), 0) + 60)
     rows = select(func.unnest(bindparam("ids", ids, Literals(Uuid))), literal(waiter), func.now() + lifetime)
     begin = insert(waits).from_select(["blob_id", "waiter", "expires_at"], rows)

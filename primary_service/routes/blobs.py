@@ -1,30 +1,26 @@
 """Uploading and deleting."""
 
-import hashlib
 from collections.abc import Coroutine
 from typing import Annotated, Any
 from uuid import UUID
 
 from fastapi import Query, Request, Response
 
-from primary_service.blobs import archive, ingest, trash
-from primary_service.blobs.grouping import GROUPED_UP_TO, Grouper
-from primary_service.blobs.ids import new_target
+from primary_service.blobs import archive, trash
+from primary_service.blobs.put import Writer
 from primary_service.blobs.touch import touch
+from primary_service.blobs.upload import Upload, Written, limited_to_scope
 from primary_service.replication import waiting
 from primary_service.routes import ThisPrimary
 from primary_service.routes.upload_headers import (
     DigestAtTheEnd,
     check_head,
-    checked_against,
     description_in,
     precondition_in,
-    require_digest,
 )
 from primary_service.site import Primary
-from shared.db.catalog import StoredBlob
 from shared.tasks import race
-from shared.web.conditions import WRITE_CONDITIONS, etag, refuse_conditions
+from shared.web.conditions import etag, refuse_conditions
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.requests import Key, Prefix, TypeName, api_router, body_of, file_body, header_parameters
 from shared.web.scopes import needs
@@ -91,23 +87,8 @@ async def upload(
     headers = request.headers
     digests = parse_digests(",".join(headers.getlist("content-digest"))) if "content-digest" in headers else {}
     size = int(headers["content-length"]) if "content-length" in headers else None
-    description, precondition = await _read_head(request, site, type, key, size, digests.get("sha256"))
     body = body_of(request, site.settings.max_blob_size, "A blob")
-    if "sha512" in digests:
-        body = checked_against(body, "sha512", digests["sha512"])
-    if size is not None and size <= GROUPED_UP_TO:
-        content = b"".join([chunk async for chunk in body])
-        if "sha256" in digests:
-            require_digest(hashlib.sha256(content).hexdigest(), digests["sha256"])
-        grouper: Grouper = request.app.state.grouper
-        written = await grouper.put(type, key, content, description, request.user, precondition)
-    else:
-        await site.refuse_if_fenced()
-        async with site.store.drafts() as drafts:
-            draft = await drafts.write(new_target(size), body)
-            require_digest(draft.sha256, digests.get("sha256", draft.sha256))
-            upload = ingest.Upload(key, draft, description, precondition)
-            written = await ingest.commit_one(site, drafts, type, upload, request.user)
+    written = await _writer(request).put(type, _upload_in(request, site, type, key, size, digests), body, request.user)
     if wait:
         stored = written.blob.model_dump(mode="json", include=set(Blob.model_fields))
         await _while_connected(request, waiting.until_verified(site, [written.blob.id], wait, timeout, blob=stored))
@@ -133,48 +114,31 @@ async def upload_stream(
     """Store a body whose SHA-256 is known only at its end: the blob's bytes, and then the 32 bytes of that digest."""
     if "content-digest" in request.headers:
         raise GeoblobError("invalid_digest", "A stream's digest is at its end; leave out Content-Digest.")
-    description, precondition = await _read_head(request, site, type, key, None, None)
-    await site.refuse_if_fenced()
-    if request.headers.get("content-length") == "0":
-        return Response(status_code=204)
     body = DigestAtTheEnd(body_of(request, site.settings.max_blob_size + DigestAtTheEnd.SIZE, "A blob"))
-    async with site.store.drafts() as drafts:
-        draft = await drafts.write(new_target(), body.content())
-        require_digest(draft.sha256, body.sha256())
-        upload = ingest.Upload(key, draft, description, precondition)
-        return _answer(response, await ingest.commit_one(site, drafts, type, upload, request.user))
+    upload = _upload_in(request, site, type, key, None, body.digests)
+    if request.headers.get("content-length") == "0":
+        await _writer(request).refuse_if_doomed(type, upload)
+        return Response(status_code=204)
+    return _answer(response, await _writer(request).put(type, upload, body.content(), request.user))
 
 
-async def _read_head(
-    request: Request, site: Primary, type: str, key: str, size: int | None, sha256: str | None
-) -> tuple[ingest.Description, ingest.Precondition]:
-    """What the headers ask for. It raises for an upload that is bound to fail, before its body is read."""
-    headers = request.headers
-    check_head(headers, type, key)
-    await site.catalog.check_type(type)
-    check_key(key)
-    description = description_in(headers, site.settings.max_metadata_size)
-    precondition = ingest.within(request.auth, precondition_in(headers))
-    if any(name in headers for name in WRITE_CONDITIONS) or not request.auth.has(Scope.WRITE):
-        _refuse_if_doomed(precondition, await site.catalog.live(StoredBlob, type, key), size, sha256)
-    return description, precondition
+def _writer(request: Request) -> Writer:
+    writer: Writer = request.app.state.writer
+    return writer
 
 
-def _answer(response: Response, written: ingest.Written) -> Blob:
+def _upload_in(
+    request: Request, site: Primary, type: str, key: str, size: int | None, digests: dict[str, str]
+) -> Upload:
+    check_head(request.headers, type, key)
+    description = description_in(request.headers, site.settings.max_metadata_size)
+    return Upload(key, description, size, digests, limited_to_scope(request.auth, precondition_in(request.headers)))
+
+
+def _answer(response: Response, written: Written) -> Blob:
     response.status_code = 201 if written.new_key else 200
     response.headers["ETag"] = etag(written.blob.sha256)
     return written.blob
-
-
-def _refuse_if_doomed(
-    check: ingest.Precondition, holder: StoredBlob | None, size: int | None, sha256: str | None
-) -> None:
-    """Spare the caller the upload. The commit checks again."""
-    try:
-        check(holder)
-    except ingest.MayNotOverwrite:
-        if not (holder and size in (None, holder.size) and sha256 in (None, holder.sha256)):
-            raise
 
 
 @router.post(

@@ -71,10 +71,17 @@ async def send_batch(site: ThisPrimary, body: BlobIds) -> Response:
     response_class=Response,
     responses=download.CONTENT_ANSWERS | answers("unsupported_protocol", "blob_deleted", common=False),
 )
-async def send_one(request: Request, site: ThisPrimary, id: UUID) -> Response:
+async def send_one(
+    request: Request,
+    site: ThisPrimary,
+    id: UUID,
+    trash: Annotated[
+        bool, Query(description="Send a deleted blob too, for a reader at a site that is behind.")
+    ] = False,
+) -> Response:
     """One blob of any size, with `Range`. Its metadata is in the feed, and is left out here."""
     # As headers, the metadata could be more than a secondary, or a proxy on the way, accepts.
-    blob = (await content.live_blob(site, id)).model_copy(update={"metadata": {}})
+    blob = (await content.blob_to_send(site, id, from_trash=trash)).model_copy(update={"metadata": {}})
     response = await download.serve(request, site, blob, local=True, hashed=False)
     response.headers["Cache-Control"] = "no-store, no-transform"
     return response
@@ -83,7 +90,7 @@ async def send_one(request: Request, site: ThisPrimary, id: UUID) -> Response:
 @router.post("/replication/doubts", status_code=202, responses=answers(*BODY_ERRORS, "unsupported_protocol"))
 async def report_doubts(site: ThisPrimary, body: BlobIds) -> None:
     """Blobs that reached a secondary with the wrong checksum. The primary verifies its copies again."""
-    await site.doubt(body.ids)
+    await site.suspect(body.ids)
 
 
 @router.post("/replication/confirmations", status_code=204, responses=answers(*BODY_ERRORS, "unsupported_protocol"))

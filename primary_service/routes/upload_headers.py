@@ -1,6 +1,5 @@
 """What a write's headers say about its body."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from datetime import UTC
@@ -8,10 +7,9 @@ from datetime import UTC
 from pydantic import TypeAdapter
 from starlette.datastructures import Headers
 
-from primary_service.blobs.ingest import Description, Precondition
+from primary_service.blobs.upload import Description, Precondition, always
 from shared.db.catalog import StoredBlob
-from shared.tasks import in_thread
-from shared.web.conditions import is_ruled_out, require_conditions
+from shared.web.conditions import WRITE_CONDITIONS, is_ruled_out, require_conditions
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, METADATA_HEADER_PREFIX, MODIFIED_AT_HEADER, Instant
 from shared.wire.digests import HEAD_DIGEST_HEADER, head_digest
 from shared.wire.errors import GeoblobError
@@ -64,20 +62,7 @@ def precondition_in(headers: Headers) -> Precondition:
         if is_ruled_out(headers, holder):
             raise GeoblobError("precondition_failed", "The key already holds a blob that If-None-Match rules out.")
 
-    return check
-
-
-async def checked_against(chunks: AsyncIterator[bytes], algorithm: str, expected: str) -> AsyncIterator[bytes]:
-    digest = hashlib.new(algorithm)
-    async for chunk in chunks:
-        await in_thread(digest.update, chunk)
-        yield chunk
-    require_digest(digest.hexdigest(), expected)
-
-
-def require_digest(actual: str, expected: str) -> None:
-    if actual != expected:
-        raise GeoblobError("digest_mismatch", f"The body's digest is {actual}, not {expected}. Nothing was stored.")
+    return check if any(name in headers for name in WRITE_CONDITIONS) else always
 
 
 class DigestAtTheEnd:
@@ -88,6 +73,8 @@ class DigestAtTheEnd:
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks = chunks
         self._held = b""
+        self.digests: dict[str, str] = {}
+        """Filled in when the content has been read."""
 
     async def content(self) -> AsyncIterator[bytes]:
         async for chunk in self._chunks:
@@ -100,7 +87,4 @@ class DigestAtTheEnd:
             self._held += chunk
         if len(self._held) > self.SIZE:
             yield self._held[: -self.SIZE]
-
-    def sha256(self) -> str:
-        """What the sender gave, once the content has been read."""
-        return self._held[-self.SIZE :].hex()
+        self.digests["sha256"] = self._held[-self.SIZE :].hex()

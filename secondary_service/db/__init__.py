@@ -1,1 +1,1 @@
-"""The secondary's tables and queries."""
+"""The secondary's queries."""

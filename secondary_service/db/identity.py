@@ -5,14 +5,14 @@ from typing import Any
 from sqlalchemy import Boolean, bindparam, case, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from secondary_service.db.tables import identity, sites, tokens
+from shared.db import role
 from shared.db.engine import AnyRow, Connection, Database
-from shared.wire.failover import Standing
+from shared.db.tables import identity, sites, tokens
 from shared.wire.replication import HeartbeatReply, Member, Roster, Term, TokenHash
 from shared.wire.status import Role
 
 _site = identity.c
-_NO_SCOUT = {"scout_cursor": None, "scout_position": 0}
+_NO_LOOKAHEAD = {"lookahead_cursor": None, "lookahead_position": 0}
 _READ = select(identity)
 _LOCK = select(identity, func.now().label("now")).with_for_update()
 _caught_up = ~_site.relisting & bindparam("at_end", type_=Boolean)
@@ -26,16 +26,20 @@ _ALL_OF = {table: select(table) for table in (tokens, sites)}
 
 async def establish(db: Database, primary_url: str | None) -> AnyRow | None:
     if primary_url:
-        first_start = insert(identity).values(name=Role.SECONDARY, first_role=Role.SECONDARY, primary_url=primary_url)
         moved = {"primary_url": primary_url}
+        first_start = insert(identity).values(
+            role=Role.SECONDARY, first_role=Role.SECONDARY, name=Role.SECONDARY, **moved
+        )
         await db.execute(
             first_start.on_conflict_do_update(index_elements=["singleton"], set_=moved, where=_site.reassignments == 0)
         )
-    return next(iter(await db.fetch(_READ)), None)
+    return await read(db) if await db.fetch(_READ) else None
 
 
 async def read(db: Database) -> AnyRow:
-    return (await db.fetch(_READ))[0]
+    [site] = await db.fetch(_READ)
+    role.require(Role.SECONDARY, site.role)
+    return site
 
 
 def term_of(site: AnyRow) -> Term | None:
@@ -48,8 +52,9 @@ def has_read(site: AnyRow, position: int) -> bool:
 
 
 async def lock(connection: Connection, term: Term | None = None) -> AnyRow:
-    """Whoever applies the primary's word takes this lock first."""
+    """Lock the row, and return it. Whoever applies the primary's word does so first."""
     site = (await connection.execute(_LOCK)).one()
+    role.require(Role.SECONDARY, site.role)
     if term and (followed := term_of(site)):
         followed.admit(term)
     return site
@@ -77,26 +82,19 @@ async def store_roster(connection: Connection, roster: Roster, primary_url: str)
             await connection.execute(insert(table), [each.model_dump() for each in given])
 
 
-async def follow(connection: Connection, primary_url: str, token: str | None, primary: Standing) -> None:
-    """An operator's word, so it also sets the term of a rival aside."""
-    moved = {"primary_url": primary_url, "reassignments": _site.reassignments + 1}
-    moved |= {"primary_name": primary.primary_name, **primary.term.model_dump()}
-    await connection.execute(update(identity).values(moved | ({"site_token": token} if token else {})))
-
-
 async def start_relisting(db: Database, refused_cursor: str | None) -> bool:
-    """False if another loop or process has already moved on from that cursor."""
-    anew = {"cursor": None, "position": 0, "listing": _site.listing + 1, "relisting": True} | _NO_SCOUT
-    refused = (_site.cursor == refused_cursor) | (_site.scout_cursor == (refused_cursor or ""))
+    """Go back to the start of the feed. False if another loop or process has already moved on from that cursor."""
+    anew = {"cursor": None, "position": 0, "listing": _site.listing + 1, "relisting": True} | _NO_LOOKAHEAD
+    refused = (_site.cursor == refused_cursor) | (_site.lookahead_cursor == (refused_cursor or ""))
     return bool(await db.execute(update(identity).where(refused).values(anew)))
 
 
-async def record_scout(connection: Connection, cursor: str, position: int) -> None:
-    await connection.execute(update(identity).values(scout_cursor=cursor, scout_position=position))
+async def record_lookahead(connection: Connection, cursor: str, position: int) -> None:
+    await connection.execute(update(identity).values(lookahead_cursor=cursor, lookahead_position=position))
 
 
-async def dismiss_scout(db: Database, cursor: str) -> None:
-    await db.execute(update(identity).where(_site.scout_cursor == cursor).values(_NO_SCOUT))
+async def dismiss_lookahead(db: Database, cursor: str) -> None:
+    await db.execute(update(identity).where(_site.lookahead_cursor == cursor).values(_NO_LOOKAHEAD))
 
 
 async def end_relisting(db: Database, listing: int) -> None:

@@ -8,21 +8,23 @@ from sqlalchemy import ColumnElement, Text, and_, any_, bindparam, func, select,
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 
 from secondary_service.db.identity import lock as lock_identity
-from secondary_service.db.machine import sync, verification
-from secondary_service.db.tables import SCHEMA, identity, registry, traffic, types
-from shared.db import counts, requests
+from shared.db import counts, requests, tables
+from shared.db.blob_rows import EXCLUDED, LIVE, of_its_state, select_columns
 from shared.db.columns import among, among_given, unindexed, with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.requests import Redo
+from shared.db.tables import blobs, identity, states, traffic, types
 from shared.wire.admin import BlobType, Controls
+from shared.wire.blobs import SyncState
 from shared.wire.recovery import RedoRequest
 from shared.wire.replication import FeedPage, Prune
 from shared.work.moves import lock_rows
+from shared.work.sync import sync
+from shared.work.verification import verification
 
-_row = registry.c
-_LIVE = _row.deleted_at.is_(None)
+_blob, _state = blobs.c, states.c
 _TYPES = select(types)
-IS_CHOOSING = counts.open_requests(SCHEMA, SCHEMA.requests.c.action == Redo.SELECT) > 0
+IS_CHOOSING = counts.open_requests(tables.requests.c.action == Redo.SELECT) > 0
 """Some rows may not follow the latest filters and switches yet."""
 _IS_CHOOSING = select(IS_CHOOSING)
 
@@ -32,7 +34,7 @@ class PruneRequest(RedoRequest):
 
 
 def wanted(type: ColumnElement[Any], key: ColumnElement[Any]) -> ColumnElement[bool]:
-    """It takes the parameters that `parameters` makes."""
+    """Whether the site wants this key. The statement takes the parameters that `parameters` makes."""
 
     def under(selectors: str) -> ColumnElement[bool]:
         starts = any_(bindparam(selectors, type_=ARRAY(Text, dimensions=1)))
@@ -63,16 +65,16 @@ async def apply(connection: Connection, page: FeedPage, site: AnyRow) -> None:
         )
     if site.cursor or site.listing:  # else the registry is empty
         for name in [None] if _filters_differ(page, site) else [type.name for type in switched]:
-            await requests.record(connection, SCHEMA, Redo.SELECT, RedoRequest(type=name))
+            await requests.record(connection, Redo.SELECT, RedoRequest(type=name))
     if page.controls != Controls(**site.controls):
         await connection.execute(update(identity).values(controls=page.controls.model_dump()))
         await connection.execute(update(traffic).values(busy_until=func.now()))
 
 
 async def prune_if_ordered(connection: Connection, page: FeedPage, site: AnyRow) -> None:
-    """Only at the end of the feed, so that it also reaches what was replaced just before the order."""
+    """Record a new order to prune, at the end of the feed so that it reaches what was replaced just before."""
     if page.prune and page.position >= page.head and (not site.pruned_at or page.prune.requested_at > site.pruned_at):
-        await requests.record(connection, SCHEMA, Redo.PRUNE, PruneRequest(order=page.prune))
+        await requests.record(connection, Redo.PRUNE, PruneRequest(order=page.prune))
         await connection.execute(update(identity).values(pruned_at=page.prune.requested_at))
 
 
@@ -86,18 +88,22 @@ async def choose(connection: Connection, ids: Sequence[UUID]) -> list[UUID]:
         return []
     controls = Controls(**(await lock_identity(connection)).controls)
     current = parameters(list((await _known_types(connection)).values()), controls)
-    differs = with_ids(registry, ids, _LIVE, _row.wanted != wanted(_row.type, _row.key).self_group())
-    locking = select(_row.id, _row.wanted, _row.has_copy).where(differs).order_by(_row.id)
-    if not (flipping := (await connection.execute(locking.with_for_update(key_share=True), current)).all()):
+    differs = with_ids(blobs, ids, LIVE, _state.wanted != wanted(_blob.type, _blob.key).self_group())
+    flipping = (await connection.execute(select_columns("id", "wanted", "trashed_at").where(differs), current)).all()
+    await lock_rows(connection, [row.id for row in flipping])
+    if pruned := [row.id for row in flipping if row.trashed_at]:
+        await connection.execute(update(blobs).where(among(_blob.id, pruned)).values(trashed_at=None, purged_at=None))
+    if included := [row.id for row in flipping if not row.wanted]:
+        await connection.execute(verification.statement("reset", among(_state.id, included)).values(wanted=True))
+    if not (excluded := [row.id for row in flipping if row.wanted]):
         return []
-    await verification.fire_on(connection, "reset", [row.id for row in flipping if row.has_copy and not row.wanted])
-    flip = update(registry).values(wanted=~_row.wanted, trashed_at=None, purged_at=None)
-    await connection.execute(flip.where(among(_row.id, [row.id for row in flipping])))
-    return await sync.fire_on(connection, "release", [row.id for row in flipping if row.wanted])
+    excluding = update(states).where(among(_state.id, excluded)).values(wanted=False).returning(_state.id, _state.state)
+    started = [row.id for row in await connection.execute(excluding) if row.state == SyncState.STARTED]
+    return await sync.fire_on(connection, "release", started)
 
 
 async def exclude_among(db: Database, ids: Sequence[UUID]) -> list[UUID]:
-    """`choose` for blobs that are about to be downloaded, if a change of the filters may not have reached them yet."""
+    """Stop the downloads of those blobs that an unfinished change of the filters excludes, and return them."""
     if not (await db.fetch(_IS_CHOOSING))[0][0]:
         return []
     async with db.transaction() as connection:
@@ -107,19 +113,19 @@ async def exclude_among(db: Database, ids: Sequence[UUID]) -> list[UUID]:
 async def prune(connection: Connection, ids: Sequence[UUID], order: Prune) -> None:
     """Move the copies that are excluded, and were when it was ordered, to this site's trash. The rows stay live."""
     await choose(connection, ids)
-    excluded = select(_row.id).where(with_ids(registry, ids, _LIVE, ~_row.wanted, ~wanted(_row.type, _row.key)))
+    excluded = select_columns("id").where(with_ids(blobs, ids, EXCLUDED, ~wanted(_blob.type, _blob.key)))
     ids = list(await connection.scalars(excluded, parameters(order.types, order.controls)))
     # An old version waits in the trash for its successor's copy, which an excluded key never gets.
-    old = registry.alias().c
-    of_its_key = select(old.id).where(old.type == _row.type, old.key == _row.key, old.deleted_at.is_not(None))
+    old = blobs.alias().c
+    of_its_key = select(old.id).where(old.type == _blob.type, old.key == _blob.key, old.deleted_at.is_not(None))
     waiting = of_its_key.where(unindexed(old.replaced, old.trashed_at.is_not(None), old.purged_at.is_(None)))
-    each_waiting = select(func.unnest(func.array(waiting.scalar_subquery()))).where(among(_row.id, ids))
+    each_waiting = select(func.unnest(func.array(waiting.scalar_subquery()))).where(among(_blob.id, ids))
     versions = list(await connection.scalars(each_waiting))
 
-    await lock_rows(connection, registry, [*ids, *versions])
-    copies = with_ids(registry, ids, _row.has_copy, _row.trashed_at.is_(None))
-    await connection.execute(update(registry).where(copies).values(trashed_at=func.now()))
-    await connection.execute(update(registry).where(among(_row.id, versions)).values(replaced=False))
+    await lock_rows(connection, [*ids, *versions])
+    copies = with_ids(blobs, ids, of_its_state(_state.has_copy), _blob.trashed_at.is_(None))
+    await connection.execute(update(blobs).where(copies).values(trashed_at=func.now()))
+    await connection.execute(update(blobs).where(among(_blob.id, versions)).values(replaced=False))
 
 
 async def _known_types(connection: Connection) -> dict[str, BlobType]:

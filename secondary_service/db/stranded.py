@@ -1,24 +1,27 @@
 """Blobs that this site holds and the primary has forgotten. They stay until an operator returns or discards them."""
 
 from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, and_, case, func, select, update
 
 from secondary_service.db import identity
-from secondary_service.db.machine import sync
-from secondary_service.db.tables import registry
+from shared.db.blob_rows import LIVE, STRANDED, of_its_state, select_columns, with_states
 from shared.db.columns import Rows, unindexed, with_ids
 from shared.db.engine import AnyRow, Connection, Database
+from shared.db.tables import blobs, states
 from shared.wire.replication import BATCH_COUNT, Change
 from shared.work.moves import lock_rows
+from shared.work.sync import sync
 
-_row = registry.c
-STRANDED = _row.stranded_at.is_not(None)
 NO_DELETE = 0
 """The revision of a tombstone that no primary made. If this site is promoted, whoever has the blob keeps it."""
-_NOT_DELETED = _row.trashed_at.is_(None) | _row.deleted_at.is_(None)  # a pruned copy is in the trash, but live
-_OUT_OF_LIFE = {"deleted_at": func.coalesce(_row.deleted_at, func.now()), "replaced": False}
+
+_blob, _state = blobs.c, states.c
+_NOT_DELETED = _blob.trashed_at.is_(None) | LIVE  # a pruned copy is in the trash, but live
+_HAS_COPY = of_its_state(_state.has_copy)
+_OUT_OF_LIFE = {"deleted_at": func.coalesce(_blob.deleted_at, func.now()), "replaced": False}
 
 
 def order_for(type: str | None) -> tuple[str, ...]:
@@ -27,57 +30,60 @@ def order_for(type: str | None) -> tuple[str, ...]:
 
 
 async def strand_if_outdated(connection: Connection, tombstones: Sequence[Change], listing: int) -> set[UUID]:
-    """A tombstone from before the revision that this site knows must purge nothing. Returns the ids of those."""
+    """Strand the copies whose tombstone is older than the revision known here, and return their ids."""
     if not tombstones:
         return set()
-    theirs = Rows(registry, "id", "revision")
-    newer_here = _row.revision > theirs.c["revision"]
-    outdated = and_(_row.id == theirs.c["id"], unindexed(newer_here, _NOT_DELETED, _row.has_copy))
-    since = func.coalesce(_row.stranded_at, func.now())
-    stranded = {"stranded_at": since, "trashed_at": None, "listing": listing, **_OUT_OF_LIFE}
-    statement = update(registry).where(outdated).values(stranded).returning(_row.id)
-    return set(await connection.scalars(statement, theirs.of(tombstones)))
+    theirs = Rows(blobs, "id", "revision")
+    outdated = and_(
+        _blob.id == theirs.c["id"], unindexed(_blob.revision > theirs.c["revision"], _NOT_DELETED, _HAS_COPY)
+    )
+    stranding = update(blobs).where(outdated).values(trashed_at=None, **_OUT_OF_LIFE)
+    both = with_states(stranding, stranded_at=func.coalesce(_state.stranded_at, func.now()), listing=listing)
+    return set(await connection.scalars(both.returning(_state.id), theirs.of(tombstones)))
 
 
 def _unlisted(listing: int) -> ColumnElement[bool]:
-    return and_(_row.listing < listing, _NOT_DELETED, ~STRANDED)
+    return and_(_state.listing < listing, _NOT_DELETED, _state.stranded_at.is_(None))
 
 
 async def look_over(db: Database, listing: int, after: UUID) -> Sequence[AnyRow]:
     """The next batch of all rows: each one's `id`, and whether the listing has left it `unlisted` or `orphaned`."""
-    orphaned = and_(_row.listing < listing, _row.replaced, ~_NOT_DELETED)
-    query = select(_row.id, _unlisted(listing).label("unlisted"), orphaned.label("orphaned")).where(_row.id > after)
-    return await db.fetch(query.order_by(_row.id).limit(BATCH_COUNT))
+    orphaned = and_(_state.listing < listing, _blob.replaced, ~_NOT_DELETED)
+    query = select_columns("id").add_columns(_unlisted(listing).label("unlisted"), orphaned.label("orphaned"))
+    return await db.fetch(query.where(_blob.id > after).order_by(_blob.id).limit(BATCH_COUNT))
 
 
 async def strand_forgotten(db: Database, ids: Sequence[UUID], listing: int) -> None:
-    """Those that never arrived here have nothing to keep, and become plain tombstones."""
-    fate = {"stranded_at": case((_row.has_copy, func.now())), "trashed_at": case((~_row.has_copy, func.now()))}
-    revision = case((_row.has_copy, _row.revision), else_=NO_DELETE)
-    forgotten = update(registry).where(with_ids(registry, ids, _unlisted(listing))).values(fate | _OUT_OF_LIFE)
-    forgotten = forgotten.values(revision=revision)
+    """Strand these blobs. Those that never arrived here have nothing to keep, and become plain tombstones."""
+    fate: dict[str, Any] = {
+        "trashed_at": case((~_HAS_COPY, func.now())),
+        "revision": case((_HAS_COPY, _blob.revision), else_=NO_DELETE),
+    }
+    forgotten = update(blobs).where(with_ids(blobs, ids, of_its_state(_unlisted(listing)))).values(fate | _OUT_OF_LIFE)
+    both = with_states(forgotten, stranded_at=case((_state.has_copy, func.now())))
     async with db.transaction() as connection:
         if (await identity.lock(connection)).listing == listing:
-            await lock_rows(connection, registry, ids)
-            await sync.fire_on(connection, "release", list(await connection.scalars(forgotten.returning(_row.id))))
+            await lock_rows(connection, ids)
+            await sync.fire_on(connection, "release", list(await connection.scalars(both.returning(_state.id))))
 
 
 async def expect_no_successors(db: Database, ids: Sequence[UUID], listing: int) -> None:
-    """A replaced blob that the primary has forgotten must not keep its free key waiting for a successor."""
-    other = registry.alias().c
-    holder = select(other.id).where(other.type == _row.type, other.key == _row.key, other.deleted_at.is_(None))
-    forgotten = with_ids(registry, ids, _row.listing < listing, ~_NOT_DELETED, holder.scalar_subquery().is_(None))
+    """Let a free key answer 404 again, if the primary has forgotten the overwrite that its tombstone tells of."""
+    other = blobs.alias().c
+    holder = select(other.id).where(other.type == _blob.type, other.key == _blob.key, other.deleted_at.is_(None))
+    is_free = holder.scalar_subquery().is_(None)
+    forgotten = with_ids(blobs, ids, of_its_state(_state.listing < listing), ~_NOT_DELETED, is_free)
     async with db.transaction() as connection:
-        await lock_rows(connection, registry, ids)
-        await connection.execute(update(registry).where(forgotten).values(replaced=False))
+        await identity.lock(connection)
+        await lock_rows(connection, ids)
+        await connection.execute(update(blobs).where(forgotten).values(replaced=False))
 
 
 async def discard(db: Database, ids: Sequence[UUID], by: str) -> int:
     """Move stranded blobs into this site's trash, from where the retention removes them."""
-    trashed = {"stranded_at": None, "trashed_at": func.now(), "deleted_by": by, "revision": NO_DELETE}
+    trashed = {"trashed_at": func.now(), "deleted_by": by, "revision": NO_DELETE}
+    discarding = update(blobs).where(with_ids(blobs, ids, of_its_state(STRANDED))).values(trashed)
     async with db.transaction() as connection:
         await identity.lock(connection)
-        await lock_rows(connection, registry, ids)
-        return (
-            await connection.execute(update(registry).where(with_ids(registry, ids, STRANDED)).values(trashed))
-        ).rowcount
+        await lock_rows(connection, ids)
+        return (await connection.execute(with_states(discarding, stranded_at=None))).rowcount

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from secondary_service.db import identity, registry
 from secondary_service.replication import relisting
-from secondary_service.replication.scout import FAR_BEHIND, SHORT_PAGE
+from secondary_service.replication.lookahead import FAR_BEHIND, SHORT_PAGE
 from secondary_service.site import Secondary
 from shared.db.engine import AnyRow
 from shared.wire.admin import Controls
@@ -43,17 +43,17 @@ class Follower:
     def _wake_whoever_has_work(self, page: FeedPage, known: AnyRow, *, after_a_failure: bool) -> None:
         site = self._site
         if page.head - page.position > FAR_BEHIND:
-            site.to_scout.ring()
+            site.to_look_ahead.wake()
         if (orders := (page.types, page.controls, page.prune, page.position >= page.head)) != self._orders:
             self._orders = orders
-            site.to_redo.ring()
+            site.to_redo.wake()
         if page.awaited:
-            site.progress.ring()
+            site.progress.wake()
         if known.relisting or after_a_failure or _may_leave_copies_to_verify(page, known):
             site.wake_workers()
         elif page.next_cursor != known.cursor:  # new blobs leave the verifier nothing to do
-            site.to_sync.ring()
-            site.progress.ring()
+            site.to_sync.wake()
+            site.progress.wake()
 
     async def _conclude_relisting(self, listing: int) -> None:
         """One more step of it. After an error it starts over."""
@@ -64,5 +64,5 @@ class Follower:
 
 
 def _may_leave_copies_to_verify(page: FeedPage, known: AnyRow) -> bool:
-    """A position without an item may be that of a switch."""
+    """Whether the page changes known blobs, or has a position without an item, as a switch does."""
     return page.position - known.position > len(page.items) or any(change.revision > 1 for change in page.items)

@@ -27,8 +27,8 @@ async def keep_beating(site: Secondary) -> None:
         heart = _Heart(site, presence)
         try:
             await race(
-                repeat(heart.beat, site.problems, every=every, bell=site.progress, gap=0.15, busy_gap=1),
-                repeat(partial(_note_failures, site), site.problems, every=60, bell=site.progress, gap=1),
+                repeat(heart.beat, site.problems, every=every, wakeup=site.progress, gap=0.15, busy_gap=1),
+                repeat(partial(_note_failures, site), site.problems, every=60, wakeup=site.progress, gap=1),
             )
         finally:
             await heart.stop()
@@ -41,7 +41,7 @@ class _Heart:
         self._last_beat: list[asyncio.Task[None]] = []
 
     async def beat(self) -> None:
-        """A stop lets the beat finish: one that was broken off could still arrive, and overwrite the goodbye."""
+        """Send one heartbeat. A stop lets it finish: one that was broken off could arrive after the goodbye."""
         with suppress(*_NO_ANSWER):  # the beat itself reports an outage
             await self._presence.join()
         self._last_beat = [asyncio.create_task(self._site.beat())]
@@ -71,9 +71,9 @@ class _Heart:
 async def _note_failures(site: Secondary) -> None:
     """Find the failing blobs that heartbeats name. That is slow within a large backlog, so it then happens rarely."""
     started = time.monotonic()
-    found = await failure_groups(site.db, site.schema, _NAMED_FAILURES)
+    found = await failure_groups(site.db, _NAMED_FAILURES)
     if found != site.failures:
         site.failures = found
-        site.progress.ring()
+        site.progress.wake()
     if found:
         await asyncio.sleep(20 * (time.monotonic() - started))

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from secondary_service.site import Secondary
 from shared.db.catalog import StoredBlob
-from shared.store.base import FileError
+from shared.store.contract import FileError
 from shared.streams import bounded, coalesced
 from shared.wire.errors import GeoblobError
 from shared.wire.frames import encode_offer
@@ -26,7 +26,7 @@ async def good_ones(site: Secondary, copies: Sequence[Copy]) -> list[Copy]:
     readings = await site.store.checksums([copy.file_name for copy in copies])
     good = {copy.id: copy for copy, reading in zip(copies, readings, strict=True) if reading == copy.sha256}
     if bad := [copy.id for copy in copies if copy.id not in good]:
-        await site.doubt(bad)
+        await site.suspect(bad)
     return list(good.values())
 
 

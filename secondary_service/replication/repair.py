@@ -6,6 +6,7 @@ from uuid import UUID
 
 from secondary_service.replication.offers import Copy, body_with, good_ones, in_batches
 from secondary_service.site import Secondary
+from shared.db.blob_rows import READABLE
 
 _LONGEST_PAUSE = 3600
 _AFTER_AN_OUTAGE = 60  # an upload that fails as a whole says nothing about its blobs
@@ -48,4 +49,4 @@ class Repairer:
         }
         self._attempts = recent
         ids = [id for id in damaged if id not in recent or now >= recent[id].at + recent[id].pause]
-        return await site.catalog.by_ids(Copy, ids, site.schema.readable) if ids and site.reachable else []
+        return await site.catalog.by_ids(Copy, ids, READABLE) if ids and site.reachable else []

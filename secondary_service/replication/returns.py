@@ -2,18 +2,19 @@
 
 import time
 
-from secondary_service.db.stranded import STRANDED, order_for
+from secondary_service.db.stranded import order_for
 from secondary_service.replication.offers import Copy, body_with, good_ones, in_batches
 from secondary_service.site import Secondary
+from shared.db.blob_rows import STRANDED
 from shared.tasks import wait_for
 from shared.wire.recovery import Returned, Selection
 
-_FEED_PATIENCE = 10
+_FEED_TIMEOUT = 10
 _MAX_REPORTED = 1000
 
 
 async def return_stranded(site: Secondary, selection: Selection) -> Returned:
-    """Safe to repeat. A blob stops being stranded when the feed names it again."""
+    """Upload them, which is safe to repeat. A blob stops being stranded when the feed names it again."""
     only = await site.catalog.selected(selection)
     await site.beat()  # raises unless this is the site's own primary
     total = Returned()
@@ -30,8 +31,8 @@ async def return_stranded(site: Secondary, selection: Selection) -> Returned:
 
 
 async def _await_feed(site: Secondary) -> None:
-    """So that the caller's next look at the status already shows the result."""
-    deadline = time.monotonic() + _FEED_PATIENCE
+    """Wait for the feed to name them, so that the caller's next look at the status already shows the result."""
+    deadline = time.monotonic() + _FEED_TIMEOUT
     target = (await site.status(refresh=True)).primary_position or 0
     while time.monotonic() < deadline:
         moved = site.progress.listen()

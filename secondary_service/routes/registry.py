@@ -1,8 +1,8 @@
 """Reading the registry, and having its blobs downloaded again."""
 
-from secondary_service.db.tables import registry
 from secondary_service.routes import ThisSecondary
 from shared.db.requests import Redo
+from shared.db.tables import states
 from shared.upkeep import redo
 from shared.web.listings import LISTING_ANSWERS, LOOKUP_ANSWERS
 from shared.web.recovery import SELECTION_ANSWERS
@@ -34,7 +34,7 @@ async def list_registry(
 ) -> Page[RegistryEntry]:
     """Live blobs with their sync and verification columns, in byte order of key."""
     filters = {"state": state, "verification_state": verification_state}
-    only = [registry.c[name] == value for name, value in filters.items() if value]
+    only = [states.c[name] == value for name, value in filters.items() if value]
     return await site.catalog.page(RegistryEntry, type, paging.prefix, paging.cursor, paging.limit, *only)
 
 

@@ -5,6 +5,7 @@ from fastapi import Request
 from secondary_service.db import stranded
 from secondary_service.replication import returns
 from secondary_service.routes import ThisSecondary
+from shared.db.blob_rows import STRANDED
 from shared.web.listings import LISTING_ANSWERS
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.recovery import SELECTION_ANSWERS
@@ -21,7 +22,7 @@ router = api_router("Stranded")
 @needs(Scope.READ)
 async def list_stranded(site: ThisSecondary, paging: Paging, type: str | None = None) -> Page[StrandedBlob]:
     """Copies that the primary does not know, after a restore or a failover, by type and key."""
-    only = (stranded.STRANDED, await site.catalog.selected(Selection(type=type, prefix=paging.prefix)))
+    only = (STRANDED, await site.catalog.selected(Selection(type=type, prefix=paging.prefix)))
     return await site.catalog.listing(StrandedBlob, stranded.order_for(type), paging.cursor, paging.limit, *only)
 
 
@@ -34,8 +35,8 @@ async def return_stranded(site: ThisSecondary, body: Selection) -> Returned:
 @router.post("/stranded/discard", responses=SELECTION_ANSWERS)
 async def discard_stranded(request: Request, site: ThisSecondary, body: Selection) -> Affected:
     """Move them to this site's trash."""
-    count, only = 0, (stranded.STRANDED, await site.catalog.selected(body))
+    count, only = 0, (STRANDED, await site.catalog.selected(body))
     async for page in site.catalog.walk(Blob, stranded.order_for(body.type), *only):
         count += await stranded.discard(site.db, [blob.id for blob in page], request.user)
-    site.progress.ring()
+    site.progress.wake()
     return Affected(count=count)

@@ -5,22 +5,20 @@ import time
 from collections.abc import Sequence
 
 from secondary_service.db import identity
-from secondary_service.db.machine import sync
-from secondary_service.db.tables import SCHEMA, registry
 from secondary_service.site import Secondary
-from shared.db.columns import among
+from shared.db.blob_rows import EXPECTED
 from shared.files import LocalFile
-from shared.store.base import Target
-from shared.store.intake import Adopted, Intake
+from shared.intake import Adopted, Intake
+from shared.store.drafts import Target, drafts_in
 from shared.wire.blobs import SyncState
 from shared.wire.errors import GeoblobError
-from shared.work.moves import Outcome, lock_rows
+from shared.work.copies import replace_copies
 
 _STALLED_AFTER = 5
 
 
 async def await_feed(site: Secondary) -> None:
-    """Files can be matched only with blobs that the registry has. A site that is reading the feed is waited for."""
+    """Wait while the site reads the feed: files can be matched only with blobs that it knows."""
     position, moved_at = 0, time.monotonic()
     target = None
     while True:
@@ -37,7 +35,7 @@ async def await_feed(site: Secondary) -> None:
 
 
 async def adopt(site: Secondary, type: str, files: Sequence[LocalFile], intake: Intake) -> Adopted:
-    """One batch. A file counts only if it has the key, the size and the checksum of a blob that this site wants."""
+    """Take those of a batch that have the key, the size and the checksum of a blob that this site wants."""
     columns = ("id", "size", "sha256", "file_name", "expected", "state")
     blobs = await site.catalog.by_keys(type, [file.key for file in files], *columns)
     targets, unchanged, unmatched = {}, 0, 0
@@ -49,21 +47,14 @@ async def adopt(site: Secondary, type: str, files: Sequence[LocalFile], intake: 
         else:
             targets[file] = Target(blob.file_name, blob.size, blob.sha256)
 
-    async with site.store.drafts() as drafts:
+    async with drafts_in(site.store) as drafts:
         taken = await intake.take(drafts, targets)
         good = {blobs[file.key].id: file for file, draft in taken.items() if draft.sha256 == targets[file].sha256}
-        await drafts.sync()
-        async with site.db.transaction() as connection:
-            await lock_rows(connection, registry, list(good))  # keeps deletes and the purge out
-            wanted = SCHEMA.select_columns("id", "file_name").where(among(registry.c.id, list(good)), SCHEMA.expected)
-            names = {row.id: row.file_name for row in await connection.execute(wanted)}
-            placing = drafts.place({name: taken[good[id]] for id, name in names.items()})
-            refused = await site.db.during(connection, placing)
-            placed = [Outcome(id, taken[good[id]].sha256) for id, name in names.items() if name not in refused]
-            adopted = await sync.fire(connection, "adopt", placed)
+        placed, refused = await replace_copies(
+            site.db, drafts, {id: taken[file] for id, file in good.items()}, EXPECTED
+        )
 
-    for id, name in names.items():
-        if name in refused:
-            intake.failed(good[id].path, refused[name].as_problem().detail)
-    stored = {good[id]: targets[good[id]]._replace(name=names[id]) for id in adopted}
-    return Adopted(stored, unchanged, unmatched + len(taken) - len(names))
+    for id, error in refused.items():
+        intake.failed(good[id].path, error.as_problem().detail)
+    stored = {good[id]: targets[good[id]]._replace(name=name) for id, name in placed.items()}
+    return Adopted(stored, unchanged, unmatched + len(taken) - len(placed) - len(refused))

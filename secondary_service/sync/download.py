@@ -6,7 +6,7 @@ from uuid import UUID
 
 from secondary_service.sync.meter import Meter
 from secondary_service.upstream import Refused, TransferBroken, Upstream
-from shared.store.base import Draft, Drafts, Target
+from shared.store.drafts import Draft, Drafts, Target
 from shared.store.small_files import SmallFiles
 from shared.wire.failures import Cause
 from shared.wire.frames import Answer

@@ -7,8 +7,8 @@ from datetime import timedelta
 
 from sqlalchemy import BigInteger, Interval, bindparam, func, update
 
-from secondary_service.db.tables import traffic
 from secondary_service.site import Secondary
+from shared.db.tables import traffic
 from shared.tasks import wait_for
 from shared.wire.errors import GeoblobError
 
@@ -34,7 +34,7 @@ class Meter:
         self._turn = asyncio.Lock()
 
     async def count(self, size: int) -> None:
-        """Returns when the download may go on."""
+        """Count these bytes, and return when the download may go on."""
         self._unpaid += size
         limit = self._site.controls.bandwidth_limit
         if time.monotonic() - self._paid_at < 1 and not (limit and self._unpaid >= limit * _SLICE):
@@ -57,7 +57,7 @@ class Meter:
         except GeoblobError:
             self._unpaid += size
             raise
-        self._site.progress.ring()
+        self._site.progress.wake()
         seconds: float = wait.total_seconds()
         return seconds
 

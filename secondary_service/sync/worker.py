@@ -8,31 +8,32 @@ from uuid import UUID
 from sqlalchemy import func, select, update
 
 from secondary_service.db import selection
-from secondary_service.db.machine import sync
-from secondary_service.db.tables import SCHEMA
 from secondary_service.site import Secondary
 from secondary_service.sync.download import Download
 from secondary_service.sync.meter import Meter
 from secondary_service.upstream import LATEST, TransferBroken
-from shared.store.base import Drafts, FileError, Target
+from shared.db.tables import identity, states
+from shared.store.contract import FileError
+from shared.store.drafts import Draft, Drafts, drafts_in
 from shared.tasks import race
 from shared.wire.blobs import SyncState as State
 from shared.wire.errors import GeoblobError
 from shared.wire.failures import Cause
 from shared.work.moves import Outcome
 from shared.work.queue import Batch, Job, Lane, Queue
+from shared.work.sync import sync
 from shared.work.worker import Worker
 
-_row, _site = sync.table.c, SCHEMA.identity.c
+_row, _site = states.c, identity.c
 # From both ends: a backfill holds up no new blob, and new blobs never starve a backfill.
-_ENDS = (_row.position.desc(), _row.position)
-_END_OF_FEED = select(func.greatest(_site.primary_position, _site.scout_position)).scalar_subquery()
-_IS_NEWEST = _row.position > _END_OF_FEED - LATEST
+_ENDS = (_row.feed_position.desc(), _row.feed_position)
+_END_OF_FEED = select(func.greatest(_site.primary_position, _site.lookahead_position)).scalar_subquery()
+_IS_NEWEST = _row.feed_position > _END_OF_FEED - LATEST
 LANES = [
-    Lane(State.PENDING, _row.position, large=False),
+    Lane(State.PENDING, _row.feed_position, large=False),
     # The newest few have a lane to themselves, so that they neither wait for a full batch nor travel in one.
-    Lane(State.PENDING, _row.position.desc(), large=False, only=_IS_NEWEST),
-    Lane(State.PENDING, _row.position.desc(), large=False, only=~_IS_NEWEST),
+    Lane(State.PENDING, _row.feed_position.desc(), large=False, only=_IS_NEWEST),
+    Lane(State.PENDING, _row.feed_position.desc(), large=False, only=~_IS_NEWEST),
     *(Lane(State.PENDING, order, large=True) for order in 2 * _ENDS),
     *(Lane(State.FAILED, _row.retry_at, large) for large in (False, True)),
 ]
@@ -58,19 +59,21 @@ class SyncWorker(Worker):
 
     async def _copy(self, batch: Batch) -> None:
         batch.unfinished.difference_update(await selection.exclude_among(self._site.db, list(batch.unfinished)))
-        async with self._site.store.drafts() as drafts:
+        async with drafts_in(self._site.store) as drafts:
             if batch.lane.source == State.FAILED:
                 await self._keep_good_files(batch, drafts)
             if batch.unfinished:
                 await self._download(batch, drafts)
 
     async def _keep_good_files(self, batch: Batch, drafts: Drafts) -> None:
-        """The file may be there: its worker died before recording it, or the database was restored. It may even be
-        the last good copy."""
+        """Record the files that are already there and right, in place of downloading them.
+
+        Their worker may have died before recording them, or the database was restored. One may be the last good copy.
+        """
         if good := await self._read_back(batch.jobs):
             found = {outcome.id for outcome in good}
             jobs = [job for job in batch.jobs if job.id in found]
-            kept = set(await drafts.make_durable([Target(job.file_name, job.size, job.checksum) for job in jobs]))
+            kept = set(await drafts.make_durable([Draft(job.file_name, job.size, job.checksum) for job in jobs]))
             verified = await self._read_back([job for job in jobs if job.file_name in kept])  # they may be new files
             await self.queue.finish(batch, verified, success="succeed_verified")
 
@@ -96,19 +99,19 @@ class SyncWorker(Worker):
         else:
             await self._record(batch, drafts, download)
         if download.mismatched:
-            await upstream.report_doubts(download.mismatched)
+            await upstream.report_suspects(download.mismatched)
         if download.deleted:
             await asyncio.sleep(_TOMBSTONE_DELAY)  # no failure: the rows are released, and the feed says the rest
 
     async def _report_progress(self, batch: Batch, download: Download) -> None:
         """Record each second how much has arrived, so that the status of every process counts down."""
         first = min(batch.unfinished)
-        reporting = update(sync.table).where(_row.id == first, sync.lease_token == batch.token)
+        reporting = update(states).where(_row.id == first, sync.lease_token == batch.token)
         while True:
             await asyncio.sleep(1)
             with suppress(GeoblobError):  # a short outage of the database need not cost a long transfer
                 await self._site.db.execute(reporting.values(arrived_bytes=download.arrived))
-                self._site.progress.ring()
+                self._site.progress.wake()
 
     async def _fail(self, batch: Batch, ids: Iterable[UUID], reason: str) -> None:
         await self.queue.finish(batch, [Outcome(id, reason=reason) for id in ids])
@@ -124,10 +127,10 @@ class SyncWorker(Worker):
         verified = await self._read_back(placed)
         await self.queue.finish(batch, verified, success="succeed_verified")
         # A copy that does not read back is the verifier's to judge.
-        doubtful = [Outcome(job.id, job.checksum) for job in placed if job.id in batch.unfinished]
-        await self.queue.finish(batch, [*doubtful, *(Outcome(id, reason=reason) for id, reason in failures.items())])
-        if doubtful:
-            self._site.to_verify.ring()
+        unconfirmed = [Outcome(job.id, job.checksum) for job in placed if job.id in batch.unfinished]
+        await self.queue.finish(batch, [*unconfirmed, *(Outcome(id, reason=reason) for id, reason in failures.items())])
+        if unconfirmed:
+            self._site.to_verify.wake()
 
     async def _read_back(self, jobs: Sequence[Job]) -> list[Outcome]:
         """An outcome for each job whose file, as read from the store, has the right checksum."""

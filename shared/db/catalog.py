@@ -1,18 +1,21 @@
 """Finding and listing a site's blobs."""
 
+import asyncio
 import re
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cache, partial
 from typing import TypeVar
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Executable, Table, and_, bindparam, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select, true, tuple_
 
+from shared.db.blob_rows import LIVE, select_columns, select_view
 from shared.db.columns import among, unindexed, with_ids
 from shared.db.cursors import decode_cursor, encode_cursor
 from shared.db.engine import AnyRow, Database, as_dicts
-from shared.db.schema import Schema
+from shared.db.tables import blobs, types
 from shared.wire.admin import BlobType
 from shared.wire.blobs import Blob, Page
 from shared.wire.errors import GeoblobError
@@ -22,6 +25,12 @@ from shared.wire.replication import BATCH_COUNT
 
 View = TypeVar("View", bound=Blob)
 
+_row = blobs.c
+_OF_KEY = (_row.type == bindparam("of_type"), _row.key == bindparam("of_key"))
+_LAST_TOMBSTONE = select(_row.replaced).where(*_OF_KEY, ~LIVE).order_by(_row.deleted_at.desc()).limit(1)
+_SUCCESSOR_WITHIN = 10
+_ALL_TYPES = select(types).order_by(types.c.name)
+
 
 class StoredBlob(Blob):
     """A blob with what it takes to serve it."""
@@ -29,47 +38,44 @@ class StoredBlob(Blob):
     deleted_at: datetime | None
     file_name: str
     readable: bool
-    suspect: bool | None
+    suspect: bool
     last_modified: datetime
 
 
-def under_prefix(blobs: Table, prefix: str) -> ColumnElement[bool]:
-    """Whole segments only. It is a range, so that an index serves it: "0" is the byte after "/"."""
+def under_prefix(prefix: str) -> ColumnElement[bool]:
+    """The keys under a prefix of whole segments, as a range that an index serves: "0" is the byte after "/"."""
     if not (prefix := check_prefix(prefix)):
         return true()
     key = blobs.c.key
     return and_(key >= prefix, key < f"{prefix}0", or_(key == prefix, key >= f"{prefix}/"))
 
 
-def selected(blobs: Table, selection: Selection) -> ColumnElement[bool]:
+def selected(selection: Selection) -> ColumnElement[bool]:
     return and_(
         true() if selection.type is None else blobs.c.type == selection.type,
         true() if selection.key is None else blobs.c.key == check_key(selection.key),
-        under_prefix(blobs, selection.prefix or ""),
+        under_prefix(selection.prefix or ""),
     )
 
 
 @cache
-def _live_blob(schema: Schema, view: type[Blob]) -> Executable:
-    row = schema.blobs.c
-    return schema.select(view).where(
-        row.type == bindparam("of_type"), row.key == bindparam("of_key"), row.deleted_at.is_(None)
-    )
+def _live_blob(view: type[Blob]) -> Executable:
+    return select_view(view).where(*_OF_KEY, LIVE)
 
 
 class Catalog:
-    def __init__(self, db: Database, schema: Schema, confirm_absence: Callable[[str], Awaitable[bool]]) -> None:
+    def __init__(
+        self, db: Database, confirm_absence: Callable[[str], Awaitable[bool]], hears_news: Callable[[], bool]
+    ) -> None:
         self._db = db
-        self._confirm_absence = confirm_absence
-        self.schema = schema
-        self._all_types = select(schema.types).order_by(schema.types.c.name)
+        self._confirm_absence, self._hears_news = confirm_absence, hears_news
         self._known_types: set[str] = set()
 
     async def types(self) -> list[BlobType]:
-        return [BlobType(**row) for row in as_dicts(await self._db.fetch(self._all_types))]
+        return [BlobType(**row) for row in as_dicts(await self._db.fetch(_ALL_TYPES))]
 
     def forget_types(self) -> None:
-        """Only a restore of the database removes a type."""
+        """Drop the cached types. Only a restore of the database removes one."""
         self._known_types = set()
 
     async def check_type(self, name: str) -> None:
@@ -85,33 +91,30 @@ class Catalog:
         self._known_types = {known.name for known in await self.types()}
 
     async def selected(self, selection: Selection) -> ColumnElement[bool]:
-        """Refuses an unknown type and a bad key."""
+        """The condition for a selection. It refuses an unknown type and a bad key."""
         if selection.type is not None:
             await self.check_type(selection.type)
-        return selected(self.schema.blobs, selection)
+        return selected(selection)
 
     async def live(self, view: type[View], type: str, key: str) -> View | None:
         await self.check_type(type)
-        rows = await self._db.fetch(_live_blob(self.schema, view), of_type=type, of_key=check_key(key))
+        rows = await self._db.fetch(_live_blob(view), of_type=type, of_key=check_key(key))
         return view(**rows[0]._mapping) if rows else None
 
     async def by_ids(self, view: type[View], ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[View]:
-        """Live or not."""
-        rows = await self._db.fetch(self.schema.select(view).where(with_ids(self.schema.blobs, ids, *only)))
+        """The blobs with these ids, live or not."""
+        rows = await self._db.fetch(select_view(view).where(with_ids(blobs, ids, *only)))
         return [view(**row) for row in as_dicts(rows)]
 
     async def which_of(self, ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[UUID]:
-        query = self.schema.select_columns("id").where(with_ids(self.schema.blobs, ids, *only))
+        query = select_columns("id").where(with_ids(blobs, ids, *only))
         return [id for (id,) in await self._db.fetch(query)]
 
     async def by_keys(self, type: str, keys: Sequence[str], *columns: str) -> dict[str, AnyRow]:
         """These columns of each key's live blob."""
         await self.check_type(type)
-        row = self.schema.blobs.c
-        live = (row.type == type, among(row.key, keys), row.deleted_at.is_(None))
-        return {
-            blob.key: blob for blob in await self._db.fetch(self.schema.select_columns("key", *columns).where(*live))
-        }
+        live = (_row.type == type, among(_row.key, keys), LIVE)
+        return {blob.key: blob for blob in await self._db.fetch(select_columns("key", *columns).where(*live))}
 
     async def ids_of(self, type: str, keys: Sequence[str]) -> list[UUID]:
         found = await self.by_keys(type, keys, "id")
@@ -125,20 +128,23 @@ class Catalog:
             return blob
         if not await self._confirm_absence(f"{type}/{key}") and (blob := await self.live(view, type, key)):
             return blob
-        row = self.schema.blobs.c
-        tombstones = select(row.replaced).where(row.type == type, row.key == key, row.deleted_at.is_not(None))
-        last = await self._db.fetch(tombstones.order_by(row.deleted_at.desc()).limit(1))
-        if last and last[0].replaced:
-            raise GeoblobError("blob_unavailable", f"{type}/{key} was replaced, and its successor is not here yet.")
+        # A successor that is itself being replaced is out of the feed for a moment.
+        deadline = time.monotonic() + _SUCCESSOR_WITHIN
+        while (last := await self._db.fetch(_LAST_TOMBSTONE, of_type=type, of_key=key)) and last[0].replaced:
+            if blob := await self.live(view, type, key):
+                return blob
+            if not self._hears_news() or time.monotonic() > deadline:
+                raise GeoblobError("blob_unavailable", f"{type}/{key} was replaced, and its successor is not here yet.")
+            await asyncio.sleep(0.05)
         raise GeoblobError("not_found", f"There is no blob {type}/{key}.")
 
     async def shares_its_second(self, blob: StoredBlob) -> bool:
         """Whether the key's previous blob may have had the same Last-Modified, which has no fractions."""
-        row, second = self.schema.blobs.c, blob.last_modified.replace(microsecond=0)
+        second = blob.last_modified.replace(microsecond=0)
         # Until its delete, a blob of revision 2 had only ever been created.
-        written_then = (row.created_at >= second) | (row.revision != 2)
-        deleted_then = (row.deleted_at >= second, row.deleted_at < second + timedelta(seconds=1))
-        earlier = select(row.id).where(row.type == blob.type, row.key == blob.key, *deleted_then, written_then)
+        written_then = (_row.created_at >= second) | (_row.revision != 2)
+        deleted_then = (_row.deleted_at >= second, _row.deleted_at < second + timedelta(seconds=1))
+        earlier = select(_row.id).where(_row.type == blob.type, _row.key == blob.key, *deleted_then, written_then)
         return bool(await self._db.fetch(earlier.limit(1)))
 
     async def page(
@@ -162,9 +168,9 @@ class Catalog:
         *only: ColumnElement[bool],
         sparse: bool = False,
     ) -> Page[View]:
-        """`order` names columns that are unique together among the rows. Unless `sparse`, an index must serve it."""
-        columns = [self.schema.blobs.c[name] for name in order]
-        query = self.schema.select(view).where(*only)
+        """One page in `order`, whose columns must be unique together. Unless `sparse`, an index must serve it."""
+        columns = [blobs.c[name] for name in order]
+        query = select_view(view).where(*only)
         if cursor:
             after = decode_cursor(cursor, order)
             start = columns[0] >= after[0]  # an index cannot always start at the pair
@@ -193,5 +199,4 @@ class Catalog:
 
     async def _live_under(self, type: str, prefix: str) -> list[ColumnElement[bool]]:
         await self.check_type(type)
-        blobs = self.schema.blobs
-        return [blobs.c.type == type, blobs.c.deleted_at.is_(None), under_prefix(blobs, prefix)]
+        return [blobs.c.type == type, LIVE, under_prefix(prefix)]

@@ -31,7 +31,7 @@ def decode_cursor(cursor: str, order: Sequence[str]) -> tuple[str | UUID, ...]:
 
 
 def page_by_name(all_items: Sequence[Named], cursor: str | None, limit: int) -> Page[Named]:
-    """For the short lists, which are read whole and in order of name."""
+    """One page of a short list, which has been read whole and in order of name."""
     after = str(decode_cursor(cursor, _BY_NAME)[0]) if cursor else ""
     rest = [item for item in all_items if item.name > after]
     return Page(items=rest[:limit], next_cursor=encode_cursor(rest[limit - 1], _BY_NAME) if rest[limit:] else None)

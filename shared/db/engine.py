@@ -35,10 +35,6 @@ _WHOLE_TABLE_PLANS = [f"enable_{plan}" for plan in ("seqscan", "sort", "incremen
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
-class TableGone(GeoblobError):
-    """Most likely the site has just changed its role, and this process is about to hear of it."""
-
-
 class Database:
     def __init__(self, settings: Settings) -> None:
         assert settings.database_url, "the host starts the embedded database first"
@@ -77,8 +73,8 @@ class Database:
 
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
         """A connection outside the pool."""
-        if self._closed:  # a request has outlasted the role in which it began
-            raise self._outage("the site is stopping, or has changed its role")
+        if self._closed:
+            raise self._outage("the site is stopping")
         try:
             connection = await self._log_in()
             try:
@@ -92,7 +88,7 @@ class Database:
         return connection
 
     async def _log_in(self) -> "asyncpg.Connection[asyncpg.Record]":
-        """To the host that takes writes. If none does, a standby still serves reads, the status and backups."""
+        """Log in to the host that takes writes. If none does, a standby still serves reads, the status and backups."""
         log_in = partial(asyncpg.connect, self._dsn, password=self._password, timeout=10)
         try:
             return await log_in(target_session_attrs="read-write")
@@ -103,7 +99,7 @@ class Database:
         return self._begun_with("BEGIN")
 
     def snapshot(self) -> AbstractAsyncContextManager[Connection]:
-        """For several reads that must agree with each other."""
+        """A transaction for several reads that must agree with each other."""
         return self._begun_with("BEGIN ISOLATION LEVEL REPEATABLE READ")
 
     @asynccontextmanager
@@ -116,14 +112,12 @@ class Database:
                 await connection.close()
         except exc.DBAPIError as error:
             if (state := getattr(error.orig, "sqlstate", None) or "") == _NO_SUCH_TABLE:
-                raise self._outage("a table is gone, as when the site changes its role", TableGone) from error
+                raise self._outage("a table is gone. If the site was migrated, restart this process") from error
             if state == _READ_ONLY:
                 raise self._outage("it is read-only, as a standby is. Promote it, or correct the address") from error
             if error.connection_invalidated or state.startswith(_PASSING):
                 raise self._outage(error.orig) from error
             raise
-        except exc.NoResultFound as error:  # only the identity is read so: one failover dropped it, the next remade it
-            raise self._outage("a table is empty, as when the site changes its role", TableGone) from error
         except (exc.TimeoutError, ConnectionError, asyncpg.InternalClientError) as error:
             raise self._outage(error) from error
 
@@ -177,15 +171,15 @@ class Database:
                     driver.terminate()
 
     def _hang_up_if_closed(self, connection: Any, *_: object) -> None:
-        """Without waiting for the server's answer, which a frozen one never gives, and which a stop could interrupt."""
+        """Drop a connection without waiting for the server's answer, which a frozen server never gives."""
         if self._closed:
             connection.driver_connection.terminate()
 
-    def _outage(self, cause: object, kind: type[GeoblobError] = GeoblobError) -> GeoblobError:
+    def _outage(self, cause: object) -> GeoblobError:
         if isinstance(cause, OSError) and cause.strerror:
             cause = cause.strerror
         reason = str(cause).partition("\n")[0].rstrip(".") or "no answer"
-        return kind("database_unavailable", f"Cannot use the database at {self.address}: {reason}.")
+        return GeoblobError("database_unavailable", f"Cannot use the database at {self.address}: {reason}.")
 
 
 async def allow_whole_table_plans(transaction: Connection) -> None:
@@ -198,13 +192,13 @@ def as_dicts(rows: Sequence[AnyRow]) -> list[dict[str, Any]]:
 
 
 def socket_of(connection: Any) -> socket.socket:
-    """asyncpg has no public way to it."""
+    """A connection's socket. asyncpg has no public way to it."""
     found: socket.socket = connection._transport.get_extra_info("socket")
     return found
 
 
 def _give_up_on_silence(ours: socket.socket, seconds: float) -> None:
-    """A server that vanishes would be awaited for ever. One that is merely slow still answers the system's probes."""
+    """Have the system close a connection whose server has vanished. One that is merely slow answers its probes."""
     if sys.platform == "linux" and ours.family != socket.AF_UNIX:
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
@@ -213,7 +207,7 @@ def _give_up_on_silence(ours: socket.socket, seconds: float) -> None:
 
 
 def _drop_pool_if_read_only(context: ExceptionContext) -> None:
-    """The address may lead to the writable server again, but open connections would stay with the standby."""
+    """Reconnect after a standby has refused a write, since the address may lead to the writable server again."""
     if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
         context.is_disconnect = True
 

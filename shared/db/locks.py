@@ -14,6 +14,7 @@ class Lock(IntEnum):
     KEYS = 0x67656F03
     MARKER = 0x67656F04
     WAITS = 0x67656F05
+    ROLE = 0x67656F06
     RUNNING = 0x67656F10
 
 
@@ -21,7 +22,7 @@ _TAKE = select(func.pg_advisory_xact_lock(bindparam("lock", type_=Integer), 0))
 
 
 async def take(connection: Connection, lock: Lock) -> None:
-    """Held until the transaction ends."""
+    """Wait for the lock, and hold it until the transaction ends."""
     await connection.execute(_TAKE, {"lock": lock.value})
 
 

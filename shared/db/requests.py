@@ -7,9 +7,10 @@ from uuid import UUID
 
 from sqlalchemy import delete, func, insert, select, tuple_, update
 
+from shared.db.blob_rows import FAILURE, LIVE, select_columns
 from shared.db.catalog import selected
 from shared.db.engine import AnyRow, Connection, Database
-from shared.db.schema import Schema
+from shared.db.tables import blobs, requests
 from shared.wire.recovery import RedoRequest
 from shared.wire.replication import BATCH_COUNT
 
@@ -28,36 +29,36 @@ class Redo(StrEnum):
     PRUNE = "prune"
 
 
-async def record(connection: Connection, schema: Schema, action: Redo, request: RedoRequest) -> int:
-    """Returns its id. That is not from the table's sequence, which logical replication leaves behind."""
+async def record(connection: Connection, action: Redo, request: RedoRequest) -> int:
+    """Record a request, and return its id. It is random, since logical replication leaves a sequence behind."""
     id, selection = secrets.randbits(53), request.model_dump(mode="json")
-    await connection.execute(insert(schema.requests).values(id=id, action=action, selection=selection))
+    await connection.execute(insert(requests).values(id=id, action=action, selection=selection))
     return id
 
 
-async def unfinished(db: Database, schema: Schema) -> list[int]:
-    row = schema.requests.c
+async def unfinished(db: Database) -> list[int]:
+    row = requests.c
     return [id for (id,) in await db.fetch(select(row.id).where(row.finished_at.is_(None)))]
 
 
-async def next_blobs(connection: Connection, schema: Schema, request: AnyRow) -> list[UUID]:
+async def next_blobs(connection: Connection, request: AnyRow) -> list[UUID]:
     """Move a locked request on by one batch of live keys, and return the ids of those that it selects.
 
     Going by key, it meets no blob twice.
     """
-    row, selection = schema.blobs.c, RedoRequest.model_construct(**request.selection)  # it may have more fields
-    wanted = selected(schema.blobs, selection)
+    row, selection = blobs.c, RedoRequest.model_construct(**request.selection)  # it may have more fields
+    wanted = selected(selection)
     if selection.type is None:
         ahead = tuple_(row.type, row.key) > (request.after_type, request.after_key)
     else:  # beside `type =`, the index could not start at a pair
         ahead = wanted & (row.key > request.after_key)
     if selection.only_failed:
-        wanted &= schema.failure.is_not(None)
-    keys = schema.select_columns("id", "type", "key").add_columns(wanted.label("is_selected"))
-    keys = keys.where(row.deleted_at.is_(None), ahead).order_by(row.type, row.key).limit(BATCH_COUNT)
+        wanted &= FAILURE.is_not(None)
+    keys = select_columns("id", "type", "key").add_columns(wanted.label("is_selected"))
+    keys = keys.where(LIVE, ahead).order_by(row.type, row.key).limit(BATCH_COUNT)
     found = (await connection.execute(keys)).all()
 
-    step = update(schema.requests).where(schema.requests.c.id == request.id)
+    step = update(requests).where(requests.c.id == request.id)
     if len(found) < BATCH_COUNT:
         await connection.execute(step.values(finished_at=func.now()))
     else:
@@ -65,5 +66,5 @@ async def next_blobs(connection: Connection, schema: Schema, request: AnyRow) ->
     return [blob.id for blob in found if blob.is_selected]
 
 
-async def forget_finished(db: Database, schema: Schema) -> None:
-    await db.execute(delete(schema.requests).where(schema.requests.c.finished_at < func.now() - _KEEP_FINISHED))
+async def forget_finished(db: Database) -> None:
+    await db.execute(delete(requests).where(requests.c.finished_at < func.now() - _KEEP_FINISHED))

@@ -1,4 +1,4 @@
-"""Searching a site's blobs and its trash, by a name as a person reads it and by how a blob stands at this site."""
+"""Searching a site's blobs and its trash, by a name as a person reads it and by the state of this site's copy."""
 
 import re
 import unicodedata
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, Table, and_, false, or_, true
+from sqlalchemy import ColumnElement, and_, false, or_, true
 
+from shared.db.blob_rows import EXCLUDED, EXPECTED, FAILURE, HELD, IN_TRASH, LIVE
 from shared.db.catalog import Catalog, under_prefix
-from shared.db.schema import Schema
-from shared.db.trash import in_trash
+from shared.db.tables import blobs, states
 from shared.wire.blobs import Blob, Page
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER, MAX_KEY_BYTES, check_prefix
@@ -23,7 +23,7 @@ _SPACES = "".join(character for character in map(chr, range(0x3001)) if unicoded
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U00(?:0[1-9a-f]|10)[0-9a-f]{4})")
 
 
-class Standing(StrEnum):
+class CopyState(StrEnum):
     VERIFIED = "verified"
     WAITING = "waiting"
     FAILED = "failed"
@@ -36,15 +36,15 @@ class FoundBlob(Blob):
     failure: str | None
 
     @property
-    def standing(self) -> Standing:
+    def copy_state(self) -> CopyState:
         if not self.expected:
-            return Standing.EXCLUDED
-        return Standing.FAILED if self.failure else Standing.VERIFIED if self.verified_at else Standing.WAITING
+            return CopyState.EXCLUDED
+        return CopyState.FAILED if self.failure else CopyState.VERIFIED if self.verified_at else CopyState.WAITING
 
 
 @dataclass(frozen=True)
 class Search:
-    """No index serves `text`, so a search for something rare reads every row of the chosen types."""
+    """What to look for. No index serves `text`, so a search for something rare reads every row of the chosen types."""
 
     visible_types: Sequence[str]
     visible_prefix: str
@@ -53,11 +53,11 @@ class Search:
     text: str
     """Any part of a key, or the start of `TYPE/KEY`. The type that it names need not be the chosen one."""
 
-    def matches(self, blobs: Table) -> ColumnElement[bool]:
+    def matches(self) -> ColumnElement[bool]:
         found = and_(blobs.c.type.in_(self._chosen_types), _has(blobs.c.key, self.text))
         if named := self._named:
             found = or_(found, and_(blobs.c.type == named[0], _has(blobs.c.key, named[1], anchor="^")))
-        return and_(found, under_prefix(blobs, self.visible_prefix))
+        return and_(found, under_prefix(self.visible_prefix))
 
     def folders(self) -> list[tuple[str, str]]:
         """Each type and prefix that the text could be the whole name of."""
@@ -79,16 +79,14 @@ class Search:
 
 
 async def search_blobs(
-    catalog: Catalog, search: Search, standing: Standing | None, cursor: str | None, limit: int
+    catalog: Catalog, search: Search, state: CopyState | None, cursor: str | None, limit: int
 ) -> Page[FoundBlob]:
-    blobs = catalog.schema.blobs
-    only = [blobs.c.deleted_at.is_(None), search.matches(blobs), _stands(catalog.schema, standing)]
+    only = [LIVE, search.matches(), _in_state(state)]
     return await catalog.listing(FoundBlob, ("type", "key"), cursor, limit, *only)
 
 
 async def search_trash(catalog: Catalog, search: Search, cursor: str | None, limit: int) -> Page[TrashedBlob]:
-    schema = catalog.schema
-    only = [in_trash(schema), schema.held, search.matches(schema.blobs)]
+    only = [IN_TRASH, HELD, search.matches()]
     return await catalog.listing(TrashedBlob, ("type", "key", "id"), cursor, limit, *only)
 
 
@@ -105,19 +103,19 @@ def _has(key: ColumnElement[str], text: str, anchor: str = "") -> ColumnElement[
 
 
 def _spellings(text: str) -> set[str]:
-    """As typed and with a page's escapes undone, each also with its accents composed and apart, as macOS has them."""
+    """The text as typed and with a page's escapes undone, each with its accents composed and apart."""
     readings = {text, _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)), text)}
     return readings | {unicodedata.normalize(form, reading) for reading in readings for form in ("NFC", "NFD")}
 
 
-def _stands(schema: Schema, standing: Standing | None) -> ColumnElement[bool]:
-    state = schema.states.c
-    sound = and_(schema.expected, schema.failure.is_(None))
-    unverified = and_(schema.expected, state.unverified_since.is_not(None))  # an index holds just these
+def _in_state(wanted: CopyState | None) -> ColumnElement[bool]:
+    state = states.c
+    sound = and_(EXPECTED, FAILURE.is_(None))
+    unverified = and_(EXPECTED, state.unverified_since.is_not(None))  # an index holds just these
     return {
         None: true(),
-        Standing.VERIFIED: and_(sound, state.verified_at.is_not(None)),
-        Standing.WAITING: and_(unverified, schema.failure.is_(None), state.verified_at.is_(None)),
-        Standing.FAILED: and_(unverified, schema.failure.is_not(None)),
-        Standing.EXCLUDED: ~schema.expected,
-    }[standing]
+        CopyState.VERIFIED: and_(sound, state.verified_at.is_not(None)),
+        CopyState.WAITING: and_(unverified, FAILURE.is_(None), state.verified_at.is_(None)),
+        CopyState.FAILED: and_(unverified, FAILURE.is_not(None)),
+        CopyState.EXCLUDED: EXCLUDED,
+    }[wanted]

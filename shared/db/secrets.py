@@ -2,24 +2,23 @@
 
 from functools import cache
 
-from sqlalchemy import Executable, Table, case, func, or_, select
+from sqlalchemy import Executable, Table, bindparam, func, or_, select
 
+from shared.db.columns import Sha256, unindexed
 from shared.db.engine import AnyRow, Database
-from shared.tokens import holder_of
 
 
-async def holder_in(db: Database, table: Table, token: str) -> AnyRow | None:
-    return holder_of(token, await valid_rows(db, table))
+async def holder_in(db: Database, table: Table, token_hash: str) -> AnyRow | None:
+    """The row of `tokens` or `sites` for which this hash works now.
 
-
-async def valid_rows(db: Database, table: Table) -> list[tuple[AnyRow, str]]:
-    """Each hash that works now, with its row."""
-    rows = await db.fetch(_valid(table))
-    return [(row, known) for row in rows for known in (row.token_hash, row.overlapping) if known]
+    The time that the lookup takes can reveal only something of a hash, which does not help to find its token.
+    """
+    return next(iter(await db.fetch(_holder(table), given=token_hash)), None)
 
 
 @cache
-def _valid(table: Table) -> Executable:
-    row = table.c
-    query = select(table, case((row.previous_until > func.now(), row.previous_hash)).label("overlapping"))
-    return query.where(or_(row.expires_at.is_(None), row.expires_at > func.now())) if "expires_at" in row else query
+def _holder(table: Table) -> Executable:
+    row, given = table.c, bindparam("given", type_=Sha256)
+    overlapping = (row.previous_hash == given) & (row.previous_until > func.now())
+    unexpired = [or_(row.expires_at.is_(None), row.expires_at > func.now())] if "expires_at" in row else []
+    return select(table).where((row.token_hash == given) | overlapping, unindexed(*unexpired))

@@ -1,4 +1,4 @@
-"""The columns, indexes and tables that both roles have, each under its own names."""
+"""Every table of a site, whatever its role. The two histories of migrations build them, and a test compares."""
 
 from sqlalchemy import (
     BigInteger,
@@ -21,193 +21,284 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 from sqlalchemy.schema import SchemaItem
 
 from shared.db.columns import Name, Sha256, State, Time
-from shared.wire.blobs import VerificationState
+from shared.wire.blobs import SyncState, VerificationState
 from shared.wire.replication import SMALL_BLOB
 
 FAILURE_LENGTH = 255
 _IN_TRASH = "trashed_at IS NOT NULL AND purged_at IS NULL"
+_EXPECTED = "deleted_at IS NULL AND wanted"
+_STORED = "state = 2 AND verification_state"
+_LARGE = f"size > {SMALL_BLOB}"
+_ZERO = text("0")
+
+metadata = MetaData()
 
 
-def partial_index(name: str, *on: str, where: str, unique: bool = False) -> Index:
+def _index(name: str, *on: str, where: str, unique: bool = False) -> Index:
     columns = (text(part) if " " in part else part for part in on)
     return Index(name, *columns, unique=unique, postgresql_where=text(where))
 
 
-def blob_columns(table: str) -> list[SchemaItem]:
-    return [
-        Column("id", Uuid, primary_key=True),
-        Column("type", Name, nullable=False),
-        Column("key", Name, nullable=False),
-        Column("size", BigInteger, nullable=False),
-        Column("checksum", Sha256, nullable=False),
-        Column("content_type", Text, nullable=False),
-        Column("metadata", JSONB, nullable=False),
-        Column("modified_at", Time),
-        Column("created_at", Time, nullable=False),
-        Column("created_by", Text, nullable=False),
-        Column("deleted_at", Time),
-        Column("deleted_by", Text),
-        Column("replaced", Boolean, nullable=False, server_default="false"),
-        Column("revision", Integer, nullable=False, server_default=text("1")),
-        Column("changed_at", Time, nullable=False),
-        Column("position", BigInteger),
-        # These two are each site's own: when it learned of the delete, and when it removed the bytes.
-        Column("trashed_at", Time),
-        Column("purged_at", Time),
-        # One live blob per key; reads and listings.
-        partial_index(f"{table}_live_key", "type", "key", where="deleted_at IS NULL", unique=True),
-        # A key's last tombstone.
-        partial_index(f"{table}_deleted_key", "type", "key", "deleted_at", where="deleted_at IS NOT NULL"),
-        # Listing the trash, and purging it.
-        partial_index(f"{table}_trash", "type", "key", "id", where=_IN_TRASH),
-        partial_index(f"{table}_purge", "trashed_at", where=_IN_TRASH),
-    ]
+def _singleton() -> SchemaItem:
+    return Column("singleton", Boolean, CheckConstraint("singleton"), primary_key=True, server_default="true")
 
 
-def verification_columns(
-    table: str, *, stored: str = "", expected: str, failure: str = "verification_failure"
-) -> list[SchemaItem]:
-    """The keywords are SQL for the rows whose bytes are in place, those the site should hold, and what is wrong."""
-    state = f"{stored} AND verification_state" if stored else "verification_state"
-    return [
-        Column("generation", Integer, nullable=False, server_default=text("0")),
-        Column("verification_state", State(VerificationState), nullable=False, server_default=text("0")),
-        Column("verification_started_at", Time),
-        Column("verified_at", Time),
-        Column("verification_retry_at", Time),
-        Column("verification_retry_count", Integer, nullable=False, server_default=text("0")),
-        Column("verification_checksum", Sha256),
-        Column("verification_failure", String(FAILURE_LENGTH)),
-        Column("verification_lease_token", Uuid),
-        Column("verification_lease_expires_at", Time),
-        Column("unverified_since", Time, server_default=func.now()),
-        Column("suspect", Boolean, nullable=False, server_default="false"),  # it looked wrong, and awaits its verdict
-        # Geo's three, for the verifier's claims.
-        partial_index(f"{table}_pending_verification", "verified_at NULLS FIRST", where=f"{state} = 0"),
-        partial_index(f"{table}_failed_verification", "verification_retry_at NULLS FIRST", where=f"{state} = 3"),
-        partial_index(f"{table}_needs_verification", "verification_state", where=f"{state} IN (0, 3)"),
-        # Claiming large blobs without wading through the small ones.
-        partial_index(
-            f"{table}_large_verification", "verified_at NULLS FIRST", where=f"{state} = 0 AND size > {SMALL_BLOB}"
-        ),
-        partial_index(
-            f"{table}_large_reverification",
-            "verification_retry_at NULLS FIRST",
-            where=f"{state} = 3 AND size > {SMALL_BLOB}",
-        ),
-        # Naming the failures without wading through the blobs that merely wait.
-        partial_index(f"{table}_failing", "unverified_since", where=f"{expected} AND {failure} IS NOT NULL"),
-        # Finding leases that ran out.
-        partial_index(f"{table}_verification_lease", "verification_lease_expires_at", where="verification_state = 1"),
-        # The two times in the status; the second also serves the schedule.
-        partial_index(f"{table}_unverified", "unverified_since", where=f"{expected} AND unverified_since IS NOT NULL"),
-        partial_index(f"{table}_verified", "type", "verified_at", where=f"{expected} AND verified_at IS NOT NULL"),
-    ]
-
-
-def types_table(name: str, metadata: MetaData) -> Table:
-    return Table(
-        name,
-        metadata,
-        Column("name", Name, primary_key=True),
-        Column("replication_enabled", Boolean, nullable=False, server_default="true"),
-        Column("expire_after", BigInteger),  # seconds
-    )
-
-
-def secret_columns() -> list[SchemaItem]:
+def _secret(table: str) -> list[SchemaItem]:
     return [
         Column("token_hash", Sha256, nullable=False),
         Column("previous_hash", Sha256),
         Column("previous_until", Time),
+        Index(f"{table}_token_hash", "token_hash"),
+        Index(f"{table}_previous_hash", "previous_hash"),
     ]
 
 
-def tokens_table(name: str, metadata: MetaData) -> Table:
-    return Table(
-        name,
-        metadata,
-        Column("name", Name, primary_key=True),
-        *secret_columns(),
-        Column("scope", Text, nullable=False),
-        Column("types", ARRAY(Text)),
-        Column("prefix", Text, nullable=False, server_default=""),
-        Column("expires_at", Time),
-        Column("created_at", Time, nullable=False, server_default=func.now()),
-    )
+# The catalog: what the primary decides, and secondaries mirror.
 
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("type", Name, nullable=False),
+    Column("key", Name, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("checksum", Sha256, nullable=False),
+    Column("content_type", Text, nullable=False),
+    Column("metadata", JSONB, nullable=False),
+    Column("modified_at", Time),
+    Column("created_at", Time, nullable=False),
+    Column("created_by", Text, nullable=False),
+    Column("deleted_at", Time),
+    Column("deleted_by", Text),
+    Column("replaced", Boolean, nullable=False, server_default="false"),
+    Column("revision", Integer, nullable=False, server_default=text("1")),
+    Column("changed_at", Time, nullable=False),
+    Column("position", BigInteger),
+    # These two are each site's own: when it learned of the delete, and when it removed the bytes.
+    Column("trashed_at", Time),
+    Column("purged_at", Time),
+    # One live blob per key; reads and listings.
+    _index("blobs_live_key", "type", "key", where="deleted_at IS NULL", unique=True),
+    # A key's last tombstone.
+    _index("blobs_deleted_key", "type", "key", "deleted_at", where="deleted_at IS NOT NULL"),
+    # Listing the trash, and purging it.
+    _index("blobs_trash", "type", "key", "id", where=_IN_TRASH),
+    _index("blobs_purge", "trashed_at", where=_IN_TRASH),
+    # Stranded and displaced blobs.
+    _index("blobs_undecided", "type", "key", "id", where="deleted_at IS NOT NULL AND trashed_at IS NULL"),
+    # The feed's pages. A row that an earlier primary numbered may share its position with another.
+    _index("blobs_feed", "position", where="position IS NOT NULL"),
+    # The sequencer's work.
+    _index("blobs_unnumbered", "changed_at", where="position IS NULL"),
+    # Expiry. Waiting for the position spares each upload one of two entries.
+    _index("blobs_expiry", "type", "changed_at", where="deleted_at IS NULL AND position IS NOT NULL"),
+)
 
-def sites_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
-    """The columns of a `Member`."""
-    return Table(
-        name,
-        metadata,
-        Column("name", Name, primary_key=True),
-        *secret_columns(),
-        Column("paired_hash", Sha256),  # of the token that --pair last named
-        Column("controls", JSONB, nullable=False, server_default="{}"),
-        Column("created_at", Time, nullable=False, server_default=func.now()),
-        Column("url", Text),
-        Column("site_id", Uuid),
-        *own,
-    )
+types = Table(
+    "blob_types",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("replication_enabled", Boolean, nullable=False, server_default="true"),
+    Column("expire_after", BigInteger),  # seconds
+)
 
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Name, primary_key=True),
+    *_secret("tokens"),
+    Column("scope", Text, nullable=False),
+    Column("types", ARRAY(Text)),
+    Column("prefix", Text, nullable=False, server_default=""),
+    Column("expires_at", Time),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+)
 
-def identity_table(name: str, metadata: MetaData, *own: SchemaItem) -> Table:
-    """One row, made when the site first runs. Its presence records the site's role."""
-    return Table(
-        name,
-        metadata,
-        Column("singleton", Boolean, CheckConstraint("singleton"), primary_key=True, server_default="true"),
-        Column("site_id", Uuid, nullable=False, server_default=func.gen_random_uuid()),
-        Column("name", Text, nullable=False),
-        Column("created_at", Time, nullable=False, server_default=func.now()),
-        Column("cluster_id", Uuid),
-        Column("epoch", Integer, nullable=False, server_default=text("0")),
-        Column("term_id", Uuid),
-        Column("checkpoint", BigInteger, nullable=False, server_default=text("0")),
-        Column("confirmed_checkpoint", BigInteger, nullable=False, server_default=text("0")),
-        Column("restored_at", Time),
-        Column("rewound_at", Time),  # when a forced promotion or a relisting last took versions of keys away
-        Column("rechecked_at", Time, nullable=False, server_default=func.now()),
-        # From the first `promote` or `follow` on, what is recorded wins over the flags.
-        Column("reassignments", Integer, nullable=False, server_default=text("0")),
-        Column("first_role", Text, nullable=False),
-        Column("site_token", Text),  # what it presents to other sites, unless that is a setting
-        *own,
-    )
+# On a primary, its secondaries. On a secondary, every site of the cluster.
+sites = Table(
+    "sites",
+    metadata,
+    Column("name", Name, primary_key=True),
+    *_secret("sites"),
+    Column("paired_hash", Sha256),  # of the token that --pair last named
+    Column("controls", JSONB, nullable=False, server_default="{}"),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("url", Text),
+    Column("site_id", Uuid),
+    # The rest is only of use to a primary.
+    Column("prune", JSONB(none_as_null=True)),
+    Column("last_contact_at", Time),
+    Column("last_status", Text),
+    Column("unnotified", Boolean, nullable=False, server_default="false"),  # it has not heard of this site's promotion
+    Column("rival", Boolean, nullable=False, server_default="false"),
+)
 
+# Each pass of the sequencer: the last position that it gave out, and a random number that cursors repeat.
+feed_passes = Table(
+    "feed_passes",
+    metadata,
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("nonce", Uuid, nullable=False, server_default=func.gen_random_uuid()),
+)
 
-def requests_table(name: str, metadata: MetaData) -> Table:
-    """Requests that go through many blobs, each with the last key that it has reached."""
-    return Table(
-        name,
-        metadata,
-        Column("id", BigInteger, Identity(), primary_key=True),
-        Column("action", Text, nullable=False),
-        Column("selection", JSONB, nullable=False),
-        Column("after_type", Name, nullable=False, server_default=""),
-        Column("after_key", Name, nullable=False, server_default=""),
-        Column("count", BigInteger, nullable=False, server_default=text("0")),
-        Column("finished_at", Time),
-    )
+# The blobs that writers are waiting on, and the secondaries that have verified each.
+waits = Table(
+    "waits",
+    metadata,
+    Column("blob_id", Uuid, primary_key=True),
+    Column("waiter", Uuid, primary_key=True),
+    Column("confirmed_by", ARRAY(Text), nullable=False, server_default="{}"),
+    Column("expires_at", Time, nullable=False),
+)
 
+# What a site tracks for itself.
 
-def purges_table(name: str, metadata: MetaData) -> Table:
-    """Files whose purge has committed, and that are still to be unlinked."""
-    return Table(name, metadata, Column("file_name", Name, primary_key=True))
+# The state of this site's copy of each blob. It is apart from `blobs` because it is written several times as often.
+states = Table(
+    "blob_states",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    # Copied from `blobs`, to spare claims and counts a join.
+    Column("type", Name, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("checksum", Sha256, nullable=False),
+    Column("deleted_at", Time),
+    # What the feed last said. The defaults are those of a primary's own blob.
+    Column("feed_position", BigInteger, nullable=False, server_default=_ZERO),  # the order of downloads
+    Column("listing", Integer, nullable=False, server_default=_ZERO),  # the last one that named the blob
+    Column("wanted", Boolean, nullable=False, server_default="true"),
+    Column("stranded_at", Time),
+    # Sync.
+    Column("has_copy", Boolean, nullable=False, server_default="false"),
+    Column("generation", Integer, nullable=False, server_default=_ZERO),  # rises with each purge
+    Column("state", State(SyncState), nullable=False, server_default=_ZERO),
+    Column("retry_count", Integer, nullable=False, server_default=_ZERO),
+    Column("retry_at", Time),
+    Column("last_synced_at", Time),
+    Column("last_sync_failure", String(FAILURE_LENGTH)),
+    Column("lease_token", Uuid),
+    Column("lease_expires_at", Time),
+    Column("arrived_bytes", BigInteger),  # on one started row of each running batch: how much of the batch is here
+    # Verification.
+    Column("verification_state", State(VerificationState), nullable=False, server_default=_ZERO),
+    Column("verification_started_at", Time),
+    Column("verified_at", Time),
+    Column("verification_retry_at", Time),
+    Column("verification_retry_count", Integer, nullable=False, server_default=_ZERO),
+    Column("verification_checksum", Sha256),
+    Column("verification_failure", String(FAILURE_LENGTH)),
+    Column("verification_lease_token", Uuid),
+    Column("verification_lease_expires_at", Time),
+    Column("checksum_mismatch", Boolean, nullable=False, server_default="false"),
+    Column("verification_checksum_mismatched", Sha256),
+    Column("unverified_since", Time, server_default=func.now()),
+    Column("suspect", Boolean, nullable=False, server_default="false"),  # it looked wrong, and awaits its verdict
+    # The download lanes' claims.
+    _index("blob_states_small_sync", "feed_position", where=f"state = 0 AND {_EXPECTED} AND size <= {SMALL_BLOB}"),
+    _index("blob_states_large_sync", "feed_position", where=f"state = 0 AND {_EXPECTED} AND {_LARGE}"),
+    _index("blob_states_failed_sync", "retry_at", where=f"state = 3 AND {_EXPECTED}"),
+    _index("blob_states_large_retry", "retry_at", where=f"state = 3 AND {_EXPECTED} AND {_LARGE}"),
+    # Geo's three, for the verifier's claims.
+    _index("blob_states_pending_verification", "verified_at NULLS FIRST", where=f"{_STORED} = 0"),
+    _index("blob_states_failed_verification", "verification_retry_at NULLS FIRST", where=f"{_STORED} = 3"),
+    _index("blob_states_needs_verification", "verification_state", where=f"{_STORED} IN (0, 3)"),
+    # Claiming large blobs without wading through the small ones.
+    _index("blob_states_large_verification", "verified_at NULLS FIRST", where=f"{_STORED} = 0 AND {_LARGE}"),
+    _index(
+        "blob_states_large_reverification", "verification_retry_at NULLS FIRST", where=f"{_STORED} = 3 AND {_LARGE}"
+    ),
+    # Naming the failures without wading through the blobs that merely wait.
+    _index(
+        "blob_states_failing",
+        "unverified_since",
+        where=f"{_EXPECTED} AND coalesce(last_sync_failure, verification_failure) IS NOT NULL",
+    ),
+    # Finding leases that ran out.
+    _index("blob_states_sync_lease", "lease_expires_at", where="state = 1"),
+    _index("blob_states_verification_lease", "verification_lease_expires_at", where="verification_state = 1"),
+    # The two times in the status; the second also serves the schedule.
+    _index("blob_states_unverified", "unverified_since", where=f"{_EXPECTED} AND unverified_since IS NOT NULL"),
+    _index("blob_states_verified", "type", "verified_at", where=f"{_EXPECTED} AND verified_at IS NOT NULL"),
+)
 
+# One row, made when the site first runs.
+identity = Table(
+    "site_identity",
+    metadata,
+    _singleton(),
+    Column("role", Text, nullable=False),
+    Column("first_role", Text, nullable=False),
+    Column("site_id", Uuid, nullable=False, server_default=func.gen_random_uuid()),
+    Column("name", Text, nullable=False),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("cluster_id", Uuid),
+    Column("epoch", Integer, nullable=False, server_default=_ZERO),
+    Column("term_id", Uuid),
+    Column("checkpoint", BigInteger, nullable=False, server_default=_ZERO),
+    Column("confirmed_checkpoint", BigInteger, nullable=False, server_default=_ZERO),
+    Column("restored_at", Time),
+    Column("rewound_at", Time),  # when a forced promotion or a relisting last took versions of keys away
+    Column("rechecked_at", Time, nullable=False, server_default=func.now()),
+    # From the first `promote` or `follow` on, what is recorded wins over the flags.
+    Column("reassignments", Integer, nullable=False, server_default=_ZERO),
+    Column("site_token", Text),  # what it presents to other sites, unless that is a setting
+    Column("controls", JSONB, nullable=False, server_default="{}"),
+    # As a primary. A former one keeps its fence, which stops the processes that have not heard of the change.
+    Column("fence", JSONB(none_as_null=True)),
+    Column("paired_hash", Sha256),  # from its time as a secondary, for the next one
+    # As a secondary.
+    Column("primary_url", Text),
+    Column("primary_name", Text),
+    Column("cursor", Text),
+    Column("position", BigInteger, nullable=False, server_default=_ZERO),
+    Column("primary_position", BigInteger, nullable=False, server_default=_ZERO),
+    Column("lookahead_cursor", Text),
+    Column("lookahead_position", BigInteger, nullable=False, server_default=_ZERO),
+    # How many times the feed has been read anew from its start, and whether that is going on.
+    Column("listing", Integer, nullable=False, server_default=_ZERO),
+    Column("relisting", Boolean, nullable=False, server_default="false"),
+    Column("pruned_at", Time),  # by the primary's clock: the last order to prune that was carried out
+    Column("last_contact_at", Time),
+    Column("caught_up_at", Time, nullable=False, server_default=func.now()),
+)
 
-def counts_table(name: str, metadata: MetaData, *groups: SchemaItem) -> Table:
-    """Triggers append a delta for each statement that changes live blobs; a group's count is the sum of its rows."""
-    return Table(
-        name,
-        metadata,
-        Column("type", Name, nullable=False),
-        *groups,
-        Column("verdict", SmallInteger, nullable=False),
-        Column("rechecking", Boolean, nullable=False),
-        Column("cause", Text),
-        Column("count", BigInteger, nullable=False),
-        Column("bytes", BigInteger, nullable=False),
-    )
+# One row. It is not part of the identity, which is locked for as long as a page of the feed is being stored.
+traffic = Table(
+    "registry_traffic",
+    metadata,
+    _singleton(),
+    Column("downloaded_bytes", BigInteger, nullable=False, server_default=_ZERO),
+    # When the bytes so far will have been paid for, at the bandwidth limit.
+    Column("busy_until", Time, nullable=False, server_default=func.now()),
+)
+
+# Requests that go through many blobs, each with the last key that it has reached.
+requests = Table(
+    "blob_requests",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    Column("action", Text, nullable=False),
+    Column("selection", JSONB, nullable=False),
+    Column("after_type", Name, nullable=False, server_default=""),
+    Column("after_key", Name, nullable=False, server_default=""),
+    Column("count", BigInteger, nullable=False, server_default=_ZERO),
+    Column("finished_at", Time),
+)
+
+# Files whose purge has committed, and that are still to be unlinked.
+purges = Table("blob_purges", metadata, Column("file_name", Name, primary_key=True))
+
+# Triggers append a delta for each statement that changes live or stranded blobs. A group's count is its rows' sum.
+deltas = Table(
+    "blob_counts",
+    metadata,
+    Column("type", Name, nullable=False),
+    Column("stranded", Boolean, nullable=False),
+    Column("wanted", Boolean, nullable=False),
+    Column("state", State(SyncState), nullable=False),
+    Column("verdict", SmallInteger, nullable=False),
+    Column("rechecking", Boolean, nullable=False),
+    Column("cause", Text),
+    Column("count", BigInteger, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+)

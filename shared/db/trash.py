@@ -4,12 +4,13 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, and_, func, select
+from sqlalchemy import and_, func, select
 from sqlalchemy.dialects.postgresql import distinct_on
 
+from shared.db.blob_rows import HELD, IN_TRASH
 from shared.db.catalog import Catalog, StoredBlob, under_prefix
 from shared.db.engine import Database
-from shared.db.schema import Schema
+from shared.db.tables import blobs, states
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import TrashedBlob
@@ -18,17 +19,12 @@ PREVIEW_LIMIT = 20_000
 """How many keys the preview of a restore looks at."""
 
 
-def in_trash(schema: Schema) -> ColumnElement[bool]:
-    return and_(schema.blobs.c.trashed_at.is_not(None), schema.blobs.c.purged_at.is_(None))
-
-
 async def trash_page(
     catalog: Catalog, type: str, prefix: str, cursor: str | None, limit: int, deleted_since: datetime | None
 ) -> Page[TrashedBlob]:
     await catalog.check_type(type)
-    schema = catalog.schema
-    row = schema.blobs.c
-    only = [row.type == type, under_prefix(schema.blobs, prefix), in_trash(schema), schema.held]
+    row = blobs.c
+    only = [row.type == type, under_prefix(prefix), IN_TRASH, HELD]
     if deleted_since:
         only.append(func.coalesce(row.deleted_at, row.trashed_at) >= deleted_since)
     return await catalog.listing(TrashedBlob, ("key", "id"), cursor, limit, *only)
@@ -36,8 +32,7 @@ async def trash_page(
 
 async def find_in_trash(catalog: Catalog, type: str, id: UUID) -> StoredBlob:
     await catalog.check_type(type)
-    schema = catalog.schema
-    if found := await catalog.by_ids(StoredBlob, [id], schema.blobs.c.type == type, in_trash(schema), schema.held):
+    if found := await catalog.by_ids(StoredBlob, [id], blobs.c.type == type, IN_TRASH, HELD):
         return found[0]
     raise GeoblobError("not_found", f"This site's trash has no {type} with the id {id}.")
 
@@ -57,12 +52,12 @@ class RestorePreview(NamedTuple):
     """False if there are more than `PREVIEW_LIMIT` keys. The numbers are then those of the first ones."""
 
 
-async def preview_restore(db: Database, schema: Schema, type: str, prefix: str) -> RestorePreview | None:
-    """None unless the prefix is a folder with something in the trash."""
-    row, live = schema.blobs.c, schema.blobs.alias("live").c
+async def preview_restore(db: Database, type: str, prefix: str) -> RestorePreview | None:
+    """What a restore would do. None unless the prefix is a folder with something in the trash."""
+    row, live = blobs.c, blobs.alias("live").c
     last = (
         select(row.id, row.key, row.size, row.replaced)
-        .where(row.type == type, under_prefix(schema.blobs, prefix), in_trash(schema))
+        .where(row.type == type, under_prefix(prefix), IN_TRASH)
         .ext(distinct_on(row.key))
         .order_by(row.key, row.deleted_at.desc())
         .limit(PREVIEW_LIMIT + 1)
@@ -71,8 +66,8 @@ async def preview_restore(db: Database, schema: Schema, type: str, prefix: str) 
     )
     # Scalar subqueries are looked up row by row; for an EXISTS, PostgreSQL may first hash the whole table.
     holder = select(live.id).where(live.type == type, live.key == last.key, live.deleted_at.is_(None)).scalar_subquery()
-    copy = select(schema.states.c.id).where(schema.states.c.id == last.id).scalar_subquery()
-    deleted = and_(~last.replaced, copy.is_not(None))
+    has_copy = select(states.c.has_copy).where(states.c.id == last.id).scalar_subquery()
+    deleted = and_(~last.replaced, has_copy)
     free = and_(deleted, holder.is_(None))
     [(is_folder, *numbers)] = await db.fetch(
         select(

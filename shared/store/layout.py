@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from shared.store.base import STORE_FORMAT, Marker
+from shared.store.contract import STORE_FORMAT, Marker
 from shared.wire.errors import GeoblobError
 
 MARKER = "geoblob-store.json"

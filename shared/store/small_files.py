@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from shared.store.base import Draft, Drafts, Target
+from shared.store.drafts import Draft, Drafts, Target
 
 Item = TypeVar("Item")
 
@@ -24,8 +24,8 @@ class SmallFiles(Generic[Item]):
             await self.write()
 
     async def write(self) -> None:
-        """All that is still held."""
+        """Write all that is still held."""
         held, self._held, self._bytes = self._held, [], 0
-        drafts = await self._drafts.write_many([(target, content) for _, target, content in held])
+        drafts = await self._drafts.write_many([(target, content) for _, target, content in held]) if held else []
         for (item, _, _), draft in zip(held, drafts, strict=True):
             self._written(item, draft)

@@ -7,24 +7,30 @@ from functools import partial
 from typing import Any
 
 from shared.db import counts, notices
+from shared.db.blob_rows import EXPECTED
+from shared.db.columns import unindexed
+from shared.db.tables import states
 from shared.site import Site
 from shared.tasks import cancel_all
 from shared.upkeep import marker, purge, redo, schedule
+from shared.upkeep.unknown_files import UnknownFiles, without_row
 from shared.wire.errors import GeoblobError
 from shared.work.loops import repeat
 from shared.work.queue import Queue
-from shared.work.unknown_files import without_row
+from shared.work.verification import verification
 from shared.work.verifier import Verifier
 
 Loop = Coroutine[Any, Any, None]
 
 
 @asynccontextmanager
-async def running(site: Site, own_loops: Callable[[], Sequence[Loop]]) -> AsyncIterator[None]:
+async def running(
+    site: Site, unknown_files: UnknownFiles, own_loops: Callable[[], Sequence[Loop]]
+) -> AsyncIterator[None]:
     async with site.resources:
         await site.open()
         await marker.open_store(site)
-        tasks = [asyncio.create_task(loop) for loop in (*_common_loops(site), *own_loops())]
+        tasks = [asyncio.create_task(loop) for loop in (*_common_loops(site, unknown_files), *own_loops())]
         try:
             yield
         finally:
@@ -33,9 +39,9 @@ async def running(site: Site, own_loops: Callable[[], Sequence[Loop]]) -> AsyncI
                 await marker.checkpoint(site)
 
 
-def _common_loops(site: Site) -> list[Loop]:
+def _common_loops(site: Site, unknown_files: UnknownFiles) -> list[Loop]:
     settings = site.settings
-    queue = Queue(site.db, site.verification, settings.lease)
+    queue = Queue(site.db, verification, settings.lease)
     verifier = Verifier(
         queue, site.store, site.problems, site.after_verification, work=site.to_verify, progress=site.progress
     )
@@ -44,12 +50,12 @@ def _common_loops(site: Site) -> list[Loop]:
     return [
         notices.relay(site.db, site.channels),
         verifier.run(settings.idle_pause, gap=0.05, busy_gap=0.5),
-        chore(checkpoints.step, bell=site.progress, gap=2),
-        chore(partial(redo.carry_on, site), bell=site.to_redo),
+        chore(checkpoints.step, wakeup=site.progress, gap=2),
+        chore(partial(redo.carry_on, site), wakeup=site.to_redo),
         chore(site.tidy, every=60 * settings.idle_pause),
-        chore(partial(_sweep, site)),
-        chore(partial(site.unknown_files.step, site.store)),
-        chore(partial(counts.fold, site.db, site.schema), every=60, bell=site.progress, gap=5),
+        chore(partial(site.store.sweep, partial(_useless_partials, site))),
+        chore(unknown_files.step),
+        chore(partial(counts.fold, site.db), every=60, wakeup=site.progress, gap=5),
         chore(partial(schedule.recheck_due, site), every=_a_fraction_of(settings.reverify_every)),
         chore(purge.Purger(site, checkpoints).step, every=_a_fraction_of(settings.trash_retention)),
     ]
@@ -59,9 +65,6 @@ def _a_fraction_of(period: float) -> float:
     return min(max(period / 20, 0.25), 30)
 
 
-async def _sweep(site: Site) -> None:
-    """Remove temporary files, but keep the partials that a download can still resume from."""
-    if partials := await site.store.sweep():
-        schema = site.schema
-        awaited = (schema.blobs.c.deleted_at.is_(None), schema.expected, schema.states.c.verified_at.is_(None))
-        await site.store.drop_partials(await without_row(site.db, schema, partials, *awaited))
+async def _useless_partials(site: Site, names: Sequence[str]) -> list[str]:
+    """Those that no download will resume from."""
+    return await without_row(site.db, names, unindexed(EXPECTED, states.c.verified_at.is_(None)))

@@ -15,15 +15,18 @@ import structlog
 from sqlalchemy import func, select, update
 
 from shared.db import locks, requests
+from shared.db.blob_rows import EXPECTED
 from shared.db.engine import AnyRow, Connection
 from shared.db.requests import Redo
+from shared.db.tables import identity, states, types
 from shared.site import Site
-from shared.store.base import Marker
+from shared.store.contract import Marker
 from shared.upkeep import redo
 from shared.wire.blobs import VerificationState
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import RedoRequest
 from shared.wire.replication import BATCH_COUNT
+from shared.work.verification import verification
 
 HOLD_AFTER_RESTORE = timedelta(days=7)
 """For how long a restored database is not trusted to remove what it held."""
@@ -39,7 +42,6 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
 
     Without `advance`, nothing is written while the two agree.
     """
-    identity = site.schema.identity
     async with site.db.transaction() as guard:
         await locks.take(guard, locks.Lock.MARKER)
         known = (await guard.execute(select(identity, func.now().label("now")))).one()
@@ -59,22 +61,22 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
         async with site.db.transaction() as connection:
             await connection.execute(update(identity).values(checkpoint=raised))
             if not in_step:
-                await requests.record(connection, site.schema, Redo.DISTRUST, RedoRequest())
+                await requests.record(connection, Redo.DISTRUST, RedoRequest())
             if found > known.checkpoint:
                 await connection.execute(update(identity).values(restored_at=func.now()))
         written = await _write(site, guard, known, raised, marker)
         await guard.execute(update(identity).values(confirmed_checkpoint=raised))
     if not in_step:
         log.warning(_what_happened(known, found), next="every blob is verified again")
-        site.unknown_files.look_again()
+        site.store_changed.wake()
         site.catalog.forget_types()
         await redo.carry_on(site)
-        site.to_redo.ring()
+        site.to_redo.wake()
     return written
 
 
 async def _write(site: Site, guard: Connection, known: AnyRow, checkpoint: int, old: Marker | None) -> Marker:
-    """The epoch never falls, so a database that is restored a second time is fenced like the first."""
+    """Write the marker. Its epoch never falls, so a database that is restored again is fenced again."""
     epoch = max(known.epoch, old.epoch if old else 0)
     marker = Marker(site_id=known.site_id, epoch=epoch, checkpoint=checkpoint, written_at=known.now)
     await site.db.during(guard, site.store.write_marker(marker, update=bool(old)))
@@ -86,13 +88,13 @@ def _what_happened(known: AnyRow, found: int) -> str:
 
 
 async def open_store(site: Site) -> None:
-    """A site that has run before starts even without its store, so that its status can say what is wrong."""
+    """Take the first checkpoint. A site that has run before starts even if that fails, so its status can say why."""
     try:
         if site.store.marker_pause:
             await _recheck_since(site, await checkpoint(site, advance=False))
         await checkpoint(site)
     except GeoblobError:
-        [(has_run,)] = await site.db.fetch(select(site.schema.identity.c.confirmed_checkpoint))
+        [(has_run,)] = await site.db.fetch(select(identity.c.confirmed_checkpoint))
         if not has_run:
             raise
 
@@ -104,15 +106,15 @@ async def _recheck_since(site: Site, marker: Marker) -> None:
     """
     if not marker.written_at:
         return
-    schema, row = site.schema, site.schema.states.c
+    row = states.c
     now = await _database_time(site)
-    succeeded = site.verification.can("recheck", VerificationState.SUCCEEDED)
-    newer = select(row.id).where(schema.expected, succeeded, row.verified_at.between(marker.written_at, now))
-    for (type,) in await site.db.fetch(select(schema.types.c.name)):
+    succeeded = verification.can("recheck", VerificationState.SUCCEEDED)
+    newer = select(row.id).where(EXPECTED, succeeded, row.verified_at.between(marker.written_at, now))
+    for (type,) in await site.db.fetch(select(types.c.name)):
         of_type = newer.where(row.type == type).order_by(row.verified_at).limit(BATCH_COUNT)
         while ids := [id for (id,) in await site.db.fetch(of_type)]:
             async with site.db.transaction() as connection:
-                await site.verification.fire_on(connection, "recheck", ids, succeeded)
+                await verification.fire_on(connection, "recheck", ids, succeeded)
 
 
 async def _database_time(site: Site) -> datetime:
@@ -151,7 +153,7 @@ class Checkpoints:
         self._looked_at = time.monotonic()
 
     async def may_purge(self, trashed_until: datetime) -> bool:
-        """True once the marker is newer than these deletes, so that a database that has their blobs live is found out.
+        """Whether the marker is newer than these deletes. A database that has their blobs live is then found out.
 
         If purges keep needing a new marker, as they do with a short retention, the pause between them doubles.
         """

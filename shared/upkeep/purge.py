@@ -7,18 +7,21 @@ from uuid import UUID
 import structlog
 from sqlalchemy import ColumnElement, and_, case, delete, func, insert, literal_column, select, update
 
+from shared.db.blob_rows import IN_TRASH, select_columns
 from shared.db.columns import among, unindexed, with_ids
-from shared.db.trash import in_trash
+from shared.db.tables import blobs, identity, purges, states
 from shared.site import Site
 from shared.upkeep.marker import HOLD_AFTER_RESTORE, Checkpoints
 from shared.wire.replication import BATCH_COUNT
+from shared.wire.status import Role
 from shared.work.moves import lock_rows
+from shared.work.sync import sync
 
 log = structlog.get_logger()
 
 
 class Purger:
-    """A purge commits before its unlink, and a later copy gets a new name, so a slow unlink can hit nothing else."""
+    """Commits a purge, and then unlinks. A later copy gets a new name, so a slow unlink can hit nothing else."""
 
     def __init__(self, site: Site, checkpoints: Checkpoints) -> None:
         self._site, self._checkpoints = site, checkpoints
@@ -27,8 +30,8 @@ class Purger:
 
     async def step(self) -> bool:
         """Purge one batch. True if there may be more."""
-        site, row = self._site, self._site.schema.blobs.c
-        oldest = site.schema.select_columns("id", "trashed_at").where(_due(site))
+        site, row = self._site, blobs.c
+        oldest = select_columns("id", "trashed_at").where(_due(site))
         oldest = oldest.order_by(row.trashed_at).limit(BATCH_COUNT)
         due = await site.db.fetch(oldest.where(row.trashed_at >= self._resume_at) if self._resume_at else oldest)
         self._resume_at = None
@@ -39,50 +42,50 @@ class Purger:
 
 
 async def _commit_purges(site: Site, ids: Sequence[UUID], trashed_until: datetime) -> None:
-    """A blob that has been restored and deleted again since it was chosen waits for the next batch."""
-    schema, blobs = site.schema, site.schema.blobs
+    """Purge those that are still due. One that has been restored and deleted again waits for the next batch."""
     is_due = and_(_due(site), blobs.c.trashed_at <= trashed_until)
-    files = schema.select_columns("id", "file_name").where(with_ids(blobs, ids, is_due))
+    files = select_columns("id", "file_name").where(with_ids(blobs, ids, is_due))
     async with site.db.transaction() as connection:
-        await lock_rows(connection, schema.states, ids)
+        await lock_rows(connection, ids)
         if still_due := (await connection.execute(files)).all():
-            await connection.execute(insert(schema.purges), [{"file_name": row.file_name} for row in still_due])
+            await connection.execute(insert(purges), [{"file_name": row.file_name} for row in still_due])
             # A pruned copy's blob lives on, and keeps its description.
             metadata = case((blobs.c.deleted_at.is_(None), blobs.c.metadata), else_=func.jsonb_build_object())
             ids = [row.id for row in still_due]
             slim = {"purged_at": func.now(), "metadata": metadata}
             await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(slim))
-            await site.forget_copies(connection, ids)
+            await sync.fire_on(connection, "purge", ids)
 
 
 async def _remove_purged_files(site: Site) -> bool:
-    purges = site.schema.purges
     if names := [row.file_name for row in await site.db.fetch(select(purges).limit(BATCH_COUNT))]:
         # One that cannot be removed must not hold up the rest. From here on it is a file that no row knows.
         for name, error in (await site.store.remove(names)).items():
             log.warning("a purged file cannot be removed", name=name, reason=str(error))
-            site.unknown_files.look_again()
+            site.store_changed.wake()
         await site.db.execute(delete(purges).where(among(purges.c.file_name, names)))
     return bool(names)
 
 
 def _due(site: Site) -> ColumnElement[bool]:
-    schema, retention = site.schema, timedelta(seconds=site.settings.trash_retention)
-    row = schema.blobs.c
+    retention = timedelta(seconds=site.settings.trash_retention)
+    row = blobs.c
 
     # A restored database may hold tombstones of blobs that were brought back after its backup.
-    restored_at = schema.identity.c.restored_at
+    restored_at = identity.c.restored_at
     on_hold = restored_at >= func.now() - max(retention, HOLD_AFTER_RESTORE)
     trusted_after = select(case((on_hold, restored_at), else_=literal_column("'-infinity'"))).scalar_subquery()
 
     # Scalar subqueries, since for EXISTS the planner may choose to read every live blob.
-    successor, its_state = schema.blobs.alias().c, schema.states.alias().c
+    successor, its_state = blobs.alias().c, states.alias().c
     is_unverified = select(its_state.verified_at.is_(None)).where(its_state.id == successor.id).scalar_subquery()
     live = (successor.type == row.type, successor.key == row.key, successor.deleted_at.is_(None))
     awaits_its_successor = unindexed(row.replaced, select(is_unverified).where(*live).scalar_subquery())
+    # A secondary knows of every restore only up to when it last reached the end of the feed.
+    informed_until = select(case((identity.c.role == Role.PRIMARY, func.now()), else_=identity.c.caught_up_at))
     return and_(
-        in_trash(schema),
+        IN_TRASH,
         row.trashed_at > trusted_after,
-        row.trashed_at < schema.informed_until - retention,
+        row.trashed_at < informed_until.scalar_subquery() - retention,
         ~awaits_its_successor,
     )

@@ -9,6 +9,7 @@ from fastapi_offline import FastAPIOffline
 from shared import VERSION
 from shared.site import Site
 from shared.upkeep.lifespan import Loop, running
+from shared.upkeep.unknown_files import UnknownFiles
 from shared.web import api_docs, download, listings, metrics, recovery, status
 from shared.web.auth import STATIC_PATH, Authenticate, Gate
 from shared.web.caching import ForbidCaching
@@ -21,11 +22,12 @@ _INTRODUCTION = "Press **Authorize** and paste a token. A site's own admin token
 def build_app(
     site: Site, routers: Sequence[APIRouter], loops: Callable[[], Sequence[Loop]], authenticate: Authenticate
 ) -> FastAPI:
+    unknown_files = UnknownFiles(site)
     app = FastAPIOffline(
         title=f"geoblob {site.role}",
         version=VERSION,
         description=_INTRODUCTION,
-        lifespan=lambda _: running(site, loops),
+        lifespan=lambda _: running(site, unknown_files, loops),
         servers=[{"url": "."}],
         static_url=api_docs.ASSETS_PATH,
         docs_url=None,
@@ -33,7 +35,7 @@ def build_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.site = site
+    app.state.site, app.state.unknown_files = site, unknown_files
     common = [download.router, listings.blobs, listings.checksums, status.router, status.probes]
     common += [recovery.trash, recovery.healing, listings.types]
     for router in (*common, *routers, metrics.router, pages.router, login.router, api_docs.router):

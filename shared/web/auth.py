@@ -64,7 +64,7 @@ def _token_in(authorization: str) -> str:
 
 
 def _check_address(scope: Scope) -> None:
-    """The framework would turn bad UTF-8 into U+FFFD, and so two different keys into one."""
+    """Refuse an address that is not UTF-8. The framework would turn two different bad keys into one."""
     try:
         path, _ = (unquote_to_bytes(scope[part]).decode() for part in ("raw_path", "query_string"))
     except UnicodeDecodeError:

@@ -11,7 +11,7 @@ from fastapi import Query, Request, Response
 
 from shared.db.catalog import StoredBlob
 from shared.site import Site
-from shared.store.base import FileError
+from shared.store.contract import FileError
 from shared.streams import CHUNK
 from shared.tasks import in_thread
 from shared.web.conditions import etag, is_unchanged, wanted_range
@@ -69,7 +69,7 @@ async def download(
 
 
 async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, hashed: bool = True) -> Response:
-    """`hashed=False` is for a receiver that is known to check the bytes itself."""
+    """Answer with a blob's bytes. `hashed=False` is for a receiver that is known to check the bytes itself."""
     headers = _describe(blob)
     if request.headers.get(METADATA_WISH_HEADER) != "omit":
         # Starlette writes headers as Latin-1; this sends the UTF-8 that came in.
@@ -114,7 +114,7 @@ async def _own_copy(site: Site, blob: StoredBlob, start: int, stop: int, sha256:
             async for chunk in chunks:
                 yield chunk
     except (FileError, _WrongBytes):
-        await site.doubt([blob.id])
+        await site.suspect([blob.id])
         raise site.no_copy(blob) from None
 
 
@@ -124,7 +124,7 @@ async def _relayed(site: Site, blob: StoredBlob, checked: AsyncGenerator[bytes])
             async for chunk in checked:
                 yield chunk
     except _WrongBytes:
-        await site.doubt_elsewhere(blob)
+        await site.suspect_elsewhere(blob)
         raise
 
 

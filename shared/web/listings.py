@@ -7,13 +7,14 @@ from fastapi import Query, Response
 
 from shared.db.cursors import page_by_name
 from shared.db.inventory import inventory_page
+from shared.db.tables import states
 from shared.web.problems import answers
 from shared.web.requests import DEFAULT_LIMIT, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.admin import BlobType
-from shared.wire.blobs import Blob, Checksum, Page, SiteTime, Stock, VerificationState, manifest_line
+from shared.wire.blobs import Blob, Checksum, InventoryEntry, Page, SiteTime, VerificationState, manifest_line
 
 blobs = api_router("Blobs")
 checksums = api_router("Checksums")
@@ -31,12 +32,12 @@ async def list_blobs(site: ThisSite, type: TypeName, paging: Paging) -> Page[Blo
     return await site.catalog.page(Blob, type, paging.prefix, paging.cursor, paging.limit)
 
 
-@blobs.get("/inventory/{type}", response_model=Page[Stock], responses=LISTING_ANSWERS)
+@blobs.get("/inventory/{type}", response_model=Page[InventoryEntry], responses=LISTING_ANSWERS)
 @needs(Scope.READ)
 async def list_inventory(site: ThisSite, type: TypeName, paging: Paging) -> Response:
     """Live blobs in brief, for comparing with a folder: `[key, size, modified_at in microseconds, sha256, sound]`."""
     await site.catalog.check_type(type)
-    page = await inventory_page(site.db, site.schema, type, paging.prefix, paging.cursor, paging.limit)
+    page = await inventory_page(site.db, type, paging.prefix, paging.cursor, paging.limit)
     return Response(page, media_type="application/json")
 
 
@@ -65,7 +66,7 @@ async def list_checksums(
     ] = "json",
 ) -> Page[Checksum] | Response:
     """Live blobs with this site's verification columns, in byte order of key."""
-    row = site.schema.states.c
+    row = states.c
     only = []
     if verification_state:
         only.append(row.verification_state == verification_state)

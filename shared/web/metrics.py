@@ -53,7 +53,7 @@ async def get_metrics(request: Request, site: ThisSite) -> Response:
 
 
 class StatusCollector:
-    """It walks the status model, so that a new field cannot be left out."""
+    """Turns a status into metrics. It walks the status model, so that a new field cannot be left out."""
 
     def __init__(self, status: AnyStatus) -> None:
         self._metrics: dict[str, Metric] = {}

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from shared.store.base import FileError
+from shared.store.contract import FileError
 from shared.web.caching import NO_STORE
 from shared.wire.errors import STATUS_OF_CODE, GeoblobError, printable
 

@@ -48,12 +48,13 @@ async def download_from_trash(request: Request, site: ThisSite, type: TypeName, 
 @healing.get("/failures", responses=answers())
 @needs(Scope.READ)
 async def list_failures(
+    request: Request,
     site: ThisSite,
     limit: Annotated[int, Query(ge=0, le=MAX_PAGE, description="How many blobs to name for each cause.")] = 10,
 ) -> Failures:
     """This site's failing blobs, grouped by cause."""
-    await site.unknown_files.refresh(site.store)
-    groups = await failure_groups(site.db, site.schema, limit)
+    await (unknown_files := request.app.state.unknown_files).refresh()
+    groups = await failure_groups(site.db, limit)
     here, *secondaries = sites_in(await site.status())
     advice = {problem.code: problem.message for problem in here.problems}  # the status knows if the site is paused
     for group in groups:
@@ -61,7 +62,7 @@ async def list_failures(
     problems = [problem for problem in here.problems if problem.code not in set(Cause)]
     for other in secondaries:
         problems += [SiteProblem(code=each.code, message=f"At {other.name}: {each.message}") for each in other.problems]
-    return Failures(items=groups, problems=problems, unknown_files=site.unknown_files.names[:limit])
+    return Failures(items=groups, problems=problems, unknown_files=unknown_files.names[:limit])
 
 
 @healing.post("/reverify", status_code=202, responses=SELECTION_ANSWERS)

@@ -1,18 +1,19 @@
 """A browser's login. The cookie holds a signature, not the token, since browsers send it to every port of a host."""
 
 import hmac
+import re
 import time
 
 from starlette.requests import HTTPConnection
 
-from shared.db.secrets import valid_rows
-from shared.site import OWN_ADMIN, Site
+from shared.site import Site
 from shared.tokens import hash_token
 from shared.wire.access import Grant
 from shared.wire.errors import GeoblobError
 
 CSRF_HEADER = "geoblob-csrf"
 LIFETIME = 12 * 3600
+_COOKIE = re.compile(r"([0-9]{1,11})\.([0-9a-f]{64})\.([0-9a-f]{64})")
 
 
 def cookie_name(site: Site) -> str:
@@ -20,9 +21,10 @@ def cookie_name(site: Site) -> str:
 
 
 def cookie_for(site: Site, token: str) -> str:
-    """It ends when the token does, because its signature covers the token's hash."""
+    """A login for this token. It names the token's hash, so it ends when the token does."""
     until = str(int(time.time()) + LIFETIME)
-    return f"{until}.{_sign(site, until, hash_token(token))}"
+    signature = _sign(site, until, token_hash := hash_token(token))
+    return f"{until}.{signature}.{_masked(site, signature, token_hash)}"
 
 
 def csrf_token(site: Site, request: HTTPConnection) -> str:
@@ -30,12 +32,13 @@ def csrf_token(site: Site, request: HTTPConnection) -> str:
 
 
 async def logged_in(site: Site, request: HTTPConnection) -> Grant | None:
-    until, _, signature = request.cookies.get(cookie_name(site), "").partition(".")
-    if not (until.isascii() and until.isdigit() and len(until) < 12 and int(until) > time.time()):
+    if not (parts := _COOKIE.fullmatch(request.cookies.get(cookie_name(site), ""))):
         return None
-    known = [(OWN_ADMIN, site.admin_token_hash)]
-    known += [(Grant(**row._mapping), token_hash) for row, token_hash in await valid_rows(site.db, site.schema.tokens)]
-    grant = next((grant for grant, token_hash in known if _same(signature, _sign(site, until, token_hash))), None)
+    until, signature, masked = parts.groups()
+    token_hash = _masked(site, signature, masked)
+    if int(until) <= time.time() or not _same(signature, _sign(site, until, token_hash)):
+        return None
+    grant = await site.user_with(token_hash)
     is_safe = request.scope["method"] in ("GET", "HEAD")
     if grant and not is_safe:
         _require_own_page(site, request)
@@ -49,8 +52,13 @@ def _require_own_page(site: Site, request: HTTPConnection) -> None:
         raise GeoblobError("forbidden", "The request did not come from this site's dashboard. Reload the page.")
 
 
+def _masked(site: Site, signature: str, token_hash: str) -> str:
+    """Hide a hash, or undo that. A bare one would let another port of the host test guesses at a chosen token."""
+    return f"{int(token_hash, 16) ^ int(_sign(site, 'mask', signature), 16):064x}"
+
+
 def _sign(site: Site, *parts: str) -> str:
-    """With the admin token itself, which no database holds."""
+    """Sign with the admin token itself, which no database holds."""
     assert site.settings.admin_token
     key = site.settings.admin_token.get_secret_value().encode()
     return hmac.new(key, "/".join((site.id.hex, *parts)).encode(), "sha256").hexdigest()

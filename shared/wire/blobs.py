@@ -43,7 +43,7 @@ def guess_content_type(key: str) -> str:
 
 
 def manifest_line(sha256: str, name: str) -> str:
-    """As `sha256sum` writes it."""
+    """A blob's line, as `sha256sum` writes it."""
     if "\\" in name:  # it marks a line whose name is escaped
         return "\\" + f"{sha256}  {name}\n".replace("\\", "\\\\")
     return f"{sha256}  {'./-' if name == '-' else name}\n"  # a bare dash would mean standard input
@@ -126,7 +126,7 @@ class Page(BaseModel, Generic[Item]):
     next_cursor: str | None = Field(default=None, description="Pass it as `cursor` for the next page.")
 
 
-Stock = Annotated[
+InventoryEntry = Annotated[
     tuple[str, int, int | None, str, bool],
     # Several tools cannot read the schema of a tuple.
     WithJsonSchema({"type": "array", "items": {}, "minItems": 5, "examples": [["a.txt", 6, None, "5891…", True]]}),

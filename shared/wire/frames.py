@@ -39,7 +39,7 @@ def encode_frames(frames: Iterable[tuple[UUID, Answer, bytes]]) -> bytes:
 
 
 async def decode_frames(chunks: AsyncIterable[bytes]) -> AsyncIterator[Frame]:
-    """Raises ValueError on anything that is not a frame, and EOFError on a frame that is cut off."""
+    """Each frame of a body. Raises ValueError on anything else, and EOFError on one that is cut off."""
     reader = ByteReader(chunks)
     while not await reader.at_end():
         id, answer, size = _HEADER.unpack(await reader.exactly(_HEADER.size))
@@ -55,7 +55,7 @@ def encode_offer(blob: Offer) -> bytes:
 
 
 async def decode_offers(chunks: AsyncIterable[bytes]) -> AsyncIterator[tuple[Offer, AsyncIterator[bytes]]]:
-    """Each blob's bytes must be read to their end. Raises as `decode_frames` does."""
+    """Each offer with its bytes, which must be read to their end. Raises as `decode_frames` does."""
     reader = ByteReader(chunks)
     while not await reader.at_end():
         (length,) = _LENGTH.unpack(await reader.exactly(_LENGTH.size))

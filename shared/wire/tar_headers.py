@@ -30,7 +30,7 @@ class Header(NamedTuple):
 
 
 def decode_header(block: bytes) -> Header:
-    """Raises ValueError if the block is no header."""
+    """Read a header block. Raises ValueError if it is none."""
     name, _, size, mtime, checksum, kind, link, magic, _, prefix = _FIELDS.unpack(block)
     total, recorded = _sum(block) - sum(checksum) + sum(_BLANK_CHECKSUM), decode_number(checksum)
     if recorded != total and recorded != total - 256 * sum(byte > 127 for byte in block):  # some summed signed bytes
@@ -62,7 +62,7 @@ def _block(kind: bytes, size: int, link: bytes = b"") -> bytes:
 
 
 def _record(name: str, value: str) -> bytes:
-    """It starts with its length, which counts its own digits."""
+    """One pax record. It starts with its length, which counts its own digits."""
     rest = f" {name}={value}\n".encode()
     return b"%d%s" % (len(rest) + len(str(len(rest) + len(str(len(rest))))), rest)
 

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Hashable
 
 import structlog
 
-from shared.db.engine import TableGone
-from shared.tasks import Bell, wait_for
+from shared.db.role import RoleChanged
+from shared.tasks import Wakeup, wait_for
 from shared.wire.errors import GeoblobError
 from shared.wire.status import SiteProblem
 
@@ -32,7 +32,7 @@ class Problems:
 
     def note(self, source: Hashable, error: Exception) -> float:
         """Record a failure, and return how long its source should pause."""
-        if isinstance(error, TableGone) and source not in self._failures:
+        if isinstance(error, RoleChanged) and source not in self._failures:
             self._failures[source] = 0  # it is a problem only if the loop is still there after the pause
             return _LONGEST_PAUSE
         if isinstance(error, GeoblobError):
@@ -55,16 +55,16 @@ class Problems:
 
 
 async def repeat(
-    step: Step, problems: Problems, *, every: float, bell: Bell | None = None, gap: float = 0, busy_gap: float = 0
+    step: Step, problems: Problems, *, every: float, wakeup: Wakeup | None = None, gap: float = 0, busy_gap: float = 0
 ) -> None:
-    """Run `step` for ever: again at once if it returns True, else after `every` seconds or when the bell rings.
+    """Run `step` for ever: again at once if it returns True, else after `every` seconds or at a wakeup.
 
-    Rings within `gap` seconds of a step's start are answered together, which turns a trickle of work into batches.
-    While the rings keep coming, the gap widens to `busy_gap`.
+    Wakeups within `gap` seconds of a step's start are answered together, which turns a trickle of work into batches.
+    While they keep coming, the gap widens to `busy_gap`.
     """
-    bell, pause = bell or Bell(), gap
+    wakeup, pause = wakeup or Wakeup(), gap
     while True:
-        rung, started = bell.listen(), time.monotonic()
+        woken, started = wakeup.listen(), time.monotonic()
         try:
             more = await step()
         except Exception as error:
@@ -72,7 +72,7 @@ async def repeat(
         else:
             problems.clear(step)
             if not more:
-                await wait_for(rung, every)
+                await wait_for(woken, every)
                 elapsed = time.monotonic() - started
                 pause = min(pause * 1.2, busy_gap) if elapsed < busy_gap else gap
                 await asyncio.sleep(min(pause, every) - elapsed)

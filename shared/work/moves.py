@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum
-from functools import cache
 from typing import Any, NamedTuple, cast
 from uuid import UUID
 
@@ -12,8 +11,6 @@ from sqlalchemy import (
     Executable,
     Integer,
     Interval,
-    Select,
-    Table,
     Text,
     Update,
     Uuid,
@@ -32,7 +29,7 @@ from transitions import Machine, Transition
 
 from shared.db.columns import Literals, among_given, from_hex, unindexed
 from shared.db.engine import Connection
-from shared.db.tables import FAILURE_LENGTH
+from shared.db.tables import FAILURE_LENGTH, states
 from shared.wire.errors import printable
 
 Guard = ColumnElement[bool]
@@ -62,9 +59,12 @@ LEASE_END = func.now() + bindparam("lease", type_=Interval)
 DUE_BY = func.now() + bindparam("ahead", timedelta(0), type_=Interval)
 """Now, except when a worker looks ahead to learn how long it may sleep."""
 
+_in_order = select(states.c.id).where(among_given(states.c.id, "ids")).order_by(states.c.id)
+_LOCK_ROWS = select(func.count()).select_from(_in_order.with_for_update(key_share=True).subquery())
+
 
 def retry_time(failures_before: ColumnElement[int]) -> ColumnElement[Any]:
-    """About a second, doubling up to an hour. The jitter keeps rows that failed together from returning together."""
+    """When to try again: in about a second, doubling up to an hour. Jitter spreads rows that failed together."""
     seconds = func.least(func.power(2, func.least(failures_before, 12)), 3600) * (1 - func.random() / 4)
     return func.now() + func.make_interval(0, 0, 0, 0, 0, 0, seconds)
 
@@ -79,19 +79,18 @@ class Move(Transition):
 
 
 class RowMachine(Machine):
-    """The state of each row of `table`, in the column `<prefix>state`. A row holds a lease while it is `started`."""
+    """The state of each copy, in the column `<prefix>state`. A row holds a lease while it is `started`."""
 
     transition_cls = Move
 
-    def __init__(self, table: Table, states: type[StrEnum], prefix: str = "") -> None:
-        names = [state.value for state in states]
+    def __init__(self, choices: type[StrEnum], prefix: str = "") -> None:
+        names = [state.value for state in choices]
         super().__init__(model=None, states=names, initial=names[0], auto_transitions=False)
-        self.table = table
-        self.state = table.c[f"{prefix}state"]
-        self.retry_at = table.c[f"{prefix}retry_at"]
-        self.retry_count = table.c[f"{prefix}retry_count"]
-        self.lease_token = table.c[f"{prefix}lease_token"]
-        self.lease_expires_at = table.c[f"{prefix}lease_expires_at"]
+        self.state = states.c[f"{prefix}state"]
+        self.retry_at = states.c[f"{prefix}retry_at"]
+        self.retry_count = states.c[f"{prefix}retry_count"]
+        self.lease_token = states.c[f"{prefix}lease_token"]
+        self.lease_expires_at = states.c[f"{prefix}lease_expires_at"]
         self._numbers = {name: literal_column(str(number), Integer) for number, name in enumerate(names)}
         self._in_state = {name: self.state == number for name, number in self._numbers.items()}
         self._compiled: dict[tuple[str, Guard], Executable] = {}
@@ -126,7 +125,7 @@ class RowMachine(Machine):
 
     def statement(self, event: str, *only: Guard) -> Update:
         """The event for the rows that `only` finds. It must lead to an index, since the guard is kept from them."""
-        return update(self.table).where(unindexed(self.can(event)), *only).values(self.effects(event))
+        return update(states).where(unindexed(self.can(event)), *only).values(self.effects(event))
 
     async def fire(
         self, connection: Connection, event: str, outcomes: Sequence[Outcome], only: Guard = _ALWAYS, **parameters: Any
@@ -136,9 +135,9 @@ class RowMachine(Machine):
             return []
         ids = [outcome.id for outcome in outcomes]
         if len(ids) > 1:
-            await lock_rows(connection, self.table, ids)
+            await lock_rows(connection, ids)
         if (statement := self._compiled.get((event, only))) is None:
-            id = self.table.c.id
+            id = states.c.id
             statement = self.statement(event, id == OUTCOME.c.id, unindexed(only)).returning(id)
             self._compiled[event, only] = statement
         reasons = [outcome.reason and _short_and_clean(outcome.reason) for outcome in outcomes]
@@ -160,16 +159,10 @@ class RowMachine(Machine):
         return "\n".join(["stateDiagram-v2", f"    [*] --> {self.initial!s}", *arrows])
 
 
-async def lock_rows(connection: Connection, table: Table, ids: Sequence[UUID]) -> None:
-    """Batches that overlap cannot deadlock if each first locks its rows in the order of their ids."""
+async def lock_rows(connection: Connection, ids: Sequence[UUID]) -> None:
+    """Lock these blobs' states in the order of their ids, so that batches which overlap cannot deadlock."""
     if ids:
-        await connection.execute(_locking(table), {"ids": ids})
-
-
-@cache
-def _locking(table: Table) -> Select[int]:
-    rows = select(table.c.id).where(among_given(table.c.id, "ids")).order_by(table.c.id)
-    return select(func.count()).select_from(rows.with_for_update(key_share=True).subquery())
+        await connection.execute(_LOCK_ROWS, {"ids": ids})
 
 
 def _short_and_clean(reason: str) -> str:

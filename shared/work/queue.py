@@ -23,9 +23,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
+from shared.db.blob_rows import FILE_NAME
 from shared.db.columns import among, to_hex
 from shared.db.engine import Connection, Database
-from shared.db.schema import file_name
+from shared.db.tables import states
 from shared.wire.replication import BATCH_BYTES, BATCH_COUNT, SMALL_BLOB
 from shared.work.moves import LEASE_END, Outcome, RowMachine, lock_rows
 
@@ -76,7 +77,6 @@ class Queue:
         self.db = db
         self.machine = machine
         self.lease = timedelta(seconds=lease)
-        self._row = machine.table.c
         self._held = machine.lease_token == bindparam("holder")
 
     async def look(self, lanes: Sequence[Lane], ahead: float) -> tuple[dict[Lane, float], bool]:
@@ -94,12 +94,12 @@ class Queue:
         return Batch(lane, token, [Job(*job) for job in claimed]) if claimed else None
 
     async def renew(self, batch: Batch) -> bool:
-        """False once none of the batch's unfinished rows is under its lease."""
+        """Extend the batch's lease. False once none of its unfinished rows is under it."""
         ids = list(batch.unfinished)
-        statement = update(self.machine.table).where(among(self._row.id, ids), self._held)
+        statement = update(states).where(among(states.c.id, ids), self._held)
         statement = statement.values({self.machine.lease_expires_at: LEASE_END})
         async with self.db.transaction() as connection:
-            await lock_rows(connection, self.machine.table, ids)
+            await lock_rows(connection, ids)
             return (await connection.execute(statement, {"lease": self.lease, "holder": batch.token})).rowcount > 0
 
     async def finish(
@@ -117,7 +117,7 @@ class Queue:
         bad = [outcome for outcome in outcomes if outcome.reason is not None]
         async with self.db.transaction() as connection:
             if good and bad:
-                await lock_rows(connection, self.machine.table, [outcome.id for outcome in outcomes])
+                await lock_rows(connection, [outcome.id for outcome in outcomes])
             succeeded = set(await self.machine.fire(connection, success, good, self._held, holder=batch.token))
             failed = set(await self.machine.fire(connection, "fail", bad, self._held, holder=batch.token))
             failures = [outcome for outcome in bad if outcome.id in failed]
@@ -144,11 +144,11 @@ class Queue:
 
 
 def _expired(machine: RowMachine) -> Select[UUID]:
-    return select(machine.table.c.id).where(machine.can("expire")).order_by(machine.lease_expires_at)
+    return select(states.c.id).where(machine.can("expire")).order_by(machine.lease_expires_at)
 
 
 def _waiting(machine: RowMachine, lane: Lane) -> Select[UUID, int]:
-    row, small = machine.table.c, literal_column(str(SMALL_BLOB), Integer)
+    row, small = states.c, literal_column(str(SMALL_BLOB), Integer)
     sized = row.size > small if lane.large else row.size <= small
     waiting = select(row.id, row.size).where(machine.can("start", lane.source), sized).order_by(lane.order)
     return waiting if lane.only is None else waiting.where(lane.only)
@@ -165,12 +165,12 @@ def _look(machine: RowMachine, *lanes: Lane) -> Executable:
 
 @cache
 def _claim(machine: RowMachine, lane: Lane) -> Executable:
-    row = machine.table.c
+    row = states.c
     waiting = _waiting(machine, lane).limit(1 if lane.large else BATCH_COUNT)
     picked = waiting.with_for_update(skip_locked=True, key_share=True).cte("picked")
     ahead = func.sum(picked.c.size).over(rows=(None, 0)) - picked.c.size
     sized = select(picked.c.id, ahead.label("bytes_ahead")).subquery()
     fitting = select(func.array_agg(sized.c.id)).where(sized.c.bytes_ahead < BATCH_BYTES).scalar_subquery()
-    job = (row.id, file_name(row.id, row.generation).label("file_name"), row.size, to_hex(row.checksum))
+    job = (row.id, FILE_NAME.label("file_name"), row.size, to_hex(row.checksum))
     history = (row.verification_checksum.is_not(None), machine.retry_count > 0, row.verification_failure.is_not(None))
     return machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid)))).returning(*job, *history)

@@ -3,8 +3,9 @@
 import time
 from uuid import UUID
 
-from shared.store.base import FileError, FileMissing, NoAnswer, Store
-from shared.tasks import Bell, race
+from shared.db.tables import states
+from shared.store.contract import FileError, FileMissing, NoAnswer, Store
+from shared.tasks import Wakeup, race
 from shared.wire.blobs import VerificationState as State
 from shared.wire.failures import Cause
 from shared.work.loops import Problems, repeat
@@ -18,9 +19,9 @@ _CLAIMED_AGAIN_WITHIN = 15
 
 class Verifier(Worker):
     def __init__(
-        self, queue: Queue, store: Store, problems: Problems, afterwards: Afterwards, *, work: Bell, progress: Bell
+        self, queue: Queue, store: Store, problems: Problems, afterwards: Afterwards, *, work: Wakeup, progress: Wakeup
     ) -> None:
-        row = queue.machine.table.c
+        row = states.c
         new_first, longest_due = row.verified_at.nulls_first(), row.verification_retry_at.nulls_first()
         lanes = [
             *(Lane(State.PENDING, new_first, large) for large in (False, False, True, True)),
@@ -33,7 +34,7 @@ class Verifier(Worker):
         """The blobs that the store gave no answer for, each with the time by which it will have been tried again."""
 
     async def run(self, idle_pause: float, gap: float = 0, busy_gap: float = 0) -> None:
-        reporting = repeat(self._report, self._problems, every=60, bell=self._progress, gap=0.5)
+        reporting = repeat(self._report, self._problems, every=60, wakeup=self._progress, gap=0.5)
         await race(super().run(idle_pause, gap, busy_gap), reporting)
 
     async def process(self, batch: Batch) -> None:
@@ -55,7 +56,7 @@ class Verifier(Worker):
             batch.unfinished.clear()
 
     def _note_unanswered(self, blobs: dict[UUID, NoAnswer], wasted: float) -> float:
-        """Returns for how long to set them aside: so long that all such batches together keep at most one lane busy."""
+        """Set blobs aside, and return for how long: so long that all such batches together keep one lane busy."""
         batches = 1 + len({due for due, _ in self._set_aside.values()}) if blobs else 0
         pause = min(batches * wasted, _LONGEST_PAUSE)
         due = time.monotonic() + pause + _CLAIMED_AGAIN_WITHIN + 2 * wasted
@@ -63,7 +64,7 @@ class Verifier(Worker):
         return pause
 
     async def _report(self) -> None:
-        """Blobs that are set aside are one problem of the site. Those that never came back are deleted or done."""
+        """Raise one problem of the site while blobs are set aside. Those that never came back are deleted or done."""
         now = time.monotonic()
         self._set_aside = {id: entry for id, entry in self._set_aside.items() if entry[0] > now}
         for _, error in self._set_aside.values():

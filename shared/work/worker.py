@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from shared.tasks import Bell, cancel_all, race
+from shared.tasks import Wakeup, cancel_all, race
 from shared.wire.errors import GeoblobError
 from shared.work.loops import Problems, repeat
 from shared.work.queue import Batch, Lane, Queue
@@ -15,7 +15,9 @@ _RETRIES_TOGETHER = 0.25  # retries that fall due within this many seconds share
 
 
 class Worker(ABC):
-    def __init__(self, queue: Queue, lanes: Sequence[Lane], problems: Problems, *, work: Bell, progress: Bell) -> None:
+    def __init__(
+        self, queue: Queue, lanes: Sequence[Lane], problems: Problems, *, work: Wakeup, progress: Wakeup
+    ) -> None:
         self.queue = queue
         self._lanes = lanes
         self._problems = problems
@@ -34,7 +36,7 @@ class Worker(ABC):
     async def run(self, idle_pause: float, gap: float = 0, busy_gap: float = 0) -> None:
         step = partial(self._fill_lanes, idle_pause)
         try:
-            await repeat(step, self._problems, every=idle_pause, bell=self._work, gap=gap, busy_gap=busy_gap)
+            await repeat(step, self._problems, every=idle_pause, wakeup=self._work, gap=gap, busy_gap=busy_gap)
         finally:
             await cancel_all(list(self._running.values()))
 
@@ -62,24 +64,24 @@ class Worker(ABC):
     def _set_alarm(self, seconds: float) -> None:
         if self._alarm:
             self._alarm.cancel()
-        self._alarm = asyncio.get_running_loop().call_later(seconds + _RETRIES_TOGETHER, self._work.ring)
+        self._alarm = asyncio.get_running_loop().call_later(seconds + _RETRIES_TOGETHER, self._work.wake)
 
     async def _run_lane(self, batch: Batch) -> None:
-        """After a full batch there is probably more, so the lane goes on without waiting for the next look."""
+        """Run batches for as long as they are full: there is then probably more, so the lane waits for no look."""
         lane = batch.lane
         following: Batch | None = batch
         try:
             while following:
                 await self._run_batch(following)
                 self._problems.clear(self._kind(lane))
-                self._progress.ring()
+                self._progress.wake()
                 following = await self.queue.claim(lane) if following.is_full and self.can_work() else None
         except Exception as error:
             await asyncio.sleep(self._problems.note(self._kind(lane), error))
         finally:
             del self._running[lane]
-            self._work.ring()
-            self._progress.ring()
+            self._work.wake()
+            self._progress.wake()
 
     async def _run_batch(self, batch: Batch) -> None:
         try:
@@ -88,7 +90,7 @@ class Worker(ABC):
             await self.queue.release(batch)
 
     async def _hold_lease(self, batch: Batch) -> None:
-        """Ends, and so stops the batch, when its rows have been taken away."""
+        """Renew the lease. It ends, and so stops the batch, when the rows have been taken away."""
         while True:
             await asyncio.sleep(self.queue.lease.total_seconds() / 3)
             with suppress(GeoblobError):  # a short outage of the database need not cost a long transfer

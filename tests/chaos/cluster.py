@@ -7,7 +7,7 @@ from tests.chaos.audit import Selection, Subject
 
 
 @dataclass(eq=False)
-class Member:
+class PairedSite:
     """A site. It keeps its name when its role changes."""
 
     name: str

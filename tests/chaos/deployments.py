@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from geoblob.host.postgres import embedded_postgres
 from shared.tokens import new_token
 from tests.chaos.audit import Selection
-from tests.chaos.cluster import Cluster, Member
+from tests.chaos.cluster import Cluster, PairedSite
 from tests.chaos.expiry import EXPIRING, LIFETIME
 from tests.chaos.load import READERS, WRITERS
 from tests.chaos.network import SILENCE_TIMEOUT
@@ -30,7 +30,7 @@ def plain(folder, s3, sabotage):
         proxies = [stack.enter_context(closing(Proxy())) for _ in range(2)]
         sites = stack.enter_context(closing(Sites(folder, postgres=None, s3=s3)))
         pair = sites.unstarted_pair(proxies[0], database_url=None, **_SETTINGS)
-        members = tuple(Member(name, [site], site.dir) for name, site in zip("ab", pair, strict=True))
+        members = tuple(PairedSite(name, [site], site.dir) for name, site in zip("ab", pair, strict=True))
         for member, site, proxy in zip(members, pair, proxies, strict=True):
             site.settings["public_url"] = proxy.aim_at(site.url)
             _launch(member, sabotage)
@@ -48,7 +48,9 @@ def with_all_features(folder, s3, sabotage):
         def launch(name, role, **settings):
             first = _over_tls(sites.new(role, database_url=databases[name], **common, **settings))
             first.settings["public_url"] = first.url
-            return _launch(Member(name, [first, _over_tls(sites.another_process_of(first))], folder / name), sabotage)
+            return _launch(
+                PairedSite(name, [first, _over_tls(sites.another_process_of(first))], folder / name), sabotage
+            )
 
         a = launch("a", "primary", pair="b", site_token=(token := new_token()))
         b = launch("b", "secondary", primary_url=a.public_url, site_token=token)

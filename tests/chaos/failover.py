@@ -7,7 +7,7 @@ import httpx
 from tests.chaos.load import now
 from tests.support.waiting import eventually
 
-_PATIENCE = 90
+_TIMEOUT = 90
 
 
 def fail_over(cluster, random):
@@ -31,4 +31,4 @@ def _insist(site, random, command, not_yet, **body):
             assert response.is_success, response.text
             return True
 
-    eventually(done, _PATIENCE)
+    eventually(done, _TIMEOUT)

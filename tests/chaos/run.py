@@ -19,7 +19,7 @@ from tests.chaos.load import WRITERS, ExpiryWatcher, Reader, Writer
 from tests.support.waiting import eventually
 
 _PAUSE = 0.01  # for each process, between one client's requests, which leaves the sites time for their own work
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 @dataclass
@@ -76,5 +76,5 @@ def _quiet_phase(subjects, entries):
     """Only watches: no restart, no SQL, no command and no download. Returns how long the sites needed."""
     began = time.monotonic()
     with suppress(AssertionError):  # the audit says what is wrong
-        eventually(lambda: not unsettled(entries, *subjects), _PATIENCE)
+        eventually(lambda: not unsettled(entries, *subjects), _TIMEOUT)
     return time.monotonic() - began

@@ -99,13 +99,12 @@ def test_libpqs_parameters_and_the_systems_authorities(port, folder):
 
 def test_a_pair_whose_databases_are_published_for_logical_replication(sites):
     primary, secondary = pair = sites.pair()
-    for site, counts in zip(pair, ("blob_counts", "registry_counts"), strict=True):
+    nothing = "'upload', false, true, 0, 0, false, NULL, 0, 0"
+    for site in pair:
         site.sql("CREATE PUBLICATION everything FOR ALL TABLES")
-        columns = {primary: "", secondary: "false, true, 0, "}[site]
-        site.sql(f"INSERT INTO {counts} SELECT 'upload', {columns}0, false, NULL, 0, 0 FROM generate_series(1, 500)")
+        site.sql(f"INSERT INTO blob_counts SELECT {nothing} FROM generate_series(1, 500)")
     primary.client.put("upload", "key", b"1")
-    eventually(lambda: primary.sql("SELECT count(*) < 100 FROM blob_counts") == [(True,)])
-    eventually(lambda: secondary.sql("SELECT count(*) < 100 FROM registry_counts") == [(True,)])
+    eventually(lambda: all(site.sql("SELECT count(*) < 100 FROM blob_counts") == [(True,)] for site in pair))
     assert secondary.client.promote().promoted
 
 

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 import geoblob
 from geoblob.cli.main import app
-from geoblob.host.adopt import AdoptReport
-from geoblob.host.backup import Backup
-from geoblob.host.check import Finding
 from geoblob.host.switchboard import app_for
+from geoblob.offline.adopt import AdoptReport
+from geoblob.offline.backup import Backup
+from geoblob.offline.check import Finding
 from shared.settings import Settings
 from shared.web.metrics import StatusCollector, Traffic
 from shared.wire.errors import STATUS_OF_CODE

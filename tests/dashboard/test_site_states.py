@@ -45,7 +45,7 @@ def test_a_fenced_primary_does_not_show_the_old_roles(page, sites):
     expect(card(page, "secondary").get_by_role("link")).to_have_attribute("href", f"{new.url}/")
     assert page.locator("main").get_by_role("button").all_inner_texts() == ["Reverify all"]
     assert (page.get_by_role("switch").count(), green_parts(page.locator("main"))) == (0, 0)
-    command = page.locator(".verdict code").inner_text().split()
+    command = page.locator(".summary code").inner_text().split()
     old.sql("UPDATE sites SET last_contact_at = now() - interval '1 hour'")
     printed = old.run("status").stdout
     assert "primary (fenced, no longer the primary)" in printed

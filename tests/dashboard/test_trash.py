@@ -4,7 +4,6 @@ from contextlib import aclosing
 
 from playwright.sync_api import expect
 
-from primary_service.db.tables import SCHEMA
 from shared.db import trash
 from shared.db.engine import Database
 from shared.settings import Settings
@@ -52,7 +51,7 @@ def test_a_preview_that_did_not_look_at_every_key_says_so(primary, type, monkeyp
 
     async def preview():
         async with aclosing(Database(Settings(database_url=primary.settings["database_url"]))) as db:
-            found = await trash.preview_restore(db, SCHEMA, type, "folder")
+            found = await trash.preview_restore(db, type, "folder")
         return found.restored, found.complete
 
     with ThreadPoolExecutor(1) as thread:  # the browser's event loop may hold this one

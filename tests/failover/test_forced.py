@@ -186,7 +186,7 @@ def test_copies_that_were_off_the_schedule_are_read_again_after_a_forced_promoti
 
 
 def test_only_a_member_of_the_cluster_can_fence(pair, primary, secondary):
-    [(cluster,)] = primary.sql("SELECT cluster_id::text FROM primary_identity")
+    [(cluster,)] = primary.sql("SELECT cluster_id::text FROM site_identity")
 
     def claim(token, cluster_id=cluster):
         term = {"cluster_id": cluster_id, "epoch": 9, "term_id": str(uuid4())}
@@ -209,3 +209,42 @@ def test_follow_changes_nothing_unless_this_clusters_primary_answers(sites, pair
     assert_one_line_error(primary.run("follow", secondary.url), "is not the primary")
     assert_one_line_error(primary.run("follow", primary.url, "--site-token", pair.site_token), "itself")
     assert (primary.role_now(), secondary.status()["primary_url"]) == ("primary", primary.url)
+
+
+def forced_while_the_primary_was_away(a, b, stranded):
+    a.stop()
+    b.start().client.promote(force=True)
+    a.start()
+    eventually(lambda: a.problems() == {"fenced"})
+    a.client.follow(b.url)
+    eventually(lambda: a.status().get("stranded_count") == stranded)
+
+
+def test_a_returned_blob_is_healed_although_the_new_primary_once_excluded_it(sites):
+    a, b = pair = sites.pair()
+    a.client.control_site("secondary", exclude=["upload/tmp"])
+    blob = a.client.put("upload", "tmp/key", b"content")
+    a.client.delete("upload", "tmp/key")
+    pair.settle()
+    b.stop()
+    a.client.restore("upload", key="tmp/key")
+    forced_while_the_primary_was_away(a, b, stranded=1)
+    assert a.client.return_stranded().live_count == 1
+    assert_settled(b, a)
+
+    b.file_of(blob).write_bytes(b"damaged")
+    b.client.reverify()
+    eventually(lambda: b.file_of(blob).read_bytes() == b"content")
+
+
+def test_failing_back_after_a_discard_has_no_site_relist(sites):
+    a, b = sites.pair()
+    b.stop()
+    a.client.put_archive("upload", archive_of({str(n): b"x" for n in range(50)}))
+    a.status()
+    forced_while_the_primary_was_away(a, b, stranded=50)
+    a.client.discard_stranded("upload")
+    a.client.promote()
+    a.client.put("upload", "later", b"1")
+    assert_settled(a, b)
+    assert b.sql("SELECT role, listing FROM site_identity") == [("secondary", 0)]

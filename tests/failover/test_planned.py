@@ -17,7 +17,7 @@ from tests.support.proxy import Hold
 from tests.support.sites import archive_of, assert_settled, problem_of, start_all
 from tests.support.waiting import eventually
 
-HELD_AS_A_SECONDARY = "SELECT downloaded_bytes FROM primary_identity"
+HELD_AS_A_SECONDARY = "SELECT downloaded_bytes FROM registry_traffic"
 
 
 @on_both_stores
@@ -89,22 +89,29 @@ def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(si
     assert "database_unavailable" not in "".join(site.log.read_text() for site in (*pair, *twins))
 
 
-def test_a_process_that_missed_a_failover_catches_up_while_the_next_is_half_done(sites, tmp_path):
-    a, b = sites.unstarted_pair()
-    a.sabotage = partial(die_at, "geoblob.host.failover.to_primary._carry_blobs")
-    start_all(a, b)
-    twin, awake = sites.another_process_of(a), tmp_path / "awake"
-    twin.sabotage = partial(skip_until, "geoblob.host.switchboard._notice_a_change", awake)
-    twin.start()
+def test_a_process_that_missed_a_failover_acts_as_its_former_self_no_more(sites, tmp_path):
+    a, b = pair = sites.pair()
+    a.client.put("upload", "key", b"1")
+    awake, (old_primary, old_secondary) = tmp_path / "awake", (twins := [*map(sites.another_process_of, pair)])
+    for twin in twins:
+        twin.sabotage = partial(skip_until, "geoblob.host.switchboard._Generation.notice_a_change", awake)
+    start_all(*twins)
     b.client.promote()
     eventually(lambda: a.role_now() == "secondary")
-    with pytest.raises(GeoblobError, match="broke off"):
-        a.client.promote()
-    assert a.sql("SELECT * FROM primary_identity") == []
 
-    assert problem_of(twin.http.put("types/new")) == (503, "database_unavailable")
+    for write in ("types/new", "blobs/upload/key"):
+        assert problem_of(old_primary.http.put(write)) == (409, "not_primary")
+    with old_primary.http_with(pair.site_token) as http:
+        assert problem_of(http.get("replication/changes")) == (503, "failover_in_progress")
+    for site, route in ((old_primary, "promote"), (old_secondary, "promote"), (old_secondary, "resync")):
+        answer = site.http.post(route, json={"force": True} if route == "promote" else {})
+        assert answer.status_code == 503 or answer.json()["already_primary"]
+    assert [site.client.get("upload", "key") for site in twins] == [b"1", b"1"]
+    assert [(site.role_now(), site.status()["epoch"]) for site in pair] == [("secondary", 2), ("primary", 2)]
+
     awake.touch()
-    eventually(lambda: twin.role_now() == "secondary")
+    eventually(lambda: [twin.role_now() for twin in twins] == ["secondary", "primary"])
+    assert_settled(b, a)
 
 
 def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):
@@ -121,21 +128,29 @@ def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):
 
 def test_the_hold_on_expiry_after_a_restore_passes_to_the_successor(sites):
     a, b = sites.pair()
-    [(restored_at,)] = a.sql("UPDATE primary_identity SET restored_at = now() RETURNING restored_at")
+    [(restored_at,)] = a.sql("UPDATE site_identity SET restored_at = now() RETURNING restored_at")
     b.client.promote()
     assert b.client.status().database_restored_at == restored_at
 
 
-async def test_a_backup_that_is_running_is_found_before_writes_are_refused(sites):
-    a, b = sites.pair()
+async def test_it_changes_no_blobs_row_and_does_not_wait_for_a_backup(sites):
+    a, b = pair = sites.pair()
+    a.client.put_archive("upload", archive_of({"kept": b"1", "deleted": b"2"}))
+    a.client.delete("upload", "deleted")
+    a.client.wait_until_verified(60)
+    eventually(lambda: a.sql("SELECT count(verified_at) FROM blob_states") == [(2,)])
+    versions = "SELECT blobs.xmin::text, blob_states.xmin::text FROM blobs JOIN blob_states USING (id) ORDER BY id"
+    before = [site.sql(versions) for site in pair]
     reader = await asyncpg.connect(b.settings["database_url"])
-    await reader.execute("BEGIN; LOCK blob_registry IN ACCESS SHARE MODE")
-    assert_one_line_error(b.run("promote"), "such as a backup")
-    await reader.close()
-    assert a.sql("SELECT fence FROM primary_identity") == [(None,)]
+    await reader.execute("BEGIN; LOCK blobs, blob_states, site_identity IN ACCESS SHARE MODE")
 
     with ThreadPoolExecutor() as threads:
         assert [report.epoch for report in threads.map(lambda _: b.client.promote(), range(2))] == [2, 2]
+
+    await reader.close()
+    eventually(lambda: a.role_now() == "secondary")
+    assert_settled(b, a)
+    assert [site.sql(versions) for site in pair] == before
 
 
 def test_the_rehearsal_names_each_obstacle_and_a_refusal_changes_nothing(sites):
@@ -193,8 +208,8 @@ def test_a_drain_that_takes_too_long_gives_the_primary_its_writes_back(sites, pr
 STEPS_OF_THE_NEW_PRIMARY = {
     "the fence is up": ("secondary_service.upstream.Upstream.hold_writes", False),
     "the handover is recorded": ("secondary_service.upstream.Upstream.hand_over", True),
-    "its tables are half built": ("geoblob.host.failover.to_primary._carry_blobs", True),
-    "its tables are committed": ("geoblob.host.failover.promotion.become_primary", True),
+    "its role is about to commit": ("geoblob.failover.to_primary.reassign", True),
+    "its role is committed": ("geoblob.failover.promotion.become_primary", True),
 }
 
 
@@ -229,7 +244,7 @@ def test_a_kill_of_the_new_primary_once(sites, step):
     [
         "primary_service.replication.succession.hold_writes",
         "primary_service.replication.succession.hand_over",
-        "geoblob.host.failover.to_secondary._carry_blobs",
+        "geoblob.failover.to_secondary.reassign",
     ],
 )
 def test_a_kill_of_the_old_primary_after(sites, function):

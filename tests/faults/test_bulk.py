@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from benchmarks.bulk import TYPE, BulkPair, Member
+from benchmarks.bulk import TYPE, BulkPair, BulkSite
 from shared.wire.replication import BATCH_COUNT
 from tests.support.waiting import eventually
 
-TABLES = "relname IN ('blobs', 'blob_states', 'blob_registry')"
+TABLES = "relname IN ('blobs', 'blob_states')"
 ROWS_READ = f"""
-    SELECT sum(seq_tup_read) + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE {TABLES})
-    FROM pg_stat_user_tables WHERE {TABLES}
+    SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes WHERE {TABLES}
+    UNION ALL SELECT relname, seq_tup_read FROM pg_stat_user_tables WHERE {TABLES} ORDER BY 2 DESC
 """
 NOTE_LARGEST = """
     CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -21,7 +21,7 @@ NOTE_LARGEST = """
 
 
 def filled(pair, count):
-    primary, secondary = (Member(site.client, site.settings["database_url"], site.store) for site in pair)
+    primary, secondary = (BulkSite(site.client, site.settings["database_url"], site.store) for site in pair)
     for site in pair:
         site.stop()
     (bulk := BulkPair(primary, secondary, count)).fill()
@@ -43,8 +43,8 @@ def note_the_size_of_updates(site, table):
 def test_every_bulk_operation_goes_in_batches_and_reads_each_row_a_few_times(sites, statistics):
     pair = sites.pair()
     bulk = filled(pair, 10 * BATCH_COUNT)
-    for site, table in zip(pair, ("blob_states", "blob_registry"), strict=True):
-        note_the_size_of_updates(site, table)
+    for site in pair:
+        note_the_size_of_updates(site, "blob_states")
     for operation in (operations := bulk.operations()).values():
         if statistics == "stale":
             bulk.analyze()
@@ -52,8 +52,8 @@ def test_every_bulk_operation_goes_in_batches_and_reads_each_row_a_few_times(sit
     for site in pair:
         site.stop()  # its sessions report what they have read as they end
         assert site.sql("SELECT max(count) FROM changed") == [(BATCH_COUNT,)]
-        [(read,)] = site.sql(ROWS_READ)
-        assert read / bulk.count / len(operations) < 25
+        read = dict(site.sql(ROWS_READ))
+        assert sum(read.values()) / bulk.count / len(operations) < 25, f"{site.role}: {read}"
 
 
 def test_a_filter_goes_on_after_a_restart_and_lets_new_blobs_pass(sites):
@@ -65,7 +65,7 @@ def test_a_filter_goes_on_after_a_restart_and_lets_new_blobs_pass(sites):
         END $$
     """)
     secondary.sql("""
-        CREATE TRIGGER refuse BEFORE UPDATE ON registry_requests FOR EACH ROW
+        CREATE TRIGGER refuse BEFORE UPDATE ON blob_requests FOR EACH ROW
         WHEN (old.after_key NOT IN ('', new.after_key)) EXECUTE FUNCTION refuse()
     """)
     primary.client.control_site("secondary", exclude=[TYPE])
@@ -75,7 +75,7 @@ def test_a_filter_goes_on_after_a_restart_and_lets_new_blobs_pass(sites):
     assert (status.in_sync, status.open_request_count) == (False, 1)
 
     secondary.kill()
-    secondary.sql("DROP TRIGGER refuse ON registry_requests")
+    secondary.sql("DROP TRIGGER refuse ON blob_requests")
     secondary.start()
     pair.settle()
     assert (secondary.counts(TYPE)["excluded_count"], secondary.status()["in_sync"]) == (bulk.count, True)

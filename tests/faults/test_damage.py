@@ -6,7 +6,7 @@ from functools import partial
 import httpx
 import pytest
 
-from shared.store.folder import FolderStore
+from shared.store.folder.store import FolderStore
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores
 from tests.support.damage import flip_a_byte
@@ -148,7 +148,7 @@ def test_a_blob_that_is_lost_before_any_secondary_has_it(sites, tmp_path):
     assert "upload/lost: the file is not in the store" in shown.stdout
     assert secondary.run("status", "--wait", "--timeout", "3.5s").stderr.count("lost_on_primary") == 1
 
-    secondary.sql("UPDATE blob_registry SET retry_at = now() + interval '1 hour'")
+    secondary.sql("UPDATE blob_states SET retry_at = now() + interval '1 hour'")
     assert primary.client.push(source, "upload").copied == 2
     pair.settle()
     assert pair.assert_same_blobs() == [garbled, lost]
@@ -168,7 +168,7 @@ def test_a_thousand_lasting_failures_hold_up_no_good_blob_and_thin_out(sites):
 
     def least_delay_after_a_retry():
         [(tries,)] = secondary.sql("SELECT max(retry_count) FROM blob_registry")
-        [(start,)] = secondary.sql("UPDATE blob_registry SET retry_at = now() WHERE key LIKE 'lost/%' RETURNING now()")[
+        [(start,)] = secondary.sql("UPDATE blob_states SET retry_at = now() WHERE verified_at IS NULL RETURNING now()")[
             :1
         ]
         eventually(

@@ -7,12 +7,12 @@ from functools import partial
 
 import pytest
 
-from shared.store import durable
-from shared.store.base import Draft, Target
+from shared.store.drafts import Target, drafts_in
+from shared.store.folder import durable
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 from tests.support.proxy import Hold
-from tests.support.stores import NAME, chunks, put
+from tests.support.stores import NAME, chunks, put, sweep
 from tests.support.waiting import eventually
 
 HELLO = Target(NAME, 5, hashlib.sha256(b"hello").hexdigest())
@@ -43,7 +43,7 @@ async def download(store, until=None):
         starts.append(start)
         return chunks(b"hello"[start:until], *[EOFError()] * bool(until))
 
-    async with store.drafts() as drafts:
+    async with drafts_in(store) as drafts:
         if (draft := await drafts.resume(HELLO, fetch)).sha256 == HELLO.sha256:
             await drafts.place({NAME: draft})
     return starts[0], draft
@@ -53,7 +53,7 @@ async def test_a_partial_whose_sync_failed_is_downloaded_anew(folder_store, monk
     fail_a_sync(f"partial-{NAME}", monkeypatch.setattr)
     with pytest.raises(GeoblobError, match="Input/output error"):
         await download(folder_store)
-    assert await folder_store.sweep() == []
+    assert await sweep(folder_store, drop=False) == []
     assert (await download(folder_store))[0] == 0
 
 
@@ -71,14 +71,14 @@ async def test_a_partial_whose_writer_heard_of_a_lost_write_and_died_is_hashed_f
     monkeypatch.setattr(os, "posix_fadvise", lambda file, *_: os.pwrite(file, b"\0\0\0", 0))  # what the disk has
     _, draft = await download(folder_store)
     assert draft.sha256 == hashlib.sha256(b"\0\0\0lo").hexdigest()
-    assert await folder_store.sweep() == await folder_store.present([NAME]) == []
+    assert await sweep(folder_store, drop=False) == await folder_store.present([NAME]) == []
 
 
 async def test_a_second_sync_does_not_save_drafts_whose_first_failed(folder_store, monkeypatch):
-    async with folder_store.drafts() as drafts:
+    async with drafts_in(folder_store) as drafts:
         [draft] = await drafts.write_many([(HELLO, b"hello")])
-        fail_a_sync(draft.handle, monkeypatch.setattr)
-        for attempt in (drafts.sync(), drafts.place({NAME: draft})):
+        fail_a_sync(os.listdir(drafts.folder)[0], monkeypatch.setattr)
+        for attempt in (drafts.place({}), drafts.place({NAME: draft})):
             with pytest.raises(GeoblobError):
                 await attempt
     assert await folder_store.present([NAME]) == []
@@ -90,9 +90,9 @@ async def test_the_source_of_a_link_whose_sync_failed_stays_but_leaves_the_cache
     monkeypatch.setattr(os, "posix_fadvise", lambda file, *_: dropped.append(os.fstat(file).st_ino))
     fail_a_sync("", monkeypatch.setattr)
     with pytest.raises(GeoblobError):
-        async with folder_store.drafts() as drafts:
-            await drafts.link([Draft(*HELLO, str(source))])
-            await drafts.sync()
+        async with drafts_in(folder_store) as drafts:
+            await drafts.link({NAME: str(source)})
+            await drafts.place({})
     assert (dropped, source.read_bytes()) == ([source.stat().st_ino], b"hello")
 
 
@@ -102,9 +102,9 @@ async def test_a_file_that_a_retry_finds_in_place_is_written_anew_and_never_remo
     with path.open("rb") as found:
         synced = fail_a_sync("", monkeypatch.setattr)
         with pytest.raises(GeoblobError):
-            async with folder_store.drafts() as drafts:
+            async with drafts_in(folder_store) as drafts:
                 await drafts.make_durable([HELLO])
-        async with folder_store.drafts() as drafts:
+        async with drafts_in(folder_store) as drafts:
             assert await drafts.make_durable([HELLO._replace(sha256="0" * 64)]) == []
             assert os.path.samestat(os.fstat(found.fileno()), path.stat())
             assert await drafts.make_durable([HELLO]) == [NAME]

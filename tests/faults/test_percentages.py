@@ -1,5 +1,3 @@
-from primary_service.db import tables as primary_tables
-from secondary_service.db import tables as secondary_tables
 from tests.support.rows import add_blobs
 
 VERIFIED = {"verification_state": 2, "verified_at": "now()", "unverified_since": "NULL"}
@@ -9,8 +7,8 @@ FAILED = {"verification_state": 3, "verification_failure": "'x: y'", "verificati
 def test_one_failure_among_100000_is_never_100_percent_and_an_empty_type_is_complete(sites):
     primary, secondary = sites.pair()
     primary.stop()
-    add_blobs(secondary.settings["database_url"], secondary_tables, 99_999, state=2, **VERIFIED)
-    add_blobs(secondary.settings["database_url"], secondary_tables, 1, state=3, retry_at="now() + '1 day'", **FAILED)
+    add_blobs(secondary.settings["database_url"], 99_999, state=2, **VERIFIED)
+    add_blobs(secondary.settings["database_url"], 1, state=3, retry_at="now() + '1 day'", **FAILED)
 
     counts, empty = secondary.counts("upload"), secondary.counts("lfs_object")
     assert (counts["count"], counts["failed_count"], counts["verification_failed_count"]) == (100_000, 1, 1)
@@ -19,8 +17,8 @@ def test_one_failure_among_100000_is_never_100_percent_and_an_empty_type_is_comp
     assert "99,999 (99.99%)" in secondary.run("status").stdout
 
     secondary.stop()
-    add_blobs(primary.settings["database_url"], primary_tables, 99_999, **VERIFIED)
-    add_blobs(primary.settings["database_url"], primary_tables, 1, **FAILED)
+    add_blobs(primary.settings["database_url"], 99_999, **VERIFIED)
+    add_blobs(primary.settings["database_url"], 1, **FAILED)
     shown = primary.start().run("status")
     assert (shown.returncode, "99,999 (99.99%)" in shown.stdout) == (1, True)
     assert primary.counts()["checksum_failed_count"] == 1

@@ -3,7 +3,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from shared.store.folder_drafts import FolderDrafts
+from shared.store.folder.writer import FolderWriter
 from shared.wire.replication import SMALL_BLOB
 from tests.support.damage import fail_writes, flip_a_byte
 from tests.support.machine import assert_one_line_error, free_port, geoblob
@@ -117,7 +117,7 @@ def test_a_new_database_refuses_another_sites_store(primary, database_url, tmp_p
 
 
 def garble_what_is_placed(switch):
-    place = FolderDrafts._place
+    place = FolderWriter._place
 
     def place_and_garble(self, drafts, *more):
         failures = place(self, drafts, *more)
@@ -125,7 +125,7 @@ def garble_what_is_placed(switch):
             flip_a_byte(Path(self._disk.path(name)))
         return failures
 
-    FolderDrafts._place = place_and_garble
+    FolderWriter._place = place_and_garble
 
 
 def test_bytes_that_were_right_in_flight_but_are_stored_wrong_are_never_verified(sites, tmp_path):

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from shared.db import requests
-from shared.store.folder_drafts import FolderDrafts
+from shared.store.folder.writer import FolderWriter
 from shared.upkeep import redo
 from shared.wire.replication import SMALL_BLOB
 from tests.support.proxy import Hold
@@ -86,7 +86,7 @@ def test_a_partial_that_turns_out_wrong_is_started_over(sites):
     secondary.stop()
     (secondary.store / "tmp").mkdir(exist_ok=True)
     (secondary.store / f"tmp/partial-{blob.id}").write_bytes(bytes(1000))
-    secondary.sql("UPDATE blob_registry SET wanted = true")  # so that the sweeper leaves the partial
+    secondary.sql("UPDATE blob_states SET wanted = true")  # so that the sweeper leaves the partial
     primary.client.put_type("upload")
     secondary.start()
     pair.settle()
@@ -145,7 +145,7 @@ def test_resync_all_spans_many_batches_during_uploads_and_a_restart(sites):
 
 
 def die_after_placing(switch):
-    place = FolderDrafts._place
+    place = FolderWriter._place
 
     def place_and_die(self, *arguments):
         failures = place(self, *arguments)
@@ -154,7 +154,7 @@ def die_after_placing(switch):
             os.kill(os.getpid(), signal.SIGKILL)
         return failures
 
-    FolderDrafts._place = place_and_die
+    FolderWriter._place = place_and_die
 
 
 def test_a_death_between_write_and_commit_loses_nothing_and_removes_nothing(sites, tmp_path):

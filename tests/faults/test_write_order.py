@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Engine, event
 
-from shared.store import durable
+from shared.store.folder import durable
 from shared.wire.replication import SMALL_BLOB
 from tests.support.sites import archive_of, start_all
 
@@ -32,7 +32,7 @@ def trace(log):
 
     @event.listens_for(Engine, "before_cursor_execute")
     def statement(connection, cursor, text, *_):
-        if "INSERT INTO blobs " in text or "last_synced_at=now()" in text:
+        if ("INSERT INTO blob_states" in text and "has_copy" in text) or "last_synced_at=now()" in text:
             connection.info["records_bytes"] = True
         elif text == "COMMIT" and connection.info.pop("records_bytes", False):
             note("commit")

@@ -95,7 +95,7 @@ def test_a_rule_of_expiry_that_a_restore_brings_back_waits(sites, tmp_path):
     site.sql("UPDATE blobs SET changed_at = changed_at - interval '1 day'")
 
     site.start().client.wait_until_verified(30)
-    [(held_until,)] = site.sql("UPDATE primary_identity SET restored_at = restored_at - interval '7d' RETURNING now()")
+    [(held_until,)] = site.sql("UPDATE site_identity SET restored_at = restored_at - interval '7d' RETURNING now()")
     [expired] = eventually(lambda: list(site.client.trash("upload")))
     assert expired.deleted_at > held_until
 

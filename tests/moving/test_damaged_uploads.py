@@ -183,7 +183,10 @@ async def test_the_digest_is_split_off_however_the_body_is_cut(step):
             yield LARGE[start : min(start + step, 100)]
 
     body = DigestAtTheEnd(chunks())
-    assert (b"".join([chunk async for chunk in body.content()]), body.sha256()) == (LARGE[:68], LARGE[68:100].hex())
+    assert (b"".join([chunk async for chunk in body.content()]), body.digests["sha256"]) == (
+        LARGE[:68],
+        LARGE[68:100].hex(),
+    )
 
 
 def test_a_file_that_grows_is_stored_as_it_was_and_one_that_shrinks_is_not(primary, type):

@@ -1,4 +1,3 @@
-from primary_service.db import tables
 from shared.wire.replication import BATCH_COUNT
 from tests.support.machine import assert_one_line_error
 from tests.support.rows import add_blobs
@@ -30,7 +29,7 @@ def test_old_blobs_go_to_the_trash_at_both_sites_and_a_write_or_restore_makes_on
 def test_more_than_a_batch_expires_and_other_types_stay(sites):
     primary = sites.new("primary").start()
     for type, count in (("upload", BATCH_COUNT + 5), ("lfs_object", 3)):
-        add_blobs(primary.settings["database_url"], tables, count, type, verification_state=2)
+        add_blobs(primary.settings["database_url"], count, type, verification_state=2)
         primary.sql(AGE_BY_TWO_DAYS, type)
     primary.client.put_type("upload", expire_after=86_400)
     eventually(lambda: primary.counts()["count"] == 0)

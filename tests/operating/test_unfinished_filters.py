@@ -39,7 +39,7 @@ def test_a_copy_that_the_feed_names_before_the_filter_reaches_it_is_read_again(e
 def test_a_promotion_waits_for_a_lifted_filter_before_it_refuses_writes(excluded):
     (primary, secondary), _, switch = excluded
     primary.sql("CREATE TABLE fences (fence jsonb)")
-    primary.sql("CREATE RULE note AS ON UPDATE TO primary_identity DO ALSO INSERT INTO fences VALUES (new.fence)")
+    primary.sql("CREATE RULE note AS ON UPDATE TO site_identity DO ALSO INSERT INTO fences VALUES (new.fence)")
     primary.client.control_site("secondary", exclude=["upload/key"])
     eventually(lambda: secondary.status()["open_request_count"] == 1)
     assert [obstacle.code for obstacle in secondary.client.promote(dry_run=True).obstacles] == ["excluded"]

@@ -65,13 +65,13 @@ def test_a_long_poll_wakes_for_a_write_on_any_process(sites, processes):
 
 
 def test_cursors_from_elsewhere_are_told_apart(pair, follower, type):
-    cluster, position, mark = end_of_feed(pair, follower).split(".")
+    cluster, position, nonce = end_of_feed(pair, follower).split(".")
     for cursor, problem in {
         "nonsense": (422, "invalid_cursor"),
-        f"{cluster}.{2**70}.{mark}": (422, "invalid_cursor"),
-        f"{uuid4().hex}.{position}.{mark}": (409, "foreign_primary"),
+        f"{cluster}.{2**70}.{nonce}": (422, "invalid_cursor"),
+        f"{uuid4().hex}.{position}.{nonce}": (409, "foreign_primary"),
         f"{cluster}.{position}.{uuid4().hex}": (409, "unknown_history"),
-        f"{cluster}.{int(position) + 1}.{mark}": (409, "unknown_history"),
+        f"{cluster}.{int(position) + 1}.{nonce}": (409, "unknown_history"),
         f"{cluster}.{int(position) + 1}.{'0' * 32}": (409, "unknown_history"),
     }.items():
         assert problem_of(follower.get("replication/changes", params={"cursor": cursor})) == problem

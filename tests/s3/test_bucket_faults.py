@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shared.store import multipart
+from shared.store.s3 import multipart
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import hang_up, on_s3, refusal, through
 from tests.support.machine import assert_one_line_error, free_port, geoblob

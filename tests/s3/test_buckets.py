@@ -11,10 +11,10 @@ import obstore.store
 import pytest
 
 from shared.settings import Settings
-from shared.store import s3_errors
-from shared.store.base import FileError, FileMissing, Marker, NoAnswer
+from shared.store.contract import FileError, FileMissing, Marker, NoAnswer
 from shared.store.layout import MARKER
-from shared.store.s3 import S3Store
+from shared.store.s3 import errors as s3_errors
+from shared.store.s3.store import S3Store
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import hang_up, locked_bucket, on_s3, refusal, through
@@ -311,5 +311,5 @@ def test_a_database_from_before_a_restore_from_the_trash_is_found_out(sites):
     site.client.restore("upload", key="key")
     eventually(lambda: checkpoint() > before, 20)
     site.kill()
-    site.sql("UPDATE primary_identity SET checkpoint = $1, confirmed_checkpoint = $1", before)
+    site.sql("UPDATE site_identity SET checkpoint = $1, confirmed_checkpoint = $1", before)
     assert site.start().status()["database_restored_at"]

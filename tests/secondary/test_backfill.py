@@ -4,7 +4,6 @@ import threading
 
 import pytest
 
-from primary_service.db import tables
 from shared.wire.replication import BATCH_COUNT
 from tests.support.damage import back_up
 from tests.support.rows import add_blobs
@@ -17,7 +16,7 @@ def held_back(sites, proxy):
     primary, secondary = pair = sites.unstarted_pair(through=proxy)
     primary.start().client.put_type("lfs_object", replication_enabled=False)
     verified = {"verification_state": 2, "verified_at": "now()", "unverified_since": "NULL"}
-    add_blobs(primary.settings["database_url"], tables, 3 * BATCH_COUNT, "lfs_object", **verified)
+    add_blobs(primary.settings["database_url"], 3 * BATCH_COUNT, "lfs_object", **verified)
     primary.client.status()
     go_on = threading.Event()
 
@@ -44,7 +43,7 @@ def test_a_new_blob_does_not_wait_for_the_feed_before_it(held_back):
     go_on.set()
     pair.settle()
     assert secondary.client.get("upload", "key", local=True) == b"second"
-    eventually(lambda: secondary.sql("SELECT scout_cursor FROM registry_identity") == [(None,)])
+    eventually(lambda: secondary.sql("SELECT lookahead_cursor FROM site_identity") == [(None,)])
 
 
 def test_a_bulk_delete_after_a_new_blob_does_not_crowd_it_out(held_back):

@@ -1,13 +1,15 @@
 """Applying the feed's pages."""
 
+import asyncio
 from datetime import UTC, datetime
 from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import pytest
 
-from secondary_service.db import identity, registry, tables
+from secondary_service.db import identity, registry
 from shared.db.catalog import Catalog
+from shared.db.migrate import migrate
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Change, FeedPage, Term
@@ -31,7 +33,7 @@ def tombstone(of):
 
 @pytest.fixture
 async def apply(db):
-    await tables.HISTORY.migrate(db)
+    await migrate(db)
     await identity.establish(db, "http://127.0.0.1:1")
 
     async def apply(*items, asked_as=None, term=TERM):
@@ -42,8 +44,8 @@ async def apply(db):
     return apply
 
 
-async def holder(db):
-    return await Catalog(db, tables.SCHEMA, confirm_absence=AsyncMock(return_value=True)).find(Blob, "upload", "key")
+async def holder(db, in_contact=False):
+    return await Catalog(db, AsyncMock(return_value=True), lambda: in_contact).find(Blob, "upload", "key")
 
 
 async def test_a_successor_may_arrive_before_its_predecessors_tombstone(db, apply):
@@ -60,6 +62,10 @@ async def test_a_replaced_key_is_not_a_404_while_its_successor_is_on_the_way(db,
     with pytest.raises(GeoblobError) as caught:
         await holder(db)
     assert caught.value.status == 503
+
+    reading = asyncio.create_task(holder(db, in_contact=True))
+    await apply(new := change())
+    assert (await reading).id == new.id
 
 
 async def test_a_recorded_checksum_never_changes(db, apply):

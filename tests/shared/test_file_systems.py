@@ -14,12 +14,13 @@ from uuid import uuid4
 
 import pytest
 
-from shared.store import durable
-from shared.store.base import Marker, Target
+from shared.store.contract import Marker
+from shared.store.drafts import Target, drafts_in
+from shared.store.folder import durable
 from shared.streams import CHUNK
 from shared.wire.errors import GeoblobError
 from tests.support.machine import program, write_tree
-from tests.support.stores import NAME, OTHER, OWNER, chunks, opened, put
+from tests.support.stores import NAME, OTHER, OWNER, chunks, opened, put, sweep
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are Linux's system calls")
 MANY = 2 * durable.SYNCFS_FROM
@@ -35,7 +36,7 @@ async def files_synced_singly(root, monkeypatch):
         await store.write_marker(Marker(site_id=OWNER, epoch=1, checkpoint=1))
         fsync, synced = os.fsync, []
         monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_size) or fsync(file))
-        async with store.drafts() as drafts:
+        async with drafts_in(store) as drafts:
             await drafts.stage(await drafts.write_many([(Target(f"{NAME}.{n}"), b"x") for n in range(MANY)]))
     return synced.count(1)
 
@@ -82,9 +83,9 @@ async def test_a_store_on_nfs_takes_writes_and_sweeps_only_what_the_dead_left(fo
     lock_like_nfs(monkeypatch)
     scratch = folder_store.root / "tmp"
     write_tree(scratch, {f"drafts-{'0' * 16}/7": b"dead", f"partial-{OTHER}": b"dead"})
-    async with opened(folder_store.root) as other_process, folder_store.drafts() as drafts:
+    async with opened(folder_store.root) as other_process, drafts_in(folder_store) as drafts:
         live = await drafts.write(Target(NAME), chunks(b"live"))
-        await other_process.drop_partials(await other_process.sweep())
+        await sweep(other_process)
         assert await drafts.place({NAME: live}) == {}
     await folder_store.close()
     assert (await folder_store.read_many([(NAME, 4)]), os.listdir(scratch)) == ([b"live"], [])
@@ -118,7 +119,7 @@ async def upload_one(store):
 async def resume_one(store):
     write_tree(store.root / "tmp", {f"partial-{(name := str(uuid4()))}": b""})
     os.truncate(store.root / "tmp" / f"partial-{name}", 2 * CHUNK)
-    async with store.drafts() as drafts:
+    async with drafts_in(store) as drafts:
         await drafts.resume(Target(name, 2 * CHUNK), lambda _: chunks())
 
 

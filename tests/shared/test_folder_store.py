@@ -7,11 +7,12 @@ import sys
 
 import pytest
 
-from shared.store.base import Marker, Target
-from shared.store.folder import FolderStore
+from shared.store.contract import Marker
+from shared.store.drafts import Target, drafts_in
+from shared.store.folder.store import FolderStore
 from shared.wire.errors import GeoblobError
 from tests.support.machine import write_tree
-from tests.support.stores import NAME, OTHER, OWNER, chunks, put
+from tests.support.stores import NAME, OTHER, OWNER, chunks, put, sweep
 
 
 @pytest.fixture
@@ -52,14 +53,14 @@ async def test_a_partial_outlives_its_writer_and_the_sweep_spares_live_drafts(st
         return lambda start: starts.append(start) or chunks(*pieces)
 
     with pytest.raises(EOFError):
-        async with store.drafts() as drafts:
+        async with drafts_in(store) as drafts:
             await drafts.resume(Target(NAME, 5, whole), fetch(b"hel", EOFError()))
 
     other_process = FolderStore(store.root, OWNER)
-    async with store.drafts() as drafts:
+    async with drafts_in(store) as drafts:
         resumed = await drafts.resume(Target(NAME, 5, whole), fetch(b"lo"))
         plain = await drafts.write(Target(OTHER), chunks(b"x"))
-        await other_process.drop_partials(await other_process.sweep())
+        await sweep(other_process)
         assert await drafts.place({NAME: resumed, OTHER: plain}) == {}
     assert (starts, await store.read_many([(NAME, 5), (OTHER, 1)])) == ([0, 3], [b"hello", b"x"])
 
@@ -68,5 +69,5 @@ async def test_files_that_were_in_the_scratch_folder_before_are_reported_and_lef
     theirs = {"tmp/notes.txt": b"1", "tmp/project/thesis.txt": b"2", "tmp/partial-results": b"3"}
     write_tree(store.root, theirs)
     await put(store, NAME, b"abc")
-    await store.drop_partials(await store.sweep())
+    await sweep(store)
     assert {name async for names in store.names() for name in names} == {NAME, *(f"./{name}" for name in theirs)}

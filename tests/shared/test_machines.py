@@ -6,11 +6,13 @@ from uuid import uuid4
 import pytest
 from sqlalchemy import func, select
 
-from primary_service.db import tables as primary
-from secondary_service.db import machine as registry
-from secondary_service.db import tables as secondary
+from shared.db.migrate import migrate
+from shared.db.tables import states
+from shared.work import sync as of_sync
+from shared.work import verification as of_verification
 from shared.work.moves import Outcome
 from tests.support.machine import ROOT
+from tests.support.postgres import sql
 from tests.support.rows import CHECKSUM, add_blobs
 
 VERIFICATION_STATES = ["pending", "started", "succeeded", "failed"]
@@ -31,6 +33,7 @@ SYNC = {
     "succeed": {"started": "synced"},
     "succeed_verified": {"started": "synced"},
     "adopt": dict.fromkeys(SYNC_STATES, "synced"),
+    "assume": dict.fromkeys(SYNC_STATES, "synced"),
     "fail": {"started": "failed", "synced": "failed"},
     "expire": {"started": "failed"},
     "release": {"started": "pending"},
@@ -42,13 +45,15 @@ OTHER_CHECKSUM = "ab" * 32
 
 
 class Rows:
-    def __init__(self, db, url, tables, machine, **columns):
-        self.db, self.url, self.tables, self.machine, self.columns = db, url, tables, machine, columns
+    def __init__(self, db, url, machine, **columns):
+        self.db, self.url, self.machine, self.columns = db, url, machine, columns
 
     async def after(self, event, checksum=CHECKSUM, reason="code: why", **columns):
         """A new row with these columns, after the event."""
-        [id] = add_blobs(self.url, self.tables, 1, **(self.columns | columns))
-        table = self.machine.table
+        columns, table = self.columns | columns, states
+        purged_at = columns.pop("purged_at", "NULL")
+        [id] = add_blobs(self.url, 1, **columns)
+        sql(self.url, f"UPDATE blobs SET purged_at = {purged_at} WHERE id = $1", id)
         async with self.db.transaction() as connection:
             if event == "start":
                 lease = {"token": uuid4(), "lease": timedelta(seconds=30)}
@@ -58,19 +63,16 @@ class Rows:
             return (await connection.execute(select(table, func.now().label("now")).where(table.c.id == id))).one()
 
 
-@pytest.fixture(params=["primary", "secondary"])
-async def verification(request, db, database_url):
-    tables = primary if request.param == "primary" else secondary
-    await tables.HISTORY.migrate(db)
-    if tables is primary:
-        return Rows(db, database_url, primary, primary.verification)
-    return Rows(db, database_url, secondary, registry.verification, state=2)
+@pytest.fixture
+async def verification(db, database_url):
+    await migrate(db)
+    return Rows(db, database_url, of_verification.verification)
 
 
 @pytest.fixture
 async def sync(db, database_url):
-    await secondary.HISTORY.migrate(db)
-    return Rows(db, database_url, secondary, registry.sync)
+    await migrate(db)
+    return Rows(db, database_url, of_sync.sync, state=0, has_copy="false")
 
 
 async def check_every_move(rows, expected, states, prefix):
@@ -145,13 +147,16 @@ async def test_sync_guards_and_effects(sync):
     assert not (await sync.after("fail", state=2, has_copy="true")).has_copy
     assert (await sync.after("reset", state=2, has_copy="true")).has_copy
 
+    row = await sync.after("assume", state=3, wanted="false", last_sync_failure="'a: b'", verification_failure="'a: b'")
+    assert (row.has_copy, row.wanted, row.last_sync_failure, row.suspect) == (True, True, None, True)
+
     assert (await sync.after("purge", state=2)).state == "synced"
     row = await sync.after("purge", state=2, has_copy="true", purged_at="now()")
     assert (row.has_copy, row.generation) == (False, 1)
 
 
 async def test_the_registry_verifies_only_synced_rows_and_records_a_mismatch(sync):
-    rows = Rows(sync.db, sync.url, secondary, registry.verification)
+    rows = Rows(sync.db, sync.url, of_verification.verification)
     assert (await rows.after("start", state=0)).verification_state == "pending"
 
     row = await rows.after("fail", OTHER_CHECKSUM, state=2, verification_state=1)
@@ -165,5 +170,5 @@ async def test_the_registry_verifies_only_synced_rows_and_records_a_mismatch(syn
 
 def test_the_manual_draws_the_machines_as_the_code_has_them():
     manual = (ROOT / "docs/design.md").read_text()
-    for machine in (primary.verification, registry.sync):
+    for machine in (of_verification.verification, of_sync.sync):
         assert f"```mermaid\n{machine.mermaid()}\n```" in manual

@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from primary_service.db import admin, tables
+from primary_service.db import admin
+from shared.db.migrate import migrate
 from shared.settings import Settings
-from shared.tasks import Bell
+from shared.tasks import Wakeup
 from shared.upkeep.schedule import recheck_due
 from shared.wire.replication import BATCH_BYTES
 from tests.support.postgres import sql
@@ -15,18 +16,14 @@ from tests.support.rows import add_blobs
 
 @pytest.fixture
 async def site(db):
-    await tables.HISTORY.migrate(db)
+    await migrate(db)
     await admin.establish_identity(db)
     settings = Settings(reverify_every="10d", reverify_rate="1PiB")
-    return SimpleNamespace(
-        db=db, schema=tables.SCHEMA, verification=tables.verification, settings=settings, to_verify=Bell()
-    )
+    return SimpleNamespace(db=db, settings=settings, to_verify=Wakeup())
 
 
 def add_verified(url, count, days_ago, **more):
-    return add_blobs(
-        url, tables, count, verification_state=2, verified_at=f"now() - interval '{days_ago} days'", **more
-    )
+    return add_blobs(url, count, verification_state=2, verified_at=f"now() - interval '{days_ago} days'", **more)
 
 
 def rechecked(url):
@@ -41,7 +38,7 @@ async def test_blobs_that_were_verified_together_are_spread_over_the_period(site
     await recheck_due(site)
     assert rechecked(database_url) == set()
 
-    sql(database_url, "UPDATE primary_identity SET rechecked_at = now() - interval '1 day'")
+    sql(database_url, "UPDATE site_identity SET rechecked_at = now() - interval '1 day'")
     await recheck_due(site)
     assert rechecked(database_url) == set(oldest)
 
@@ -53,6 +50,6 @@ async def test_overdue_blobs_go_at_once_a_batch_at_a_time_and_fresh_ones_rest(si
     assert len(rechecked(database_url)) == 1
 
     for _ in range(3):
-        sql(database_url, "UPDATE primary_identity SET rechecked_at = now() - interval '99 days'")
+        sql(database_url, "UPDATE site_identity SET rechecked_at = now() - interval '99 days'")
         await recheck_due(site)
     assert rechecked(database_url) == set(overdue)

@@ -7,8 +7,10 @@ from uuid import uuid4
 import pytest
 
 from shared.settings import Settings
-from shared.store.base import FileError, FileMissing, Marker, Target
+from shared.store.contract import FileError, FileMissing, Marker
+from shared.store.drafts import Target, drafts_in
 from shared.store.opening import store_for
+from shared.store.spool import spooled
 from shared.wire.errors import GeoblobError
 from tests.support.buckets import S3, ObjectPath
 from tests.support.stores import NAME, OTHER, OWNER, chunks, put
@@ -49,7 +51,7 @@ async def read(store, *arguments):
 
 @sizes
 async def test_what_is_placed_is_one_plain_file_that_reads_back(store, content):
-    async with store.drafts() as drafts:
+    async with drafts_in(store) as drafts:
         draft = await drafts.write(Target(NAME), chunks(content[:3], content[3:]))
         assert (draft.name, draft.size, draft.sha256) == (NAME, len(content), sha256(content))
         await drafts.place({NAME: draft})
@@ -57,6 +59,14 @@ async def test_what_is_placed_is_one_plain_file_that_reads_back(store, content):
     assert await store.checksums([NAME]) == [draft.sha256]
     assert await read(store, NAME) == await read(store, NAME, 0, len(content)) == content
     assert [name async for names in store.names() for name in names] == await store.present([NAME, OTHER]) == [NAME]
+
+
+async def test_other_digests_are_computed_in_the_same_pass(store):
+    async with drafts_in(store) as drafts:
+        streamed = await drafts.write(Target(NAME, algorithms=["md5"]), chunks(LARGE[:3], LARGE[3:]))
+        [small] = await drafts.write_many([(Target(OTHER, algorithms=["md5", "sha1"]), b"a")])
+    assert (streamed.sha256, streamed.other_digests) == (sha256(LARGE), {"md5": hashlib.md5(LARGE).hexdigest()})
+    assert small.other_digests == {name: hashlib.new(name, b"a").hexdigest() for name in ("md5", "sha1")}
 
 
 async def test_ranges(store):
@@ -74,15 +84,16 @@ async def test_a_checksum_is_of_the_bytes_as_they_are_now(store):
 @sizes
 async def test_unplaced_and_broken_drafts_leave_nothing(store, content):
     with pytest.raises(EOFError):
-        async with store.drafts() as drafts:
+        async with drafts_in(store) as drafts:
             await drafts.write_many([(Target(NAME), b"a"), (Target(OTHER), b"")])
             await drafts.write(Target(str(uuid4())), chunks(content, EOFError()))
     assert files_in(store) == {}
 
 
 async def test_what_is_staged_stays_only_if_it_is_kept(store):
-    async with store.drafts() as drafts:
-        kept, _ = await drafts.stage(await drafts.write_many([(Target(NAME), b"a"), (Target(OTHER), b"b")]))
+    async with drafts_in(store) as drafts:
+        kept, other = await drafts.write_many([(Target(NAME), b"a"), (Target(OTHER), b"b")])
+        await drafts.stage([kept, other])
         assert files_in(store) == {NAME: b"a", OTHER: b"b"}
         drafts.keep([kept])
     assert files_in(store) == {NAME: b"a"}
@@ -91,8 +102,8 @@ async def test_what_is_staged_stays_only_if_it_is_kept(store):
 @sizes
 async def test_a_staged_draft_can_replace_another_file(store, content):
     await put(store, NAME, b"damaged")
-    async with store.drafts() as drafts:
-        [staged] = await drafts.stage([await drafts.write(Target(OTHER), chunks(content))])
+    async with drafts_in(store) as drafts:
+        await drafts.stage([staged := await drafts.write(Target(OTHER), chunks(content))])
         assert await drafts.place({NAME: staged}) == {}
     assert files_in(store) == {NAME: content}
 
@@ -101,7 +112,7 @@ async def test_a_staged_draft_can_replace_another_file(store, content):
 async def test_wrong_bytes_never_touch_the_file_that_they_were_meant_for(store, content):
     await put(store, NAME, b"good")
     target = Target(NAME, len(content), sha256(b"good"))
-    async with store.drafts() as drafts:
+    async with drafts_in(store) as drafts:
         written = [
             *await drafts.write_many([(target, content)]),
             await drafts.resume(target, lambda _: chunks(content)),
@@ -111,9 +122,8 @@ async def test_wrong_bytes_never_touch_the_file_that_they_were_meant_for(store, 
 
 
 async def test_a_spool_can_be_read_twice_and_leaves_nothing(store):
-    async with store.drafts() as drafts:
-        spooled = await drafts.spool(chunks(LARGE, b"end"))
-        assert [b"".join([chunk async for chunk in spooled()]) for _ in range(2)] == [LARGE + b"end"] * 2
+    async with drafts_in(store) as drafts, spooled(chunks(LARGE, b"end"), drafts.folder) as read:
+        assert [b"".join([chunk async for chunk in read()]) for _ in range(2)] == [LARGE + b"end"] * 2
     assert files_in(store) == {}
 
 

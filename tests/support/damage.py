@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 from unittest.mock import patch
 
-from shared.store.folder_drafts import FolderDrafts
+from shared.store.folder.writer import FolderWriter
 
 
 def flip_a_byte(path):
@@ -21,7 +21,7 @@ def flip_a_byte(path):
 
 def fail_writes(switch, number=errno.ENOSPC, message=None):
     """A sabotage: while the file `switch` exists, the store's new files cannot be made."""
-    create = FolderDrafts._create
+    create = FolderWriter._create
 
     def create_or_fail(self):
         path, descriptor = create(self)
@@ -30,7 +30,7 @@ def fail_writes(switch, number=errno.ENOSPC, message=None):
             raise OSError(number, message or os.strerror(number))
         return path, descriptor
 
-    FolderDrafts._create = create_or_fail
+    FolderWriter._create = create_or_fail
 
 
 def back_up(site, postgres):

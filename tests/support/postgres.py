@@ -27,7 +27,7 @@ def sql(url, statement, *arguments):
 class Postgres:
     def __init__(self, url):
         self.url = url
-        self._migrated = {}
+        self._migrated = None
 
     def url_of(self, name):
         return f"{self.url.rpartition('/')[0]}/{name}?sslmode=disable"
@@ -38,13 +38,13 @@ class Postgres:
         sql(self.url, f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url_of(name)
 
-    def new_database_for(self, role):
+    def new_migrated_database(self):
         """As the migrations leave it. They run once, since a copy costs a fraction of that."""
-        if role not in self._migrated:
+        if not self._migrated:
             url = self.new_database()
-            assert geoblob("migrate", "--role", role, "--database-url", url).returncode == 0
-            self._migrated[role] = url
-        return self.new_database(copy_of=self._migrated[role])
+            assert geoblob("migrate", "--role", "primary", "--database-url", url).returncode == 0
+            self._migrated = url
+        return self.new_database(copy_of=self._migrated)
 
     def drop(self, url):
         sql(self.url, f"DROP DATABASE IF EXISTS {_name_in(url)} WITH (FORCE)")

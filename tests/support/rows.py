@@ -7,8 +7,8 @@ from tests.support.postgres import sql
 CHECKSUM = hashlib.sha256(b"x").hexdigest()
 
 
-def add_blobs(url, tables, count, type="upload", size=1, **columns):
-    """Returns the ids. `columns` are SQL expressions for the table that holds the states."""
+def add_blobs(url, count, type="upload", size=1, **columns):
+    """Returns the ids. `columns` are SQL expressions for their states, by default those of copies in place."""
     blob = {
         "id": "uuidv7()",
         "type": f"'{type}'",
@@ -25,11 +25,7 @@ def add_blobs(url, tables, count, type="upload", size=1, **columns):
     def insert(table, values, source):
         return f"INSERT INTO {table} ({', '.join(values)}) SELECT {', '.join(map(str, values.values()))} FROM {source}"
 
-    series = f"generate_series(1, {count}) AS n"
-    if tables.SCHEMA.states is tables.SCHEMA.blobs:
-        statement = insert("blob_registry", blob | {"wanted": "true", "position": "n"} | columns, series)
-    else:
-        copied = {name: name for name in ("id", "type", "size", "checksum")}
-        statement = f"WITH new AS ({insert('blobs', blob, series)} RETURNING *) "
-        statement += insert("blob_states", copied | columns, "new")
+    state = {name: name for name in ("id", "type", "size", "checksum")} | {"state": 2, "has_copy": "true"}
+    statement = f"WITH new AS ({insert('blobs', blob, f'generate_series(1, {count}) AS n')} RETURNING *) "
+    statement += insert("blob_states", state | columns, "new")
     return [id for (id,) in sql(url, f"{statement} RETURNING id")]

@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import subprocess
 import tarfile
 
 import httpx
@@ -32,6 +33,7 @@ class Site:
         self.http = self.http_with(self.token)
         self.process = None
         self.sabotage = None  # a picklable function, which runs in the site's process before it starts
+        self.program = None  # another release's `geoblob`, to serve with in place of this one
         folder.mkdir(parents=True, exist_ok=True)
         self.log = folder / "serve.log"
 
@@ -46,7 +48,12 @@ class Site:
 
     def launch(self, *flags, **settings):
         self.settings |= settings
-        self.process = Forked(["serve", *flags], os.environ | self.environment, self.log, self.sabotage)
+        arguments, env = ["serve", *flags], os.environ | self.environment
+        if self.program:
+            with self.log.open("ab") as log:
+                self.process = subprocess.Popen([self.program, *arguments], env=env, stdout=log, stderr=log)
+        else:
+            self.process = Forked(arguments, env, self.log, self.sabotage)
         return self
 
     def start(self, *flags, **settings):
@@ -150,7 +157,9 @@ class Sites:
 
     def new(self, role, migrated=True, **settings):
         if "database_url" not in settings:
-            self._databases.append(self._postgres.new_database_for(role) if migrated else self._postgres.new_database())
+            self._databases.append(
+                self._postgres.new_migrated_database() if migrated else self._postgres.new_database()
+            )
             settings["database_url"] = self._databases[-1]
         self._made.append(Site(role, self._folder / f"{role}{len(self._made)}", **{"s3": self._s3, **settings}))
         return self._made[-1]
@@ -178,7 +187,7 @@ class Sites:
         token = a.await_serving().client.add_site("c").token
         c = self.new("secondary", primary_url=a.url, site_token=token).start()
         for site in (b.await_serving(), c):
-            eventually(lambda site=site: site.sql("SELECT count(url) FROM registry_sites") == [(3,)])
+            eventually(lambda site=site: site.sql("SELECT count(url) FROM sites") == [(3,)])
         return a, b, c
 
     def close(self):

@@ -3,8 +3,8 @@
 from contextlib import asynccontextmanager
 from uuid import uuid4
 
-from shared.store.base import Target
-from shared.store.folder import FolderStore
+from shared.store.drafts import Target, drafts_in
+from shared.store.folder.store import FolderStore
 
 OWNER = uuid4()
 NAME, OTHER = "01a2b3c4-0000-7000-8000-000000000001", "01a2b3c4-0000-7000-8000-000000000002"
@@ -28,6 +28,18 @@ async def chunks(*pieces):
         yield piece
 
 
+async def sweep(store, *, drop=True):
+    """Returns the partials that it found."""
+    found = []
+
+    async def useless(names):
+        found.extend(names)
+        return names if drop else []
+
+    await store.sweep(useless)
+    return found
+
+
 async def put(store, name, content):
-    async with store.drafts() as drafts:
+    async with drafts_in(store) as drafts:
         assert await drafts.place({name: await drafts.write(Target(name), chunks(content))}) == {}

@@ -8,7 +8,7 @@ import typer.main
 from geoblob.cli.main import app
 
 _IMPORTED_LATE = """
-    geoblob.host.serve geoblob.host.adopt geoblob.host.backup geoblob.host.export geoblob.host.check
+    geoblob.host.serve geoblob.offline.adopt geoblob.offline.backup geoblob.offline.export geoblob.offline.check
     httpcore h11 anyio._backends._asyncio sqlalchemy.dialects.postgresql.asyncpg
     uvicorn.protocols.http.httptools_impl uvicorn.lifespan.off tests.support.damage
 """

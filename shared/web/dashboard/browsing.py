@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from shared.db.search import FoundBlob, Search, Standing, search_blobs, search_trash
+from shared.db.search import CopyState, FoundBlob, Search, search_blobs, search_trash
 from shared.db.trash import preview_restore, trash_page
 from shared.site import Site
 from shared.web.dashboard.rendering import render
@@ -27,13 +27,13 @@ _PAGE_SIZE = 50
 async def blobs(
     request: Request, site: ThisSite, type: str = "", q: str = "", state: str = "", cursor: str = ""
 ) -> Response:
-    if state and state not in set(Standing):
-        raise GeoblobError("invalid_request", f"There is no state {state[:80]!r}. Use one of: {', '.join(Standing)}.")
+    if state and state not in set(CopyState):
+        raise GeoblobError("invalid_request", f"There is no state {state[:80]!r}. Use one of: {', '.join(CopyState)}.")
     status = await site.status()
     search = await _search_by(request.auth, site, status, type, q)
-    page = await search_blobs(site.catalog, search, Standing(state) if state else None, cursor, _PAGE_SIZE)
+    page = await search_blobs(site.catalog, search, CopyState(state) if state else None, cursor, _PAGE_SIZE)
     query = {"type": type, "q": q, "state": state}
-    return _list(request, "blobs", page, cursor, status=status, search=search, query=query, states=list(Standing))
+    return _list(request, "blobs", page, cursor, status=status, search=search, query=query, states=list(CopyState))
 
 
 @router.get("/blob")
@@ -62,7 +62,7 @@ async def trash(request: Request, site: ThisSite, type: str = "", q: str = "", c
     page = await search_trash(site.catalog, search, cursor, _PAGE_SIZE)
     may_restore = takes_writes(status) and grant.has(Scope.WRITE)
     folders = [folder for folder in search.folders() if may_restore and grant.covers(*folder)]
-    previews = [preview for folder in folders if (preview := await preview_restore(site.db, site.schema, *folder))]
+    previews = [preview for folder in folders if (preview := await preview_restore(site.db, *folder))]
     shown = {"status": status, "search": search, "may_restore": may_restore, "previews": previews}
     return _list(request, "trash", page, cursor, query={"type": type, "q": q}, **shown)
 

@@ -6,7 +6,7 @@ from shared.db import reports
 from shared.db.failures import failure_groups
 from shared.web.dashboard import browsing
 from shared.web.dashboard.rendering import render
-from shared.web.dashboard.summary import Bar, Trouble, verdict
+from shared.web.dashboard.summary import Bar, Trouble, summary
 from shared.web.requests import GuardedRoute, ThisSite
 from shared.web.scopes import needs
 from shared.wire.access import Scope
@@ -19,8 +19,8 @@ router.include_router(browsing.router)
 @router.get("/")
 @needs(Scope.MONITOR)
 async def overview(request: Request, site: ThisSite) -> Response:
-    status, addresses = await site.status(), await reports.addresses(site.db, site.schema)
-    shown = {"verdict": verdict(status), "sites": sites_in(status), "addresses": addresses, "bar_of": Bar.of}
+    status, addresses = await site.status(), await reports.addresses(site.db)
+    shown = {"summary": summary(status), "sites": sites_in(status), "addresses": addresses, "bar_of": Bar.of}
     return render(request, "overview", status=status, **shown)
 
 
@@ -28,9 +28,9 @@ async def overview(request: Request, site: ThisSite) -> Response:
 @needs(Scope.READ)
 async def failures(request: Request, site: ThisSite) -> Response:
     status, *secondaries = sites_in(await site.status())
-    troubles = [Trouble.of(status, ".", await failure_groups(site.db, site.schema, 20))]
+    troubles = [Trouble.of(status, ".", await failure_groups(site.db, 20))]
     if unhealthy := [other for other in secondaries if other.problems]:
-        addresses = await reports.addresses(site.db, site.schema)
-        reported = await reports.reported_failures(site.db, site.schema)
+        addresses = await reports.addresses(site.db)
+        reported = await reports.reported_failures(site.db)
         troubles += [Trouble.of(other, addresses.get(other.name), reported.get(other.name, [])) for other in unhealthy]
-    return render(request, "failures", status=status, troubles=troubles, unknown=site.unknown_files)
+    return render(request, "failures", status=status, troubles=troubles, unknown=request.app.state.unknown_files)

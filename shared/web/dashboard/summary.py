@@ -29,7 +29,7 @@ class Trouble(NamedTuple):
 
     @classmethod
     def of(cls, site: AnyStatus, url: str | None, groups: list[FailureGroup]) -> "Trouble":
-        """The advice is the status's, which knows more than a group does: that the site is paused, for one."""
+        """Pair a site's problems with their blobs. The advice is the status's, which knows that a site is paused."""
         by_code = {group.code: group for group in groups}
         return cls(site, url, [(problem, by_code.get(problem.code)) for problem in site.problems])
 
@@ -55,37 +55,37 @@ class Bar(NamedTuple):
         return [(name, sum(widths[:index]), widths[index]) for index, name in enumerate(self._fields) if widths[index]]
 
 
-class Verdict(NamedTuple):
+class Summary(NamedTuple):
     tone: str
     headline: str
     detail: str
 
 
-def verdict(status: AnyStatus) -> Verdict:
-    """Green is a promise: every blob that should have a verified copy has one."""
+def summary(status: AnyStatus) -> Summary:
+    """The overview's headline. Green is a promise: every blob that should have a verified copy has one."""
     sites = sites_in(status)
     secondaries = [site for site in sites if isinstance(site, SecondaryStatus)]
     if replaced := replacement_of(status):
-        return Verdict("failed", "Fenced", replaced.message)
+        return Summary("failed", "Fenced", replaced.message)
     if isinstance(status, PrimaryStatus) and status.fenced:
-        return Verdict("waiting", "Failover in progress", "Writes are held while a secondary takes over.")
+        return Summary("waiting", "Failover in progress", "Writes are held while a secondary takes over.")
     if unhealthy := [site.name for site in sites if not site.healthy]:
-        return Verdict("failed", "Needs attention", f"See the problems of {', '.join(unhealthy)} below.")
+        return Summary("failed", "Needs attention", f"See the problems of {', '.join(unhealthy)} below.")
     if not secondaries:
-        return Verdict("waiting", "There are no copies", "Register a secondary with `geoblob sites add NAME`.")
+        return Summary("waiting", "There are no copies", "Register a secondary with `geoblob sites add NAME`.")
     if paused := [site.name for site in secondaries if site.paused]:
-        return Verdict("waiting", "Paused", f"New blobs are not being copied to {', '.join(paused)}.")
+        return Summary("waiting", "Paused", f"New blobs are not being copied to {', '.join(paused)}.")
     waiting = max(sum(Bar.of(counts).waiting for counts in site.types.values()) for site in sites)
     if waiting or not all(site.in_sync for site in secondaries):
         detail = f"{count_of(waiting, 'blob')} still to verify." if waiting else "Reading the latest changes."
-        return Verdict("waiting", "Catching up", detail)
+        return Summary("waiting", "Catching up", detail)
     copies = [counts for site in secondaries for counts in site.types.values()]
     if any(counts.excluded_count for counts in copies):
         if not any(counts.count for counts in copies):
-            return Verdict("waiting", "Nothing is being copied", "Every blob is excluded by a filter or a switch.")
-        return Verdict("verified", "All selected blobs are verified", "Some are excluded by a filter or a switch.")
+            return Summary("waiting", "Nothing is being copied", "Every blob is excluded by a filter or a switch.")
+        return Summary("verified", "All selected blobs are verified", "Some are excluded by a filter or a switch.")
     if not (blobs := sum(counts.count for counts in status.types.values())):
         advice = "with `geoblob push FOLDER upload`" if takes_writes(status) else "to the primary"
-        return Verdict("verified", "Ready", f"There are no blobs here yet. Upload some {advice}.")
+        return Summary("verified", "Ready", f"There are no blobs here yet. Upload some {advice}.")
     where = f"at {count_of(len(sites), 'site')}" if len(sites) > 1 else "at this site"
-    return Verdict("verified", "All copies are verified", f"{count_of(blobs, 'blob')}, read back and matched {where}.")
+    return Summary("verified", "All copies are verified", f"{count_of(blobs, 'blob')}, read back and matched {where}.")

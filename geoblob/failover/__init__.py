@@ -1,0 +1,1 @@
+"""Changing a site's role, and the primary that it follows."""

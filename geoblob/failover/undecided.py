@@ -1,0 +1,62 @@
+"""Making each row fit for a primary, which has only tombstones, and live blobs whose copies count as in place."""
+
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, Select, exists, func, select, update
+
+from secondary_service.db.stranded import NO_DELETE
+from shared.db import counts
+from shared.db.blob_rows import LIVE, STRANDED, UNDECIDED, of_its_state, with_states
+from shared.db.engine import Connection, allow_whole_table_plans
+from shared.db.tables import blobs, states
+from shared.wire.blobs import SyncState
+from shared.work.sync import sync
+
+_blob, _state = blobs.c, states.c
+_other = blobs.alias().c
+_SAME_KEY = (_other.type == _blob.type, _other.key == _blob.key)
+_KEY_IS_FREE = ~exists().where(*_SAME_KEY, _other.deleted_at.is_(None))
+_CHANGE = update(blobs).values(changed_at=func.now(), position=None)
+
+
+async def settle(connection: Connection, *, forced: bool) -> None:
+    """Return stranded blobs, trash displaced ones, and take missing copies to be there, for a repair to bring them.
+
+    It reads whole tables, so it is skipped if there is nothing to do, as is usual after a handover.
+    """
+    in_place = all(group.wanted and group.state == SyncState.SYNCED for group in await counts.totals(connection))
+    if in_place and not forced and not await connection.scalar(select(_blob.id).where(UNDECIDED).limit(1)):
+        return
+    await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+    await connection.exec_driver_sql(f"LOCK TABLE {states.name} IN EXCLUSIVE MODE")  # reads go on
+    await allow_whole_table_plans(connection)
+
+    await _revive(connection, _blob.id.in_(_last_of_each_free_key(_blob.created_at, UNDECIDED, of_its_state(STRANDED))))
+    if forced:
+        await _undo_half_known_overwrites(connection)
+    trashed = _CHANGE.where(UNDECIDED).values(revision=NO_DELETE, trashed_at=func.now(), replaced=True)
+    await connection.execute(with_states(trashed, stranded_at=None))
+
+    lacking = ~_state.wanted | ~sync.is_in(SyncState.SYNCED)
+    await connection.execute(sync.statement("assume", _state.deleted_at.is_(None), lacking))
+    pruned = update(blobs).where(LIVE, _blob.trashed_at.is_not(None))
+    await connection.execute(pruned.values(trashed_at=None, purged_at=None))
+
+
+async def _undo_half_known_overwrites(connection: Connection) -> None:
+    """Revive a blob whose tombstone arrived without its successor. Else the key's last bytes here would be purged."""
+    orphaned = _blob.replaced & _blob.id.in_(_last_of_each_free_key(_blob.deleted_at))
+    await _revive(connection, orphaned & exists().where(*_SAME_KEY, _state.id == _other.id, _state.has_copy))
+    await connection.execute(update(blobs).where(orphaned).values(replaced=False))
+
+
+def _last_of_each_free_key(time: ColumnElement[object], *only: ColumnElement[bool]) -> Select[UUID]:
+    age = func.row_number().over(partition_by=(_blob.type, _blob.key), order_by=time.desc()).label("age")
+    candidates = select(_blob.id, age).where(~LIVE, _KEY_IS_FREE, *only).correlate(None).subquery()
+    return select(candidates.c.id).where(candidates.c.age == 1)
+
+
+async def _revive(connection: Connection, which: ColumnElement[bool]) -> None:
+    """Make these blobs live. They have been off the schedule, so they are verified anew."""
+    live = _CHANGE.where(which).values(revision=_blob.revision + 1, deleted_at=None, deleted_by=None, replaced=False)
+    await connection.execute(with_states(live, stranded_at=None, **sync.effects("assume")))

@@ -1,1 +1,0 @@
-"""Changing a site's role. It is here because it takes both services."""

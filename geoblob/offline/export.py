@@ -1,0 +1,132 @@
+"""Writing a site's blobs out as named files, straight from its database and store."""
+
+import errno
+import os
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from sqlalchemy import or_
+
+from geoblob.client.target import InTheWay, NoFileName, make_folder, with_clashes, write_file
+from geoblob.client.transfer import Progress, Transfer, TransferReport
+from geoblob.host.database import existing_site
+from shared.db.blob_rows import EXPECTED, HELD
+from shared.db.catalog import StoredBlob
+from shared.files import FileTrouble
+from shared.settings import Settings
+from shared.site import Site
+from shared.store.contract import FileError
+from shared.wire.blobs import manifest_line
+from shared.wire.errors import GeoblobError
+
+Item = TypeVar("Item")
+
+# In capitals, which no type's name has.
+MANIFEST = "SHA256SUMS"
+BY_ID = "BY-ID"
+
+_THREADS = 8
+
+
+def export(settings: Settings, folder: Path, place: tuple[str, str] | None, progress: Progress) -> TransferReport:
+    """Write out the blobs under `place`, a type and a prefix, or with None every blob."""
+    with (
+        existing_site(settings) as site,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(site.attached()),
+    ):
+        portal.call(site.store.check)
+        if isinstance(store := site.settings.store_place, Path) and folder.resolve().is_relative_to(store.resolve()):
+            raise GeoblobError("invalid_setting", f"{folder} is inside the store. Name a folder outside it.")
+        if place and not portal.call(site.catalog.page, StoredBlob, *place, None, 1).items:
+            raise GeoblobError("not_found", f"There is no blob under {'/'.join(place)}.")
+        places = [place] if place else [(type.name, "") for type in portal.call(site.catalog.types)]
+        make_folder(folder)
+        with (draft := folder / f".{MANIFEST}.part").open("w", encoding="utf-8") as manifest:
+            if place:
+                manifest.writelines(_lines_outside(folder / MANIFEST, "/".join(place).rstrip("/")))
+            report = _Export(site, portal, folder, manifest, progress).run(places)
+            manifest.flush()
+            os.fsync(manifest.fileno())
+        draft.replace(folder / MANIFEST)
+        return report
+
+
+def _lines_outside(manifest: Path, place: str) -> Iterator[str]:
+    """An earlier manifest's lines for other places, so that several exports can fill one folder."""
+    start = manifest_line("", place).removeprefix("\\").strip(" \n")
+    with suppress(FileNotFoundError), manifest.open(encoding="utf-8", newline="\n") as lines:
+        yield from (line for line in lines if not line.partition("  ")[2].startswith((f"{start}/", f"{start}\n")))
+
+
+class _Export:
+    def __init__(self, site: Site, portal: BlockingPortal, folder: Path, manifest: TextIO, progress: Progress) -> None:
+        self._site, self._portal, self._folder, self._manifest = site, portal, folder, manifest
+        self._transfer = Transfer(progress)
+        self._lines: list[str] = []
+
+    def run(self, places: list[tuple[str, str]]) -> TransferReport:
+        report = self._transfer.run((job for place in places for job in self._jobs(*place)), _THREADS)
+        self._write_lines()
+        return report
+
+    def _jobs(self, type: str, prefix: str) -> Iterator[Callable[[], None]]:
+        pages = self._site.catalog.pages(StoredBlob, type, prefix, or_(EXPECTED, HELD))
+        for blob, clash in with_clashes(blob for page in self._iterate(pages) for blob in page):
+            self._transfer.found(blob.size)
+            yield partial(self._export, blob, clash)
+            self._write_lines()
+
+    def _export(self, blob: StoredBlob, obstacle: str | None) -> None:
+        """A blob whose key can be no file's name still comes out, under its id."""
+        name = f"{blob.type}/{blob.key}"
+        try:
+            if not (obstacle := obstacle or self._write_if_possible(blob, name)):
+                return
+            self._write(blob, f"{BY_ID}/{blob.id}")
+            self._transfer.failed(name, f"{obstacle} The blob is in {BY_ID}/{blob.id} instead.")
+        except FileError as error:
+            self._transfer.failed(name, f"This site has no good copy: {error}.")
+        except FileTrouble as trouble:
+            self._transfer.failed(name, str(trouble))
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise GeoblobError("unwritable_target", f"{self._folder} is full. Free space and go on.") from None
+            self._transfer.failed(name, error)
+
+    def _write_if_possible(self, blob: StoredBlob, name: str) -> str | None:
+        """Write the file, or return why no file can have this name."""
+        try:
+            self._write(blob, name)
+        except NoFileName as obstacle:
+            return str(obstacle)
+        except InTheWay as obstacle:
+            return f"{obstacle} Remove that, or export into an empty folder; `geoblob pull --delete` would remove it."
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            return "Its name is too long for a file."
+        return None
+
+    def _write(self, blob: StoredBlob, name: str) -> None:
+        def read(start: int) -> Iterator[bytes]:
+            return self._iterate(self._site.store.read(blob.file_name, start, blob.size))
+
+        self._transfer.finished(blob.size, was_copied=write_file(self._folder, name, blob, read, self._transfer))
+        self._lines.append(manifest_line(blob.sha256, name))
+
+    def _write_lines(self) -> None:
+        """Add the finished files to the manifest. Only the main thread does, since a text file is not safe to share."""
+        while self._lines:
+            self._manifest.write(self._lines.pop(0))
+
+    def _iterate(self, items: AsyncGenerator[Item]) -> Iterator[Item]:
+        async def following() -> Item | None:
+            return await anext(items, None)
+
+        while (item := self._portal.call(following)) is not None:
+            yield item

@@ -1,0 +1,69 @@
+"""Making drafts blobs: the files first, and then one transaction for the rows."""
+
+from collections.abc import Mapping, Sequence
+from uuid import UUID
+
+from primary_service.blobs.upload import MayNotOverwrite, Upload, Written
+from primary_service.db import blobs
+from primary_service.site import Primary
+from shared.db.blob_rows import HELD
+from shared.store.drafts import Draft, Drafts
+from shared.wire.blobs import Blob
+from shared.wire.errors import GeoblobError
+from shared.work.copies import replace_copies
+
+
+async def commit(
+    site: Primary, drafts: Drafts, type: str, uploads: Sequence[tuple[Upload, Draft]], by: str
+) -> dict[str, Written | GeoblobError]:
+    """Make each upload its key's blob, and return the results by key. If this raises, none is acknowledged."""
+    await drafts.stage([draft for _, draft in uploads])
+    keys = [upload.key for upload, _ in uploads]
+    async with site.db.transaction() as connection:
+        now = await blobs.lock_keys(connection, type, keys)
+        holders = await blobs.holders(connection, type, keys)
+        results: dict[str, Written | GeoblobError] = {}
+        new, kept, replaced, redescribed = [], [], [], []
+        rewritten = {}
+        for upload, draft in uploads:
+            holder, description = holders.get(key := upload.key), upload.description._asdict()
+            try:
+                upload.check(holder)
+            except GeoblobError as refusal:
+                results[key] = refusal
+                if isinstance(refusal, MayNotOverwrite) and holder and holder.sha256 == draft.sha256:
+                    results[key] = Written(holder, new_key=False)
+                    if holder.suspect or not holder.readable:
+                        rewritten[holder.id] = draft
+                continue
+            if holder and holder.sha256 == draft.sha256:
+                # The same bytes keep their id. They still replace the file, which heals damage that nobody has seen.
+                blob: Blob = holder.model_copy(update=description)
+                rewritten[holder.id] = draft
+                redescribed.append(blob)
+            else:
+                content = {"id": draft.name, "size": draft.size, "sha256": draft.sha256, **description}
+                blob = Blob(type=type, key=key, created_at=now, created_by=by, **content)
+                new.append(blob)
+                kept.append(draft)
+                if holder:
+                    replaced.append(holder.id)
+            results[key] = Written(blob, holder is None)
+
+        await blobs.trash(connection, replaced, now, by, replaced=True)
+        await blobs.add(connection, new)
+        await blobs.redescribe(connection, redescribed, now)
+        drafts.keep(kept)  # from here on a failure may hide a commit, so it must remove nothing
+    site.after_write()
+    failures = await _heal(site, drafts, rewritten) if rewritten else {}
+    return results | {key: failures[holder.id] for key, holder in holders.items() if holder.id in failures}
+
+
+async def _heal(site: Primary, drafts: Drafts, copies: Mapping[UUID, Draft]) -> dict[UUID, GeoblobError]:
+    """Replace the files of these blobs, and return the failures. It must not fail the uploads that are committed."""
+    try:
+        _, failures = await replace_copies(site.db, drafts, copies, HELD)
+    except GeoblobError as error:
+        return dict.fromkeys(copies, error)
+    site.after_write()
+    return {id: error.as_problem() for id, error in failures.items()}

@@ -1,0 +1,52 @@
+"""Writing one blob, whichever door it comes through."""
+
+from collections.abc import AsyncIterable
+
+from primary_service.blobs.batch import write_batch
+from primary_service.blobs.grouping import Grouper
+from primary_service.blobs.upload import MayNotOverwrite, Upload, Written, always
+from primary_service.site import Primary
+from shared.db.catalog import StoredBlob
+from shared.wire.errors import GeoblobError
+from shared.wire.keys import check_key
+
+_GROUPED_UP_TO = 128 * 1024
+"""Bodies up to this size wait in memory. A larger one is worth a transaction of its own."""
+
+
+class Writer:
+    def __init__(self, site: Primary) -> None:
+        self._site = site
+        self._grouper = Grouper(site)
+
+    async def put(self, type: str, upload: Upload, body: AsyncIterable[bytes], by: str) -> Written:
+        """Store the body as the key's blob. On return the bytes and the row are durable."""
+        await self.refuse_if_doomed(type, upload)
+        if _is_small(upload):
+            result = await self._grouper.put(type, upload, b"".join([chunk async for chunk in body]), by)
+        else:
+            async with write_batch(self._site) as batch:
+                await batch.put(upload, body)
+                result = (await batch.commit(type, by))[upload.key]
+        if isinstance(result, GeoblobError):
+            raise result
+        return result
+
+    async def refuse_if_doomed(self, type: str, upload: Upload) -> None:
+        """Raise for an upload that is bound to fail, before its body is read. The commit checks again."""
+        await self._site.catalog.check_type(type)
+        check_key(upload.key)
+        if upload.check is not always:
+            holder = await self._site.catalog.live(StoredBlob, type, upload.key)
+            try:
+                upload.check(holder)
+            except MayNotOverwrite:
+                sha256 = upload.digests.get("sha256")
+                if not (holder and upload.size in (None, holder.size) and sha256 in (None, holder.sha256)):
+                    raise
+        if not _is_small(upload):
+            await self._site.refuse_if_fenced()
+
+
+def _is_small(upload: Upload) -> bool:
+    return upload.size is not None and upload.size <= _GROUPED_UP_TO

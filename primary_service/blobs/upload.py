@@ -1,0 +1,61 @@
+"""What a writer asks for, and what it gets."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from shared.db.catalog import StoredBlob
+from shared.wire.access import Grant, Scope
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE, Blob
+from shared.wire.errors import GeoblobError
+
+Precondition = Callable[[StoredBlob | None], None]
+"""Given a key's live blob, raises if the write must not happen."""
+
+
+def always(holder: StoredBlob | None) -> None:
+    pass
+
+
+class MayNotOverwrite(GeoblobError):
+    """A refusal that holds only for other bytes. The same ones are the repeat of an upload whose answer was lost."""
+
+
+class DigestMismatch(GeoblobError):
+    def __init__(self, key: str, actual: str, expected: str) -> None:
+        super().__init__("digest_mismatch", f"The body's digest is {actual}, not {expected}. Nothing was stored.")
+        self.key = key
+
+
+def limited_to_scope(grant: Grant, check: Precondition = always) -> Precondition:
+    """Extend a precondition so that a `create` token cannot overwrite a key."""
+
+    def only_new(holder: StoredBlob | None) -> None:
+        check(holder)
+        if holder:
+            detail = f"The key has another blob, and the token {grant.name} may only write new keys."
+            raise MayNotOverwrite("forbidden", detail)
+
+    return check if grant.has(Scope.WRITE) else only_new
+
+
+class Description(NamedTuple):
+    """What a writer says about its bytes."""
+
+    content_type: str = DEFAULT_CONTENT_TYPE
+    metadata: Mapping[str, str] = {}
+    modified_at: datetime | None = None
+
+
+class Upload(NamedTuple):
+    key: str
+    description: Description = Description()
+    size: int | None = None
+    digests: Mapping[str, str] = {}
+    """What the bytes must hash to, by algorithm. A stream may add the SHA-256 as late as at its end."""
+    check: Precondition = always
+
+
+class Written(NamedTuple):
+    blob: Blob
+    new_key: bool
