@@ -6,7 +6,7 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Places, Recursive, blobs_named, places_in, split_place
-from geoblob.cli.output import format_time, print_blobs, print_json, say
+from geoblob.cli.output import format_time, print_blobs, print_result
 from shared.units import count_of
 from shared.wire.blobs import Affected
 from shared.wire.errors import GeoblobError
@@ -15,10 +15,7 @@ app = SiteCommands(rich_help_panel="Blobs")
 
 
 @app.command()
-def ls(
-    place: Places = None,
-    json: Json = False,
-) -> None:
+def ls(place: Places = None, json: Json = False) -> None:
     """List blobs: size, time of upload, start of the SHA-256, and name."""
     with connect() as client:
         blobs = (blob for type, prefix in places_in(client, place) for blob in client.blobs(type, prefix))
@@ -27,9 +24,7 @@ def ls(
 
 @app.command()
 def rm(
-    name: Annotated[str, typer.Argument(metavar="TYPE/KEY")],
-    recursive: Recursive = False,
-    json: Json = False,
+    name: Annotated[str, typer.Argument(metavar="TYPE/KEY")], recursive: Recursive = False, json: Json = False
 ) -> None:
     """Move a blob, or all under a prefix, to the trash."""
     type, rest = split_place(name)
@@ -39,7 +34,4 @@ def rm(
         if not count:
             hint = " To delete what is under it, add --recursive." if next(client.blobs(type, rest), None) else ""
             raise GeoblobError("not_found", f"There is no blob {name}.{hint}")
-    if json:
-        print_json(Affected(count=count))
-    else:
-        say(f"Moved {count_of(count, 'blob')} to the trash.")
+    print_result(Affected(count=count), json, f"Moved {count_of(count, 'blob')} to the trash.")

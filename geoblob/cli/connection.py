@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from geoblob.cli.options import options_of
+from geoblob.cli.options import Json, options_of
 from geoblob.cli.output import warn
 from geoblob.client import Client
 from geoblob.client.local import local_secondary_url
@@ -69,3 +69,13 @@ class SiteCommands(typer.Typer):
 
     def command(self, name: str | None = None, **options: Any) -> Callable[[Function], Function]:
         return super().command(name, cls=_Command, **options)
+
+    def listing(self, command: Function) -> Function:
+        """Make a function the group's `list` command, which also runs when no other is named."""
+
+        @self.callback(invoke_without_command=True)
+        def by_default(context: typer.Context, json: Json = False) -> None:
+            if not context.invoked_subcommand:
+                command(json=json)
+
+        return self.command("list")(command)

@@ -7,7 +7,7 @@ import typer
 
 from geoblob.cli.location import LocatedCommand, settings_in
 from geoblob.cli.options import Json, Place, Places, split_place
-from geoblob.cli.output import format_time, print_json, say, warn
+from geoblob.cli.output import format_time, print_json, print_result, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import finish
 from geoblob.host.children import interrupt_on_termination
@@ -51,12 +51,7 @@ def adopt(
 
 
 @app.command(cls=LocatedCommand)
-def export(
-    context: typer.Context,
-    folder: Folder,
-    place: Places = None,
-    json: Json = False,
-) -> None:
+def export(context: typer.Context, folder: Folder, place: Places = None, json: Json = False) -> None:
     """Write the live blobs out as FOLDER/TYPE/KEY, with a manifest for `sha256sum -c`. No service need run."""
     from geoblob.offline.export import export
 
@@ -67,20 +62,15 @@ def export(
 
 
 @backup.command(cls=LocatedCommand)
-def create(
-    context: typer.Context,
-    file: File,
-    json: Json = False,
-) -> None:
+def create(context: typer.Context, file: File, json: Json = False) -> None:
     """Save the database, as of one moment, while the site runs or not. The blobs' bytes are not in it."""
     from geoblob.offline.backup import create
 
     interrupt_on_termination()
     saved = create(settings_in(context), _a_file(file))
-    if json:
-        print_json(saved)
-    else:
-        say(f"Saved the database of {saved.name}, which knows {count_of(saved.blob_count, 'blob')}, in {file}.")
+    print_result(
+        saved, json, f"Saved the database of {saved.name}, which knows {count_of(saved.blob_count, 'blob')}, in {file}."
+    )
 
 
 @backup.command(cls=LocatedCommand)

@@ -9,7 +9,7 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, seconds
-from geoblob.cli.output import format_time, print_json, say
+from geoblob.cli.output import format_time, print_json, print_result, say
 from geoblob.client import Client
 from shared.units import count_of, format_duration
 from shared.wire.errors import GeoblobError
@@ -61,11 +61,12 @@ def follow(
         raise GeoblobError("invalid_setting", f"PRIMARY_URL is not valid: {error}.") from None
     with connect(secondary=True) as client:
         followed = client.follow(primary_url, site_token)
-    if json:
-        print_json(followed)
-    else:
-        say(f"The site {followed.name} follows {followed.primary_url}, of epoch {followed.epoch}.")
-        say(f"`geoblob status --wait --url {client.url}` returns once it has caught up, and shows what is stranded.")
+    print_result(
+        followed,
+        json,
+        f"The site {followed.name} follows {followed.primary_url}, of epoch {followed.epoch}.",
+        f"`geoblob status --wait --url {client.url}` returns once it has caught up, and shows what is stranded.",
+    )
 
 
 def _await_former_primary(client: Client, report: Promotion) -> set[str]:

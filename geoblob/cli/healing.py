@@ -7,16 +7,16 @@ from pydantic import BaseModel
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Everything, Json, Names, Recursive, blobs_named
-from geoblob.cli.output import print_json, say
+from geoblob.cli.output import print_json, print_result, say
 from geoblob.cli.progress import recheck_bar
 from geoblob.cli.status_report import print_status
 from geoblob.client.waiting import progress_of
 from shared.units import count_of
 from shared.wire.blobs import MAX_PAGE
 from shared.wire.errors import GeoblobError
+from shared.wire.failures import NOT_BLOBS
 from shared.wire.recovery import Queued
 from shared.wire.status import AnyStatus, PrimaryStatus
-from shared.wire.unknown_files import NOT_BLOBS
 
 app = SiteCommands(rich_help_panel="Health")
 
@@ -134,7 +134,4 @@ def _report_reading(status: AnyStatus, queued: Queued, json: bool) -> None:
 
 
 def _report(queued: Queued, what: str, json: bool) -> None:
-    if json:
-        print_json(queued)
-    else:
-        say(f"{count_of(queued.count, 'blob')}{'' if queued.done else ' and more'} will be {what}.")
+    print_result(queued, json, f"{count_of(queued.count, 'blob')}{'' if queued.done else ' and more'} will be {what}.")

@@ -8,15 +8,9 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from geoblob.cli.location import (
-    CaFile,
-    LocatedCommand,
-    SiteToken,
-    settings_in,
-    text_option,
-)
+from geoblob.cli.location import CaFile, LocatedCommand, SiteToken, settings_in, text_option
 from geoblob.cli.options import Json
-from geoblob.cli.output import print_json, print_json_list, print_table, say
+from geoblob.cli.output import print_list, print_result
 from geoblob.host.children import interrupt_on_termination
 from shared.tokens import secret_in
 
@@ -66,32 +60,19 @@ def migrate(
         typer.confirm("This drops the site's tables, with the name and checksum of every blob. Go on?", abort=True)
     interrupt_on_termination()
     done = migrate(settings, to)
-    if json:
-        print_json(done)
-    elif done.before == done.after:
-        say(f"The {done.role}'s database is already at {done.after}.")
-    else:
-        say(f"The {done.role}'s database went from {done.before} to {done.after}.")
+    move = "is already at" if done.before == done.after else f"went from {done.before} to"
+    print_result(done, json, f"The {done.role}'s database {move} {done.after}.")
 
 
 @app.command(cls=LocatedCommand)
-def check(
-    context: typer.Context,
-    site_token: SiteToken = None,
-    ca_file: CaFile = None,
-    json: Json = False,
-) -> None:
+def check(context: typer.Context, site_token: SiteToken = None, ca_file: CaFile = None, json: Json = False) -> None:
     """Diagnose a site, running or not: its database, store, primary and clock. Exits with 1 if something is wrong."""
     from geoblob.offline.check import check
 
     interrupt_on_termination()
     findings = check(settings_in(context))
-    if json:
-        print_json_list(findings)
-    else:
-        marks = {True: Text("ok", "green"), False: Text("FAILED", "bold red")}
-        rows = [(found.site, found.check, marks[found.ok], found.message) for found in findings]
-        print_table(("site", "check", "", ""), rows)
+    marks = {True: Text("ok", "green"), False: Text("FAILED", "bold red")}
+    print_list(findings, json, ("site", "check", "", ""), lambda it: (it.site, it.check, marks[it.ok], it.message))
     raise typer.Exit(0 if all(found.ok for found in findings) else 1)
 
 

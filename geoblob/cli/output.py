@@ -15,6 +15,7 @@ from shared.wire.blobs import Blob
 from shared.wire.errors import printable
 
 Listed = TypeVar("Listed", bound=Blob)
+Model = TypeVar("Model", bound=BaseModel)
 
 _UNLIMITED = 10_000
 
@@ -34,6 +35,13 @@ def print_json(model: BaseModel) -> None:
     print(json.dumps(model.model_dump(mode="json"), indent=2))
 
 
+def print_result(result: BaseModel, as_json: bool, *lines: str) -> None:
+    """Print what a command has done, as JSON or as these lines."""
+    if as_json:
+        return print_json(result)
+    return out.print("\n".join(map(printable, lines)))
+
+
 def print_json_list(models: Iterable[BaseModel]) -> None:
     """An array, written as it is read."""
     separator = "["
@@ -50,6 +58,12 @@ def print_blobs(blobs: Iterable[Listed], details: Callable[[Listed], str], as_js
         return
     for blob in blobs:
         print(f"{format_size(blob.size):>10}  {details(blob)}  {printable(f'{blob.type}/{blob.key}')}")
+
+
+def print_list(
+    models: Sequence[Model], as_json: bool, headings: Sequence[str], row: Callable[[Model], Sequence[str | Text]]
+) -> None:
+    return print_json_list(models) if as_json else print_table(headings, map(row, models))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, numbers: bool = False) -> None:

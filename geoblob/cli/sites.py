@@ -8,7 +8,7 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import DEFAULT_OVERLAP, Json, Name, Overlap, seconds
-from geoblob.cli.output import format_time, print_json, print_json_list, print_table, say
+from geoblob.cli.output import format_time, print_json, print_list, print_result, say
 from geoblob.client.api import ControlChanges
 from shared.units import format_size, parse_size
 from shared.wire.admin import RegisteredSite
@@ -22,22 +22,11 @@ app.add_typer(sites, rich_help_panel="Administration")
 _SELECTOR = "TYPE[/PREFIX]"
 
 
-@sites.callback(invoke_without_command=True)
-@sites.command("list")
-def list_sites(context: typer.Context, json: Json = False) -> None:
+@sites.listing
+def list_sites(json: Json = False) -> None:
     """List the secondaries."""
-    if context.invoked_subcommand:
-        return
     with connect() as client:
-        found = client.sites()
-    if json:
-        print_json_list(found)
-    else:
-        rows = [
-            (site.name, format_time(site.created_at), format_time(site.last_contact_at), _copies(site))
-            for site in found
-        ]
-        print_table(("site", "added", "last contact", "copies"), rows)
+        print_list(client.sites(), json, ("site", "added", "last contact", "copies"), _row)
 
 
 @sites.command("add")
@@ -63,9 +52,7 @@ def add_site(
 
 
 @sites.command("rm")
-def remove_site(
-    name: Name,
-) -> None:
+def remove_site(name: Name) -> None:
     """Revoke a secondary's token. Its copies stay where they are."""
     with connect() as client:
         client.remove_site(name)
@@ -110,9 +97,7 @@ def set_controls(
 
 
 @sites.command()
-def prune(
-    name: Name,
-) -> None:
+def prune(name: Name) -> None:
     """Have a secondary move the copies that are excluded now to its trash."""
     with connect() as client:
         client.prune_site(name)
@@ -120,21 +105,13 @@ def prune(
 
 
 @sites.command()
-def rotate(
-    name: Name,
-    overlap: Overlap = DEFAULT_OVERLAP,
-    json: Json = False,
-) -> None:
+def rotate(name: Name, overlap: Overlap = DEFAULT_OVERLAP, json: Json = False) -> None:
     """Give a secondary a new token."""
     with connect() as client:
         site = client.rotate_site_token(name, seconds(overlap, "--overlap") or 0)
-    if json:
-        print_json(site)
-    else:
-        say(f"Restart {name} with this token within {overlap}; it is not shown again.")
-        say(f"After a failover, give it to `geoblob follow {site.primary_url} --site-token` at that site instead.")
-        say()
-        say(f"  GEOBLOB_SITE_TOKEN={site.token}")
+    restart = f"Restart {name} with this token within {overlap}; it is not shown again."
+    follow = f"After a failover, give it to `geoblob follow {site.primary_url} --site-token` at that site instead."
+    print_result(site, json, restart, follow, "", f"  GEOBLOB_SITE_TOKEN={site.token}")
 
 
 def _rate(text: str) -> int | None:
@@ -149,10 +126,11 @@ def _rate(text: str) -> int | None:
 def _control(name: str, changes: ControlChanges, json: bool) -> None:
     with connect() as client:
         site = client.control_site(name, **changes)
-    if json:
-        print_json(site)
-    else:
-        say(f"{name} copies {_copies(site)}.")
+    print_result(site, json, f"{name} copies {_copies(site)}.")
+
+
+def _row(site: RegisteredSite) -> tuple[str, ...]:
+    return site.name, format_time(site.created_at), format_time(site.last_contact_at), _copies(site)
 
 
 def _copies(site: RegisteredSite) -> str:

@@ -10,8 +10,8 @@ from geoblob.client import Client
 from shared.units import count_of, format_duration, format_size
 from shared.wire.certainty import PROMOTED, counts_are_current, problem_of, replacement_of
 from shared.wire.errors import printable
+from shared.wire.failures import NOT_BLOBS
 from shared.wire.status import AnyStatus, PrimaryStatus, Role, SecondaryStatus, sites_in
-from shared.wire.unknown_files import NOT_BLOBS
 
 _EXPLAIN_AFTER = 3
 

@@ -6,7 +6,7 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Everything, Json, Names, Places, Recursive, blobs_named, split_place
-from geoblob.cli.output import format_time, print_blobs, print_json, say
+from geoblob.cli.output import format_time, print_blobs, print_json, print_result, say
 from shared.units import count_of
 from shared.wire.blobs import Affected
 from shared.wire.errors import GeoblobError
@@ -21,17 +21,8 @@ def _require_some(name: str | None, count: int) -> None:
         raise GeoblobError("not_found", f"Nothing is stranded as {name}; see `geoblob stranded`.")
 
 
-@stranded.callback(invoke_without_command=True)
-def _list_by_default(context: typer.Context, json: Json = False) -> None:
-    if not context.invoked_subcommand:
-        list_stranded(json=json)
-
-
-@stranded.command("list")
-def list_stranded(
-    place: Places = None,
-    json: Json = False,
-) -> None:
+@stranded.listing
+def list_stranded(place: Places = None, json: Json = False) -> None:
     """List them: size, time of upload, id and name."""
     type, prefix = split_place(place) if place else (None, "")
     with connect(secondary=True) as client:
@@ -39,11 +30,7 @@ def list_stranded(
 
 
 @stranded.command("return")
-def return_stranded(
-    name: Names = None,
-    recursive: Recursive = False,
-    json: Json = False,
-) -> None:
+def return_stranded(name: Names = None, recursive: Recursive = False, json: Json = False) -> None:
     """Upload them to the primary. One whose key has been taken since goes to the trash."""
     type, key, prefix = blobs_named(name, recursive)
     with connect(secondary=True) as client:
@@ -63,12 +50,7 @@ def return_stranded(
 
 
 @stranded.command()
-def discard(
-    name: Names = None,
-    recursive: Recursive = False,
-    all: Everything = False,
-    json: Json = False,
-) -> None:
+def discard(name: Names = None, recursive: Recursive = False, all: Everything = False, json: Json = False) -> None:
     """Move them to the secondary's trash, from where its retention removes them."""
     if bool(name) == all:
         raise GeoblobError("invalid_setting", "Give a name, or --all to discard every stranded blob.")
@@ -76,7 +58,4 @@ def discard(
     with connect(secondary=True) as client:
         count = client.discard_stranded(type, key=key, prefix=prefix)
     _require_some(name, count)
-    if json:
-        print_json(Affected(count=count))
-    else:
-        say(f"Moved {count_of(count, 'blob')} to the secondary's trash.")
+    print_result(Affected(count=count), json, f"Moved {count_of(count, 'blob')} to the secondary's trash.")

@@ -6,30 +6,19 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import DEFAULT_OVERLAP, Json, Name, Overlap, moment, seconds
-from geoblob.cli.output import format_time, print_json, print_json_list, print_table, say, warn
-from shared.wire.access import NewToken, Scope
+from geoblob.cli.output import format_time, print_json, print_list, say, warn
+from shared.wire.access import NewToken, Scope, Token
 
 tokens = SiteCommands(name="tokens", help="List and manage the tokens, which work at every site.")
 app = typer.Typer()
 app.add_typer(tokens, rich_help_panel="Administration")
 
 
-@tokens.callback(invoke_without_command=True)
-@tokens.command("list")
-def list_tokens(context: typer.Context, json: Json = False) -> None:
+@tokens.listing
+def list_tokens(json: Json = False) -> None:
     """List the tokens."""
-    if context.invoked_subcommand:
-        return
     with connect() as client:
-        found = client.tokens()
-    if json:
-        print_json_list(found)
-    else:
-        rows = [
-            (each.name, each.scope, ", ".join(each.types or ["all"]), each.prefix, format_time(each.expires_at))
-            for each in found
-        ]
-        print_table(("token", "scope", "types", "prefix", "expires"), rows)
+        print_list(client.tokens(), json, ("token", "scope", "types", "prefix", "expires"), _row)
 
 
 @tokens.command()
@@ -50,24 +39,22 @@ def add(
 
 
 @tokens.command()
-def rotate(
-    name: Name,
-    overlap: Overlap = DEFAULT_OVERLAP,
-    json: Json = False,
-) -> None:
+def rotate(name: Name, overlap: Overlap = DEFAULT_OVERLAP, json: Json = False) -> None:
     """Replace a token, and print the new one."""
     with connect() as client:
         _show(client.rotate_token(name, seconds(overlap, "--overlap") or 0), json)
 
 
 @tokens.command("rm")
-def revoke(
-    name: Name,
-) -> None:
+def revoke(name: Name) -> None:
     """Revoke a token. A secondary stops taking it at its next contact."""
     with connect() as client:
         client.revoke_token(name)
     say(f"Revoked {name}.")
+
+
+def _row(token: Token) -> tuple[str, ...]:
+    return token.name, token.scope, ", ".join(token.types or ["all"]), token.prefix, format_time(token.expires_at)
 
 
 def _show(new: NewToken, json: bool) -> None:

@@ -6,7 +6,7 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Name, seconds
-from geoblob.cli.output import print_json, print_json_list, print_table, say
+from geoblob.cli.output import print_list, print_result
 from shared.units import exact_duration
 from shared.wire.admin import BlobType
 from shared.wire.errors import GeoblobError
@@ -16,18 +16,11 @@ app = typer.Typer()
 app.add_typer(types, rich_help_panel="Administration")
 
 
-@types.callback(invoke_without_command=True)
-@types.command("list")
-def list_types(context: typer.Context, json: Json = False) -> None:
+@types.listing
+def list_types(json: Json = False) -> None:
     """List the types."""
-    if context.invoked_subcommand:
-        return
     with connect() as client:
-        found = client.types()
-    if json:
-        print_json_list(found)
-    else:
-        print_table(("type", "replication", "expires"), [(type.name, _switch(type), _expiry(type)) for type in found])
+        print_list(client.types(), json, ("type", "replication", "expires"), lambda t: (t.name, _switch(t), _expiry(t)))
 
 
 @types.command("add")
@@ -71,11 +64,8 @@ def _change(name: str, **changes: Any) -> BlobType:
 
 
 def _print_type(type: BlobType, json: bool) -> None:
-    if json:
-        print_json(type)
-    else:
-        expiry = f" Its blobs expire {_expiry(type)}." if type.expire_after else ""
-        say(f"Replication of {type.name} is {_switch(type)}.{expiry}")
+    expiry = f" Its blobs expire {_expiry(type)}." if type.expire_after else ""
+    print_result(type, json, f"Replication of {type.name} is {_switch(type)}.{expiry}")
 
 
 def _switch(type: BlobType) -> str:

@@ -24,8 +24,8 @@ from shared.tokens import read_secret
 from shared.units import count_of, format_duration, format_size
 from shared.upkeep.unknown_files import unknown_among
 from shared.wire.errors import GeoblobError
+from shared.wire.failures import NOT_BLOBS
 from shared.wire.status import SILENCE_LIMIT, Role
-from shared.wire.unknown_files import NOT_BLOBS
 from shared.wire.urls import is_in_the_clear
 
 _LEAST_FREE = 2**30

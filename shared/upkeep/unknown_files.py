@@ -16,7 +16,7 @@ from shared.db.tables import blobs
 from shared.site import Site
 from shared.store.contract import Store
 from shared.wire.errors import GeoblobError, printable
-from shared.wire.unknown_files import NOT_BLOBS
+from shared.wire.failures import NOT_BLOBS
 
 _DAY = 24 * 3600
 _MOST_TRACKED = 10_000

@@ -66,3 +66,11 @@ class Failures(BaseModel):
     items: list[FailureGroup]
     problems: list[SiteProblem] = Field(description="What else is wrong, here and at this site's secondaries.")
     unknown_files: list[str] = Field(description="Files in the store that no row knows. They are never removed.")
+
+
+NOT_BLOBS = (
+    "Files that you put in the store yourself are not blobs: they are not served or replicated. To bring them in, "
+    "move them out of the store's folder and run `geoblob adopt FOLDER TYPE`. From a bucket, `rclone copy` them to a "
+    "folder and run `geoblob push FOLDER TYPE`."
+)
+"""What the log, the commands and the dashboard tell someone whose own files lie in a store."""

@@ -1,6 +1,6 @@
 """A store that is aimed at the user's own files."""
 
-from shared.wire.unknown_files import NOT_BLOBS
+from shared.wire.failures import NOT_BLOBS
 from tests.support.buckets import on_both_stores
 from tests.support.machine import write_tree
 from tests.support.waiting import eventually

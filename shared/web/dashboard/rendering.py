@@ -16,7 +16,7 @@ from shared.web.dashboard.summary import takes_writes
 from shared.web.problems import problem_response
 from shared.wire.certainty import PROMOTED, counts_are_current, outage_of, problem_of, replacement_of
 from shared.wire.errors import GeoblobError, printable
-from shared.wire.unknown_files import NOT_BLOBS
+from shared.wire.failures import NOT_BLOBS
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 PAGES = {"/": "Overview", "/blobs": "Blobs", "/failures": "Failures", "/trash": "Trash"}
