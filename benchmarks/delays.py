@@ -15,6 +15,8 @@ from benchmarks.sites import Site
 
 _CONNECTIONS = 32
 _LOOK_EVERY = 0.005
+# Plan each look afresh. A plan kept from the empty registry reads every row, and that time would count as a delay.
+_PLANNING = {"enable_seqscan": "off", "plan_cache_mode": "force_custom_plan"}
 _VERIFIED = """
     SELECT key FROM blob_registry WHERE type = $1 AND key = ANY($2) AND deleted_at IS NULL AND state = 2
     AND verification_state = 2
@@ -30,7 +32,7 @@ async def _measure(primary: Site, secondary: Site, rate: float, go_on: Callable[
     acknowledged: dict[str, float] = {}
     delays: list[float] = []
     async with asyncio.timeout(TIMEOUT), AsyncExitStack() as stack:
-        database = await asyncpg.connect(secondary.database_url, server_settings={"enable_seqscan": "off"})
+        database = await asyncpg.connect(secondary.database_url, server_settings=_PLANNING)
         stack.push_async_callback(database.close)
         idle: asyncio.Queue[Callable[[str], Awaitable[None]]] = asyncio.Queue()
         for _ in range(_CONNECTIONS):
