@@ -113,8 +113,11 @@ class BulkPair:
         }
 
     def _have_it_relist(self) -> None:
-        """Other nonces are what a secondary sees of a restored primary."""
-        self.primary.sql("UPDATE feed_passes SET nonce = gen_random_uuid()")
+        """Other nonces are what a secondary sees of a restored primary.
+
+        The lock keeps out a new pass, whose unchanged nonce the secondary could move on to.
+        """
+        self.primary.sql("DO $$ BEGIN LOCK feed_passes; UPDATE feed_passes SET nonce = gen_random_uuid(); END $$")
         while not self.secondary.sql("SELECT listing FROM site_identity"):
             self.secondary.client.status(refresh=True)
 
