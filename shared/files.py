@@ -173,8 +173,12 @@ class _Walk(NamedTuple):
         key_start, path_start = prefix and f"{prefix}/", os.path.join(folder, "")
         if of_a_site := site_files_among(folder, is_folder):
             self.left_out(folder, [key_start + name_as_key(name) for name in of_a_site])
-        for name in sorted(is_folder.keys() - of_a_site, key=lambda name: os.fsencode(name) + b"/" * is_folder[name]):
-            yield key_start + name_as_key(name) + "/" * is_folder[name], path_start + name
+        # Text sorts as its UTF-8 does.
+        yield from sorted(
+            (key_start + name_as_key(name) + "/" * is_folder[name], path_start + name)
+            for name in is_folder
+            if name not in of_a_site
+        )
 
 
 def _why_not(status: os.stat_result) -> str:

@@ -64,4 +64,6 @@ _LAST_MICROSECOND = to_microseconds(datetime(9999, 1, 1, tzinfo=UTC)) - 1
 
 def clamp_microseconds(count: int) -> int:
     """The nearest time that a blob can have, which is in the years 2 to 9998. File systems keep wilder ones."""
-    return min(max(count, _FIRST_MICROSECOND), _LAST_MICROSECOND)
+    if count < _FIRST_MICROSECOND:
+        return _FIRST_MICROSECOND
+    return count if count < _LAST_MICROSECOND else _LAST_MICROSECOND

@@ -96,7 +96,7 @@ class Push:
         self, files: Iterable[LocalFile], blobs: Iterator[InventoryEntry], checksum: bool, note_gone: bool
     ) -> Iterator[Change]:
         """The files to send: new, changed, or with a damaged blob. Both inputs are in order of key."""
-        blob = next(blobs, None)
+        blob, unchanged = next(blobs, None), 0
         for file in files:
             while blob and blob[0] < file.key:
                 if note_gone:
@@ -111,10 +111,11 @@ class Push:
                 file = _hashed(file)
                 is_same = file.known_sha256 == sha256
             if is_same and has_same_time:
-                self._transfer.unchanged(1)
+                unchanged += 1
                 self._stored((file.key,))
             else:
                 yield Change(file, only_time=is_same)
+        self._transfer.unchanged(unchanged)
         if note_gone and blob:
             self._gone += (key for key, *_ in chain([blob], blobs))
 
