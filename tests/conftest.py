@@ -11,7 +11,7 @@ from shared.db.engine import Database
 from shared.settings import Settings
 from shared.store.contract import Marker
 from tests.support.machine import folder_in_memory, forget_own_settings, free_port, program
-from tests.support.postgres import Postgres
+from tests.support.postgres import Postgres, sql
 from tests.support.proxy import Proxy
 from tests.support.sites import Sites
 from tests.support.stores import OWNER, opened
@@ -29,8 +29,12 @@ def private_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with folder_in_memory() as folder, embedded_postgres(folder) as url:
-        yield Postgres(url)
+    """One server for all the sites of a worker. Six processes can use up the default of 100 connections."""
+    with folder_in_memory() as folder:
+        with embedded_postgres(folder) as url:
+            sql(url, "ALTER SYSTEM SET max_connections = 300")  # takes effect at the next start
+        with embedded_postgres(folder) as url:
+            yield Postgres(url)
 
 
 @pytest.fixture
