@@ -64,6 +64,6 @@ _LAST_MICROSECOND = to_microseconds(datetime(9999, 1, 1, tzinfo=UTC)) - 1
 
 def clamp_microseconds(count: int) -> int:
     """The nearest time that a blob can have, which is in the years 2 to 9998. File systems keep wilder ones."""
-    if count < _FIRST_MICROSECOND:
+    if count < _FIRST_MICROSECOND:  # `min` and `max` take four times as long, and a push calls this for each file
         return _FIRST_MICROSECOND
     return count if count < _LAST_MICROSECOND else _LAST_MICROSECOND

@@ -36,7 +36,7 @@ def join_key(prefix: str, name: str) -> str:
 
 def name_as_key(name: str) -> str:
     """A file name's bytes, read as UTF-8 whatever the locale. `check_key` refuses the result if they are not."""
-    return name if name.isascii() else os.fsencode(name).decode("utf-8", "surrogateescape")
+    return os.fsencode(name).decode("utf-8", "surrogateescape")
 
 
 def key_as_name(key: str) -> str:
