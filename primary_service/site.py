@@ -75,7 +75,7 @@ class Primary(Site):
         later = self.term.model_copy(update={"epoch": epoch, "term_id": uuid4()})
         async with self.without_writers() as (connection, current, _):
             if not (current and current.term and current.term.epoch >= epoch):
-                await fence.write(connection, Fence(by="This site's store", term=later))
+                await fence.yield_to(connection, Fence(by="This site's store", term=later), epoch)
 
     def after_write(self) -> None:
         self.to_sequence.wake()

@@ -60,5 +60,12 @@ async def require_none(connection: Connection) -> None:
         raise fence.refusal()
 
 
+async def yield_to(connection: Connection, fence: Fence, epoch: int) -> None:
+    """Put up the fence of a later epoch, unless the site has reached that since this process last looked."""
+    await connection.execute(
+        update(identity).where(identity.c.epoch < epoch).values(fence=fence.model_dump(mode="json"))
+    )
+
+
 async def write(connection: Connection, fence: Fence | None) -> None:
     await connection.execute(update(identity).values(fence=fence and fence.model_dump(mode="json")))

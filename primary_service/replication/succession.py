@@ -65,7 +65,7 @@ async def hear_of(site: Primary, name: str, term: Term, url: str | None = None) 
                 return
             if current.handed_over and current.by == name and news.taken_over:
                 news.handed_over, news.url = True, current.url  # the one that `promote` named, whichever process calls
-        await fence.write(connection, news)
+        await fence.yield_to(connection, news, term.epoch)
     log.warning("another primary has taken over", told_by=name, epoch=term.epoch)
     site.fenced.wake()
 

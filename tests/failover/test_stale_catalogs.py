@@ -2,6 +2,9 @@
 
 import json
 
+from primary_service.replication.succession import hear_of
+from primary_service.site import Primary
+from shared.settings import Settings
 from tests.support.damage import back_up
 from tests.support.machine import assert_one_line_error, write_tree
 from tests.support.sites import problem_of
@@ -69,3 +72,14 @@ def test_adopt_at_a_restored_former_primary(sites, postgres, tmp_path):
     assert adopted.returncode == 0, adopted.stderr
     assert json.loads(adopted.stdout)["copied"] == 1
     assert a.contents() == {"file": b"1"}
+
+
+async def test_late_news_of_an_outranked_epoch_does_not_fence_the_site(sites):
+    site = sites.new("primary").start()
+    settings = Settings(dir=site.dir, database_url=site.settings["database_url"], admin_token=site.token)
+    async with Primary(settings).attached() as slow_process:
+        await slow_process.recall_epoch(2)
+        assert site.client.promote(force=True).epoch == 3
+        await slow_process.recall_epoch(2)
+        await hear_of(slow_process, "other", slow_process.term.following())
+    site.client.put("upload", "key", b"taken")
