@@ -7,7 +7,9 @@ from fastapi import FastAPI
 from primary_service.blobs.expiry import expire
 from primary_service.blobs.put import Writer
 from primary_service.routes import blobs, failover, not_secondary, replication, sites, tokens, trash, types
+from primary_service.s3.service import PrimaryService
 from primary_service.site import Primary
+from shared.s3.door import Door
 from shared.settings import Settings
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
@@ -28,8 +30,9 @@ def create_app(settings: Settings) -> FastAPI:
         ]
 
     routers = [module.router for module in (blobs, trash, types, sites, tokens, replication, failover, not_secondary)]
-    app = build_app(site, routers, loops, partial(_authenticate, site))
-    app.state.writer = Writer(site)
+    s3 = PrimaryService(writer := Writer(site))
+    app = build_app(site, routers, loops, partial(_authenticate, site), partial(Door, s3))
+    app.state.writer, app.state.s3 = writer, s3
     return app
 
 

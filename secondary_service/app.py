@@ -10,8 +10,10 @@ from secondary_service.replication.heartbeat import keep_beating
 from secondary_service.replication.lookahead import Lookahead
 from secondary_service.replication.repair import Repairer
 from secondary_service.routes import not_primary, registry, stranded
+from secondary_service.s3 import SecondaryService
 from secondary_service.site import Secondary
 from secondary_service.sync.worker import SyncWorker
+from shared.s3.door import Door
 from shared.settings import Settings
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
@@ -34,7 +36,7 @@ def create_app(settings: Settings) -> FastAPI:
         ]
 
     routers = [registry.router, registry.healing, stranded.router, not_primary.router]
-    return build_app(site, routers, loops, partial(_authenticate, site))
+    return build_app(site, routers, loops, partial(_authenticate, site), partial(Door, SecondaryService(site)))
 
 
 async def _authenticate(site: Secondary, path: str, token: str) -> Grant | None:

@@ -8,7 +8,8 @@ from uuid import UUID
 import structlog
 
 from secondary_service.db import identity, registry, selection
-from secondary_service.status import Speed, read_status
+from secondary_service.db.receipt import read_receipt
+from secondary_service.status import Speed, lacks_its_store, read_status
 from secondary_service.upstream import Upstream
 from shared.db import role
 from shared.db.blob_rows import EXPECTED
@@ -94,11 +95,14 @@ class Secondary(Site):
 
     async def heartbeat(self) -> Heartbeat:
         """What this site has to report to its primary now."""
-        status, known = await self.status(), await identity.read(self.db)
+        status, receipt, known = await self.status(), await read_receipt(self.db), await identity.read(self.db)
         status.position = min(status.position, known.position)  # a relisting may have begun between the two reads
+        receipt.through = 0 if known.relisting or lacks_its_store(status.problems) else receipt.through
         url = self.url if self.is_within_reach else None
         term = identity.term_of(known)
-        return Heartbeat(term=term, cursor=known.cursor, status=status, url=url, failures=self.failures)
+        return Heartbeat(
+            term=term, cursor=known.cursor, status=status, url=url, failures=self.failures, receipt=receipt
+        )
 
     async def beat(self) -> None:
         """Send the status up, and store what comes down."""

@@ -156,6 +156,12 @@ class Upstream:
             if position < stop:
                 raise TransferBroken("it ended early")
 
+    async def forward(self, request: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+        """Pass on an S3 request, and yield what comes back."""
+        async with self._request("POST", "s3", upload=request) as response:
+            async for chunk in response.content.iter_chunked(ONE_READ):
+                yield chunk
+
     async def _tell(self, path: str, body: BaseModel) -> None:
         async with self._request("POST", path, body) as response:
             await response.read()

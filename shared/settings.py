@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from shared.environment import check_token, default_dir, expanded, secret_from_environment
@@ -41,6 +41,12 @@ def _folder(value: object) -> Path:
     return expanded(str(value))
 
 
+def _domain(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)*", domain := text.strip(" .").lower()):
+        raise ValueError("expected a host name such as s3.example.com, with no scheme or port")
+    return domain
+
+
 def _unless_a_service_link(text: str) -> str | None:
     """Kubernetes sets GEOBLOB_PORT=tcp://ADDRESS in every pod once there is a Service named geoblob."""
     return None if text.startswith("tcp://") else text
@@ -74,6 +80,7 @@ class Settings(BaseSettings):
     database_password: SecretStr | None = None
     storage: Storage | None = None
     s3_instance_credentials: bool = False
+    s3_domain: Annotated[str, AfterValidator(_domain)] | None = None
     no_migrate: bool = False
 
     admin_token: Token | None = None
@@ -86,6 +93,7 @@ class Settings(BaseSettings):
     poll_interval: Seconds = Field(default=5, gt=0)
     trash_retention: Seconds = 7 * 86_400
     reverify_every: Seconds = Field(default=30 * 86_400, ge=1)
+    upload_expiry: Seconds = Field(default=7 * 86_400, ge=1)
     reverify_rate: Size = 100 * 2**20
 
     max_blob_size: Size = 2**40

@@ -56,6 +56,7 @@ class Site(ABC):
         self.resources = AsyncExitStack()
         self.to_verify = Wakeup()
         self.to_redo = Wakeup()
+        self.to_purge = Wakeup()
         self.progress = Wakeup()
         """Wakes when the status has changed."""
         self.rescued = Wakeup()

@@ -48,6 +48,22 @@ class ByteReader:
             return self._chunk[self._offset - size : self._offset]
         return b"".join([piece async for piece in self.pieces(size)])
 
+    async def line(self, limit: int) -> bytes:
+        """The bytes up to and with the next line feed. Raises ValueError if there is none within `limit`."""
+        line = b""
+        while not line.endswith(b"\n"):
+            if len(line) >= limit:
+                raise ValueError("a line is too long")
+            if await self.at_end():
+                raise EOFError("the stream ended early")
+            end = self._chunk.find(b"\n", self._offset, self._offset + limit) + 1 or len(self._chunk)
+            line += await self.some(min(end - self._offset, limit - len(line)))
+        return line
+
+    async def rest(self) -> AsyncIterator[bytes]:
+        while piece := await self.some():
+            yield piece
+
 
 async def coalesced(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     """Join a socket's small reads, so that each trip to a thread is worth its cost."""

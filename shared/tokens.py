@@ -1,12 +1,15 @@
 """Making, hashing and reading tokens."""
 
 import hashlib
+import hmac
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from shared.wire.access import S3Keys
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER
 
@@ -19,6 +22,17 @@ def new_token() -> str:
 def hash_token(token: str) -> str:
     """Its SHA-256. A fast hash is enough: there is no dictionary of 192-bit random values."""
     return hashlib.sha256(token.encode()).hexdigest()
+
+
+def s3_keys_of(token_hash: str) -> S3Keys:
+    """A token's S3 keys. They come from its hash, since every site needs the secret itself to check a signature."""
+    secret = hmac.digest(bytes.fromhex(token_hash), b"geoblob S3 secret", "sha256").hex()[:40]
+    return S3Keys(access_key_id=f"GB{token_hash[:18].upper()}", secret_access_key=secret)
+
+
+def hash_start_in(access_key_id: str) -> str | None:
+    """How the hash of the token with this access key begins."""
+    return access_key_id[2:].lower() if re.fullmatch("GB[0-9A-F]{18}", access_key_id) else None
 
 
 def read_secret(path: Path) -> str:

@@ -6,7 +6,22 @@ from typing import Annotated
 
 import typer
 
-from geoblob.cli import blobs, copying, data, failover, healing, health, host, sites, stranded, tokens, trash, types, up
+from geoblob.cli import (
+    blobs,
+    copying,
+    data,
+    failover,
+    healing,
+    health,
+    host,
+    s3,
+    sites,
+    stranded,
+    tokens,
+    trash,
+    types,
+    up,
+)
 from geoblob.cli.output import warn
 from shared import VERSION
 from shared.wire.errors import GeoblobError
@@ -16,7 +31,7 @@ _FAILED, _WRONG_USAGE = 1, 2
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown", add_completion=False
 )
-for commands in (up, host, data, copying, blobs, trash, health, healing, stranded, failover, types, sites, tokens):
+for commands in (up, host, data, copying, blobs, trash, health, healing, stranded, failover, types, sites, tokens, s3):
     for command in commands.app.registered_commands:
         command.rich_help_panel = commands.app.rich_help_panel  # typer passes it on only to a named group
     app.add_typer(commands.app)

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from geoblob.client.bodies import Content, Measured, chunks_of, rereader, spooled, with_checksum, with_digest_at_the_end
 from geoblob.client.session import Session
-from shared.wire.access import DEFAULT_OVERLAP, NewToken, Scope, Token
+from shared.wire.access import DEFAULT_OVERLAP, NewToken, S3Keys, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import (
     DEFAULT_CONTENT_TYPE,
@@ -33,12 +33,18 @@ from shared.wire.digests import HEAD_DIGEST_HEADER, format_digest, head_digest
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
 from shared.wire.failures import Failures
-from shared.wire.keys import CONTROL_CHARACTER, check_key, check_prefix, check_site_name, check_type_name
+from shared.wire.keys import CONTROL_CHARACTER, check_any_key, check_key, check_prefix, check_site_name, check_type_name
 from shared.wire.recovery import Queued, Restored, Returned, StrandedBlob, TrashedBlob
 from shared.wire.status import AnyStatus, Status
 from shared.wire.touch import Touched
 
 _KEYS_PER_REQUEST = 400  # of the longest keys, these fit the default limit of a JSON body
+
+
+class TypeChanges(TypedDict, total=False):
+    replication_enabled: bool
+    expire_after: int | None
+    wait_for_copies: int
 
 
 class ControlChanges(TypedDict, total=False):
@@ -158,7 +164,7 @@ class Api(Session):
 
     def delete_keys(self, type: str, keys: Sequence[str]) -> int:
         """Move these keys' blobs to the trash, and return how many of the keys had one."""
-        keys = [check_key(key) for key in keys]
+        keys = [check_any_key(key) for key in keys]
         parts = (keys[start : start + _KEYS_PER_REQUEST] for start in range(0, len(keys), _KEYS_PER_REQUEST))
         return sum(self._call(Affected, "POST", "trash", json={"type": type, "keys": part}).count for part in parts)
 
@@ -210,10 +216,22 @@ class Api(Session):
     def types(self) -> list[BlobType]:
         return list(self._listing(Page[BlobType], "types"))
 
-    def put_type(self, name: str, *, replication_enabled: bool = True, expire_after: int | None = None) -> BlobType:
-        """Add a type, or replace all of its settings. `expire_after` is in seconds."""
+    def put_type(
+        self,
+        name: str,
+        *,
+        replication_enabled: bool = True,
+        expire_after: int | None = None,
+        wait_for_copies: int | None = None,
+    ) -> BlobType:
+        """Add a type, or replace its switch and `expire_after`, in seconds. Other settings stay unless given."""
         body = {"replication_enabled": replication_enabled, "expire_after": expire_after}
+        body |= {} if wait_for_copies is None else {"wait_for_copies": wait_for_copies}
         return self._call(BlobType, "PUT", f"types/{check_type_name(name)}", json=body)
+
+    def change_type(self, name: str, **changes: Unpack[TypeChanges]) -> BlobType:
+        """What is not given stays as it is."""
+        return self._call(BlobType, "PATCH", f"types/{check_type_name(name)}", json=changes)
 
     def sites(self) -> list[RegisteredSite]:
         return list(self._listing(Page[RegisteredSite], "sites"))
@@ -246,9 +264,14 @@ class Api(Session):
         types: Sequence[str] | None = None,
         prefix: str = "",
         expires_at: datetime | None = None,
+        s3: bool = False,
     ) -> NewToken:
+        """With `s3`, the token also has S3 keys."""
         body = {"name": name, "scope": scope, "types": types, "prefix": prefix, "expires_at": _timestamp(expires_at)}
-        return self._call(NewToken, "POST", "tokens", json=body)
+        return self._call(NewToken, "POST", "tokens", json=body | ({"s3": True} if s3 else {}))
+
+    def s3_keys(self, name: str) -> S3Keys:
+        return self._call(S3Keys, "GET", f"{_token_path(name)}/s3")
 
     def rotate_token(self, name: str, overlap: float = DEFAULT_OVERLAP) -> NewToken:
         """The old token works for `overlap` more seconds."""
@@ -330,7 +353,7 @@ def _token_path(name: str) -> str:
 def _selection(type: str | None, key: str | None, prefix: str | None) -> dict[str, Any]:
     return {
         "type": type and check_type_name(type),
-        "key": key and check_key(key),
+        "key": key and check_any_key(key),
         "prefix": check_prefix(prefix or "") or None,
     }
 

@@ -14,7 +14,16 @@ from pydantic import Field
 from geoblob.client.api import Api
 from geoblob.client.retries import is_transient
 from geoblob.client.surplus import Surplus
-from geoblob.client.target import InTheWay, holds, make_folder, place_for, with_clashes, write_file
+from geoblob.client.target import (
+    InTheWay,
+    holds,
+    make_folder,
+    make_subfolder,
+    place_for,
+    stands_for_folder,
+    with_clashes,
+    write_file,
+)
 from geoblob.client.transfer import MirrorReport, Progress, Transfer, TransferReport
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
@@ -23,7 +32,7 @@ from shared.wire.keys import check_prefix, name_as_key
 from shared.wire.status import AnyStatus, PrimaryStatus
 
 _THREADS = 4
-_OF_ONE_BLOB = {"not_found", "blob_unavailable", "precondition_failed"}
+_OF_ONE_BLOB = {"not_found", "blob_unavailable", "precondition_failed", "invalid_key"}
 
 Named = Iterable[tuple[Blob, str]]
 """Blobs, each with its name inside the target."""
@@ -102,8 +111,12 @@ class Pull:
 
     def _jobs(self, named: Named, folder: Path) -> Iterator[Callable[[], None]]:
         for blob, name in named:
-            self._transfer.found(blob.size)
-            yield partial(self._fetch, blob, folder, name)
+            if not stands_for_folder(blob):
+                self._transfer.found(blob.size)
+                yield partial(self._fetch, blob, folder, name)
+            elif not self._dry_run:
+                with self._failing_alone(blob):
+                    make_subfolder(folder, name)
 
     def _fetch(self, blob: Blob, folder: Path, name: str) -> None:
         with self._failing_alone(blob):

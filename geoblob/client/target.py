@@ -71,6 +71,16 @@ def write_file(folder: Path, name: str, blob: Blob, read: Read, transfer: Transf
     return True
 
 
+def stands_for_folder(blob: Blob) -> bool:
+    """Whether it is one of the empty blobs, such as `logs/`, that S3 tools make for folders."""
+    return blob.key.endswith("/") and not blob.size
+
+
+def make_subfolder(folder: Path, name: str) -> None:
+    """Make the folder that such a blob stands for."""
+    place_for(folder, f"{name}.geoblob")
+
+
 def place_for(folder: Path, name: str, *, make_folders: bool = True) -> Path:
     """The path of the file with this name, which is a key's end. It never leads out of the folder."""
     *parents, file_name = segments = key_as_name(name).split("/")

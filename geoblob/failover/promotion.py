@@ -77,7 +77,7 @@ async def _promote_again(site: Primary, request: PromoteRequest) -> Promotion:
     async with site.without_writers() as (connection, current, _):
         term = ((current and current.term) or site.term).following()
         await reassign(connection, site, fence=None, **term.model_dump())
-        unheard = {"unnotified": True, "rival": False, "last_status": None}
+        unheard = {"unnotified": True, "rival": False, "last_status": None, "receipt": None}
         others = await connection.execute(update(tables.sites).values(unheard).returning(tables.sites))
         report.other_sites = {other.name: other.url for other in others}
     report.promoted, report.epoch = True, term.epoch

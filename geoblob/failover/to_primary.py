@@ -22,9 +22,24 @@ from shared.work.moves import lock_rows
 
 _AS_A_SECONDARY = ("primary_url", "primary_name", "cursor", "position", "primary_position", "relisting", "pruned_at")
 _FORGOTTEN = dict.fromkeys(
-    (*_AS_A_SECONDARY, "lookahead_cursor", "lookahead_position", "last_contact_at"), text("DEFAULT")
+    (
+        *_AS_A_SECONDARY,
+        "lookahead_cursor",
+        "lookahead_position",
+        "last_contact_at",
+        "written_position",
+        "read_without_attributes",
+    ),
+    text("DEFAULT"),
 )
-_UNHEARD = {"unnotified": True, "rival": False, "prune": None, "last_contact_at": None, "last_status": None}
+_UNHEARD = {
+    "unnotified": True,
+    "rival": False,
+    "prune": None,
+    "last_contact_at": None,
+    "last_status": None,
+    "receipt": None,
+}
 
 
 async def become_primary(site: Secondary, handover: Succession | None = None, drained_to: str | None = None) -> int:

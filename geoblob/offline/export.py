@@ -11,7 +11,15 @@ from typing import TextIO, TypeVar
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from sqlalchemy import or_
 
-from geoblob.client.target import InTheWay, NoFileName, make_folder, with_clashes, write_file
+from geoblob.client.target import (
+    InTheWay,
+    NoFileName,
+    make_folder,
+    make_subfolder,
+    stands_for_folder,
+    with_clashes,
+    write_file,
+)
 from geoblob.client.transfer import Progress, Transfer, TransferReport
 from geoblob.host.database import existing_site
 from shared.db.blob_rows import EXPECTED, HELD
@@ -77,6 +85,10 @@ class _Export:
     def _jobs(self, type: str, prefix: str) -> Iterator[Callable[[], None]]:
         pages = self._site.catalog.pages(StoredBlob, type, prefix, or_(EXPECTED, HELD))
         for blob, clash in with_clashes(blob for page in self._iterate(pages) for blob in page):
+            if stands_for_folder(blob):
+                with suppress(OSError, FileTrouble):  # it then comes out under its id
+                    make_subfolder(self._folder, f"{type}/{blob.key}")
+                    continue
             self._transfer.found(blob.size)
             yield partial(self._export, blob, clash)
             self._write_lines()

@@ -24,7 +24,7 @@ class WriteBatch:
 
     async def put(self, upload: Upload, content: bytes | AsyncIterable[bytes], target: Target | None = None) -> None:
         """Hash and write an upload's bytes. Those that are given whole may wait in memory, to be written together."""
-        algorithms = [name for name in upload.digests if name != "sha256"]
+        algorithms = [*upload.digests, *upload.algorithms]
         target = (target or new_target(upload.size))._replace(algorithms=algorithms)
         if isinstance(content, bytes):
             await self._small.add(upload, target, content)
@@ -33,14 +33,13 @@ class WriteBatch:
 
     def add(self, upload: Upload, draft: Draft) -> None:
         """Take an upload whose bytes are one of this batch's drafts already, if they match its digests."""
-        for algorithm, expected in upload.digests.items():
-            if (actual := draft.other_digests.get(algorithm, draft.sha256)) != expected:
-                self._mismatches[upload.key] = DigestMismatch(upload.key, actual, expected)
-                if self._stop_at_mismatch:
-                    raise self._mismatches.pop(upload.key)
-                return
-        self._received.append((upload, draft))
-        self.size += draft.size
+        try:
+            self._received.append((_sealed(upload, draft), draft))
+            self.size += draft.size
+        except GeoblobError as mismatch:
+            if self._stop_at_mismatch:
+                raise
+            self._mismatches[upload.key] = mismatch
 
     async def flush(self) -> None:
         await self._small.write()
@@ -56,6 +55,13 @@ class WriteBatch:
         received = await self.take()
         mismatches, self._mismatches = self._mismatches, {}
         return {**mismatches, **(await commit(self._site, self.drafts, type, received, by) if received else {})}
+
+
+def _sealed(upload: Upload, draft: Draft) -> Upload:
+    for algorithm, expected in upload.digests.items():
+        if (actual := draft.digests[algorithm]) != expected:
+            raise DigestMismatch(upload.key, actual, expected)
+    return upload._replace(description=upload.seal(draft)) if upload.seal else upload
 
 
 @asynccontextmanager

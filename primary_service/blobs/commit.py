@@ -6,6 +6,7 @@ from uuid import UUID
 from primary_service.blobs.upload import MayNotOverwrite, Upload, Written
 from primary_service.db import blobs
 from primary_service.site import Primary
+from shared.db import types
 from shared.db.blob_rows import HELD
 from shared.store.drafts import Draft, Drafts
 from shared.wire.blobs import Blob
@@ -21,6 +22,7 @@ async def commit(
     keys = [upload.key for upload, _ in uploads]
     async with site.db.transaction() as connection:
         now = await blobs.lock_keys(connection, type, keys)
+        copies_wanted = (await types.require(connection, type)).wait_for_copies
         holders = await blobs.holders(connection, type, keys)
         results: dict[str, Written | GeoblobError] = {}
         new, kept, replaced, redescribed = [], [], [], []
@@ -32,14 +34,15 @@ async def commit(
             except GeoblobError as refusal:
                 results[key] = refusal
                 if isinstance(refusal, MayNotOverwrite) and holder and holder.sha256 == draft.sha256:
-                    results[key] = Written(holder, new_key=False)
+                    results[key] = Written(holder, False, copies_wanted)
                     if holder.suspect or not holder.readable:
                         rewritten[holder.id] = draft
                 continue
             if holder and holder.sha256 == draft.sha256:
                 # The same bytes keep their id. They still replace the file, which heals damage that nobody has seen.
                 blob: Blob = holder.model_copy(update=description)
-                rewritten[holder.id] = draft
+                if not (draft.is_shared and holder.readable):
+                    rewritten[holder.id] = draft
                 redescribed.append(blob)
             else:
                 content = {"id": draft.name, "size": draft.size, "sha256": draft.sha256, **description}
@@ -48,7 +51,7 @@ async def commit(
                 kept.append(draft)
                 if holder:
                     replaced.append(holder.id)
-            results[key] = Written(blob, holder is None)
+            results[key] = Written(blob, holder is None, copies_wanted)
 
         await blobs.trash(connection, replaced, now, by, replaced=True)
         await blobs.add(connection, new)

@@ -6,7 +6,7 @@ from sqlalchemy import select, tuple_
 
 from primary_service.db import blobs
 from primary_service.site import Primary
-from shared.db import tables
+from shared.db import tables, types
 from shared.db.blob_rows import HELD, IN_TRASH, select_columns
 from shared.db.catalog import selected
 from shared.db.columns import with_ids
@@ -66,6 +66,7 @@ async def _restore_batch(
     keys, ids = [blob.key for blob in wanted], [blob.id for blob in wanted]
     async with site.db.transaction() as connection:
         now = await blobs.lock_keys(connection, request.type, keys)
+        await types.require(connection, request.type)
         holders = await blobs.holders(connection, request.type, keys, also_lock=ids)
         # A promoted site knows of deleted blobs that it never received.
         still_there = select_columns("id", "key").where(with_ids(tables.blobs, ids, IN_TRASH, HELD))

@@ -1,6 +1,7 @@
-"""Changing the modification time of blobs whose bytes stay."""
+"""Changing the modification time or the attributes of blobs whose bytes stay."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from primary_service.db import blobs
 from primary_service.site import Primary
@@ -21,3 +22,13 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime]) -> set[str]:
         await blobs.redescribe(connection, changed, now)
     site.after_write()
     return {blob.key for blob in changed}
+
+
+async def change_attributes(site: Primary, type: str, key: str, **changes: Any) -> bool:
+    """Set these attributes of the key's blob. False if it has none."""
+    async with site.db.transaction() as connection:
+        await blobs.lock_keys(connection, type, [key])
+        if holder := (await blobs.holders(connection, type, [key])).get(key):
+            await blobs.set_attributes(connection, holder.id, holder.attributes | changes)
+    site.after_write()
+    return holder is not None

@@ -1,19 +1,22 @@
 """Deleting blobs: their rows become tombstones, and their bytes stay in the store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from primary_service.blobs.upload import Precondition, always
+from primary_service.blobs.upload import always
 from primary_service.db import blobs
 from primary_service.site import Primary
+from shared.db.catalog import StoredBlob
 from shared.wire.blobs import Blob
-from shared.wire.keys import check_key
+from shared.wire.keys import check_any_key
 from shared.wire.replication import BATCH_COUNT
 
 
-async def delete_keys(site: Primary, type: str, keys: Sequence[str], by: str, check: Precondition = always) -> int:
+async def delete_keys(
+    site: Primary, type: str, keys: Sequence[str], by: str, check: Callable[[StoredBlob], None] = always
+) -> int:
     """Move the blobs of these keys to the trash, and return how many there were."""
     await site.catalog.check_type(type)
-    keys = [check_key(key) for key in keys]
+    keys = [check_any_key(key) for key in keys]
     deleted = 0
     for start in range(0, len(keys), BATCH_COUNT):
         batch = keys[start : start + BATCH_COUNT]

@@ -1,10 +1,11 @@
 """What a writer asks for, and what it gets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shared.db.catalog import StoredBlob
+from shared.store.drafts import Draft
 from shared.wire.access import Grant, Scope
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, Blob
 from shared.wire.errors import GeoblobError
@@ -45,6 +46,7 @@ class Description(NamedTuple):
     content_type: str = DEFAULT_CONTENT_TYPE
     metadata: Mapping[str, str] = {}
     modified_at: datetime | None = None
+    attributes: Mapping[str, Any] = {}
 
 
 class Upload(NamedTuple):
@@ -54,8 +56,14 @@ class Upload(NamedTuple):
     digests: Mapping[str, str] = {}
     """What the bytes must hash to, by algorithm. A stream may add the SHA-256 as late as at its end."""
     check: Precondition = always
+    algorithms: Collection[str] = ()
+    """Further digests to compute, for `seal`."""
+    seal: Callable[[Draft], Description] | None = None
+    """Completes the description once the bytes are hashed, or raises if they must not be stored."""
 
 
 class Written(NamedTuple):
     blob: Blob
     new_key: bool
+    copies_wanted: int
+    """How many secondaries must verify it, by its type's setting, before the write is acknowledged."""

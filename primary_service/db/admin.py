@@ -1,12 +1,16 @@
 """The primary's identity and types."""
 
+from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import delete, func, select, type_coerce, update
+from sqlalchemy.dialects.postgresql import JSONB, insert
 
+from primary_service.db.feed import HEAD
+from shared.db.blob_rows import LIVE
 from shared.db.engine import AnyRow, Connection, Database
-from shared.db.tables import identity, types
+from shared.db.tables import blobs, identity, types
+from shared.db.types import named, require
 from shared.tokens import new_token
 from shared.wire.admin import BlobType
 from shared.wire.status import Role
@@ -21,12 +25,44 @@ async def establish_identity(db: Database) -> AnyRow:
         return (await connection.execute(select(identity))).one()
 
 
-async def put_type(connection: Connection, type: BlobType) -> bool:
-    """Add the type, or replace its settings. True if it is new."""
-    created = await connection.execute(insert(types).values(type.model_dump()).on_conflict_do_nothing())
-    await connection.execute(update(types).where(types.c.name == type.name).values(type.model_dump()))
-    return created.rowcount == 1
+async def add_type(connection: Connection, name: str) -> bool:
+    """Add the type, with default settings, unless it exists. True if it is new."""
+    if await named(connection, name):
+        return False
+    await connection.execute(delete(types).where(types.c.name == name))
+    made = func.jsonb_build_object("created_at", func.now())
+    await connection.execute(insert(types).values(name=name, attributes=made).on_conflict_do_nothing())
+    return True
+
+
+async def change_type(connection: Connection, name: str, **settings: Any) -> BlobType:
+    await require(connection, name)
+    changing = update(types).where(types.c.name == name).values(removed=False, **settings)
+    return BlobType(**(await connection.execute(changing.returning(types))).one()._mapping)
+
+
+async def describe_type(connection: Connection, name: str, **attributes: Any) -> None:
+    """Set these of the type's attributes."""
+    await change_type(connection, name, attributes=types.c.attributes.concat(type_coerce(attributes, JSONB)))
+
+
+async def remove_type(connection: Connection, name: str) -> bool:
+    """Remove a type, unless it has a live blob. Its trash stays, and is found again under a new type of that name."""
+    await require(connection, name)
+    if await connection.scalar(select(blobs.c.id).where(blobs.c.type == name, LIVE).order_by(blobs.c.key).limit(1)):
+        return False
+    await connection.execute(update(types).where(types.c.name == name).values(removed=True))
+    return True
 
 
 async def ensure_type(db: Database, name: str) -> None:
-    await db.execute(insert(types).values(name=name).on_conflict_do_nothing())
+    await db.execute(
+        insert(types).values(name=name).on_conflict_do_update(index_elements=["name"], set_={"removed": False})
+    )
+
+
+async def expect_attributes(connection: Connection) -> None:
+    """Record that from here on the feed has what a secondary of 0.1.0 drops."""
+    await connection.execute(
+        update(identity).where(identity.c.attributes_since.is_(None)).values(attributes_since=HEAD)
+    )

@@ -1,7 +1,7 @@
 """Changing blobs. Every change happens under its key's lock and clears the row's place in the feed."""
 
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -24,7 +24,7 @@ from shared.work.sync import sync
 # Keys share locks, because PostgreSQL's lock table is small and a batch has thousands of keys.
 _KEY_LOCKS = 1024
 _COPIED = ("id", "type", "size", "checksum", "deleted_at")
-_DESCRIPTION = ("content_type", "metadata", "modified_at")
+_DESCRIPTION = ("content_type", "metadata", "attributes", "modified_at")
 
 _lock_number = func.unnest(bindparam("numbers", type_=ARRAY(Integer))).column_valued()
 _locks_taken = select(func.count(func.pg_advisory_xact_lock(Lock.KEYS.value, _lock_number))).subquery()
@@ -78,6 +78,12 @@ async def redescribe(connection: Connection, changed: Sequence[Blob], now: datet
         await connection.execute(update(blobs).where(blobs.c.id == new.c["id"]).values(values), new.of(changed))
 
 
+async def set_attributes(connection: Connection, id: UUID, attributes: Mapping[str, Any]) -> None:
+    """Change attributes alone, such as tags. It is no write of the key, so the blob keeps its time and age."""
+    values = {"attributes": attributes, "revision": blobs.c.revision + 1, "position": None}
+    await connection.execute(update(blobs).where(blobs.c.id == id).values(values))
+
+
 async def trash(connection: Connection, ids: Sequence[UUID], now: datetime, by: str, *, replaced: bool) -> None:
     """Turn blobs into tombstones. Their bytes stay."""
     if not ids:
@@ -96,8 +102,8 @@ async def revive(connection: Connection, ids: Sequence[UUID], now: datetime) -> 
 
 async def outrank(connection: Connection, offers: Sequence[Offer]) -> None:
     """Catch up with the revisions that a secondary knows, so that the next change is news to it. Undoes a purge."""
-    theirs = Rows(blobs, "id", "revision", "metadata")
-    values = {"revision": theirs.c["revision"], "metadata": theirs.c["metadata"], "purged_at": None}
+    theirs = Rows(blobs, "id", "revision", "metadata", "attributes")
+    values = {"purged_at": None, **{name: theirs.c[name] for name in ("revision", "metadata", "attributes")}}
     await connection.execute(update(blobs).where(blobs.c.id == theirs.c["id"]).values(values), theirs.of(offers))
 
 

@@ -28,7 +28,8 @@ from shared.db import locks, role
 from shared.db.columns import to_hex
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.notices import notice
-from shared.db.tables import blobs, feed_passes, sites, types, waits
+from shared.db.tables import blobs, feed_passes, identity, sites, types, waits
+from shared.db.types import EXISTS
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Change
 from shared.wire.status import Role
@@ -82,7 +83,8 @@ _PAGE = select(
     _page,
     _covering_nonce(_page.c.position).label("nonce"),
     _covering_nonce(_AFTER).label("nonce_of_cursor"),
-    select(func.json_agg(types.table_valued(), type_=JSON)).scalar_subquery().label("types"),
+    select(func.json_agg(types.table_valued(), type_=JSON)).where(EXISTS).scalar_subquery().label("all_types"),
+    select(identity.c.attributes_since).scalar_subquery().label("attributes_since"),
     select(sites.c.controls).where(sites.c.name == _READER).scalar_subquery().label("controls"),
     select(sites.c.prune).where(sites.c.name == _READER).scalar_subquery().label("prune"),
     func.array(

@@ -8,7 +8,7 @@ from sqlalchemy.dialects.postgresql import JSONB, insert
 
 from primary_service.db.tokens import rotation
 from shared.db.engine import AnyRow, Connection, Database, as_dicts
-from shared.db.tables import sites, types
+from shared.db.tables import identity, sites, types
 from shared.wire.admin import ControlsChange, RegisteredSite, SiteRequest
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import Heartbeat, Member
@@ -72,7 +72,14 @@ async def give_up_kept_place(db: Database, site_id: UUID, registered_as: str) ->
 
 async def record_heartbeat(db: Database, name: str, heartbeat: Heartbeat) -> None:
     statement = _HEARD.where(sites.c.name == name)
-    await db.execute(statement, last_status=heartbeat.status.model_dump_json(), url=heartbeat.url)
+    receipt = heartbeat.receipt and heartbeat.receipt.model_dump(mode="json")
+    await db.execute(statement, last_status=heartbeat.status.model_dump_json(), url=heartbeat.url, receipt=receipt)
+
+
+async def would_drop_attributes(connection: Connection, name: str) -> bool:
+    """Whether blobs may have attributes, and this site runs 0.1.0. That version sends no receipt."""
+    in_use = select(identity.c.attributes_since).scalar_subquery().is_not(None)
+    return bool(await connection.scalar(select(in_use & sites.c.receipt.is_(None)).where(sites.c.name == name)))
 
 
 async def positions(db: Database) -> list[int]:

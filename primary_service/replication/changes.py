@@ -40,5 +40,6 @@ async def poll(site: Primary, reader: str, cursor: str | None, limit: int, wait:
     if page.controls is None:
         raise GeoblobError("unauthorized", "This site has been removed.")
     following = Cursor(after.cluster_id, page.position, page.nonce) if page.position > after.position else after
-    rest = FeedPage(term=site.term, items=[], cursor=cursor or "", next_cursor=str(following), **page._mapping)
+    cursors = {"cursor": cursor or "", "next_cursor": str(following)}
+    rest = FeedPage(term=site.term, items=[], types=page.all_types or [], **cursors, **page._mapping)
     return f'{{"items":{page.items_json},{rest.model_dump_json(exclude={"items"}).removeprefix("{")}'

@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 
 from sqlalchemy import Uuid, all_, bindparam, delete, func, insert, literal, select, update
 
+from primary_service.db.copies import CONFIRMATION_LASTS
 from primary_service.site import CONFIRMED, Primary
 from shared.db import locks
 from shared.db.columns import Literals, among
@@ -59,4 +60,9 @@ async def _wait(site: Primary, ids: list[UUID], secondaries: int, deadline: floa
         with suppress(GeoblobError):  # they expire
             async with site.db.transaction() as connection:
                 await locks.take(connection, locks.Lock.WAITS)
-                await connection.execute(delete(waits).where(mine | (waits.c.expires_at < func.now())))
+                await connection.execute(
+                    update(waits).where(mine).values(expires_at=func.now())
+                    if len(ids) == 1
+                    else delete(waits).where(mine)
+                )
+                await connection.execute(delete(waits).where(waits.c.expires_at < func.now() - CONFIRMATION_LASTS))

@@ -29,7 +29,7 @@ from shared.wire.access import Scope
 from shared.wire.blobs import LONGEST_WAIT, WAIT_TIMEOUT, ArchiveResult, Blob, WaitRequest
 from shared.wire.digests import parse_digests
 from shared.wire.errors import FENCE_ERRORS, GeoblobError
-from shared.wire.keys import check_key
+from shared.wire.keys import check_any_key, check_key
 from shared.wire.touch import Touched, TouchRequest
 
 router = api_router("Blobs")
@@ -89,10 +89,7 @@ async def upload(
     size = int(headers["content-length"]) if "content-length" in headers else None
     body = body_of(request, site.settings.max_blob_size, "A blob")
     written = await _writer(request).put(type, _upload_in(request, site, type, key, size, digests), body, request.user)
-    if wait:
-        stored = written.blob.model_dump(mode="json", include=set(Blob.model_fields))
-        await _while_connected(request, waiting.until_verified(site, [written.blob.id], wait, timeout, blob=stored))
-    return _answer(response, written)
+    return await _answer(request, response, site, written, wait, timeout)
 
 
 @router.put(
@@ -103,13 +100,26 @@ async def upload(
     responses={
         200: {"model": Blob, "description": "The key had a blob."},
         204: {"description": "The body was empty, so nothing was stored. A stream would be taken."},
-        **answers(*_UPLOAD_ERRORS, "precondition_failed", "unsupported_encoding", "invalid_digest", "digest_mismatch"),
+        **answers(
+            *_UPLOAD_ERRORS,
+            "precondition_failed",
+            "unsupported_encoding",
+            "invalid_digest",
+            "digest_mismatch",
+            "replication_timeout",
+        ),
     },
     openapi_extra=header_parameters(_WRITE_HEADERS) | file_body(),
 )
 @needs(Scope.CREATE)
 async def upload_stream(
-    request: Request, response: Response, site: ThisPrimary, type: TypeName, key: Key
+    request: Request,
+    response: Response,
+    site: ThisPrimary,
+    type: TypeName,
+    key: Key,
+    wait: Wait = 0,
+    timeout: Timeout = WAIT_TIMEOUT,
 ) -> Blob | Response:
     """Store a body whose SHA-256 is known only at its end: the blob's bytes, and then the 32 bytes of that digest."""
     if "content-digest" in request.headers:
@@ -119,7 +129,8 @@ async def upload_stream(
     if request.headers.get("content-length") == "0":
         await _writer(request).refuse_if_doomed(type, upload)
         return Response(status_code=204)
-    return _answer(response, await _writer(request).put(type, upload, body.content(), request.user))
+    written = await _writer(request).put(type, upload, body.content(), request.user)
+    return await _answer(request, response, site, written, wait, timeout)
 
 
 def _writer(request: Request) -> Writer:
@@ -132,10 +143,18 @@ def _upload_in(
 ) -> Upload:
     check_head(request.headers, type, key)
     description = description_in(request.headers, site.settings.max_metadata_size)
-    return Upload(key, description, size, digests, limited_to_scope(request.auth, precondition_in(request.headers)))
+    return Upload(
+        check_key(key), description, size, digests, limited_to_scope(request.auth, precondition_in(request.headers))
+    )
 
 
-def _answer(response: Response, written: Written) -> Blob:
+async def _answer(
+    request: Request, response: Response, site: Primary, written: Written, wait: int, timeout: float
+) -> Blob:
+    """Acknowledge a write, once it has the copies that the caller or its type asks for."""
+    if wait := max(wait, written.copies_wanted):
+        stored = written.blob.model_dump(mode="json", include=set(Blob.model_fields))
+        await _while_connected(request, waiting.until_verified(site, [written.blob.id], wait, timeout, blob=stored))
     response.status_code = 201 if written.new_key else 200
     response.headers["ETag"] = etag(written.blob.sha256)
     return written.blob
@@ -168,6 +187,7 @@ async def upload_archive(
     check_head(request.headers, type, prefix)
     refuse_conditions(request.headers)
     await site.refuse_if_fenced()
+    wait = max(wait, (await site.catalog.type_named(type)).wait_for_copies)
     limits = site.settings
     framing = (limits.max_archive_members + 1) * 4096 + 2**20  # headers and padding
     body = body_of(request, limits.max_archive_size + framing, "An archive")
@@ -185,7 +205,7 @@ async def set_times(request: Request, site: ThisPrimary, body: TouchRequest) -> 
     refuse_conditions(request.headers)
     request.auth.require(body.type, request.auth.prefix)
     for each in body.blobs:
-        request.auth.require(body.type, check_key(each.key))
+        request.auth.require(body.type, check_any_key(each.key))
     await site.catalog.check_type(body.type)
     touched = await touch(site, body.type, body.blobs)
     return Touched(missed=[each.key for each in body.blobs if each.key not in touched])
@@ -198,7 +218,7 @@ async def set_times(request: Request, site: ThisPrimary, body: TouchRequest) -> 
 async def wait_for_copies(request: Request, site: ThisPrimary, body: WaitRequest) -> None:
     """Answer once this many secondaries have verified the blobs that these keys have now."""
     for key in body.keys:
-        request.auth.require(body.type, check_key(key))
+        request.auth.require(body.type, check_any_key(key))
     ids = await site.catalog.ids_of(body.type, body.keys)
     await _while_connected(request, waiting.until_verified(site, ids, body.secondaries, body.timeout))
 
@@ -217,4 +237,4 @@ async def _while_connected(request: Request, wait: Coroutine[Any, Any, None]) ->
 async def delete(request: Request, site: ThisPrimary, type: TypeName, key: Key) -> None:
     """Move the key's blob to the trash."""
     if not await trash.delete_keys(site, type, [key], request.user, precondition_in(request.headers)):
-        raise GeoblobError("not_found", f"There is no blob {type}/{key}.")
+        raise GeoblobError("not_found", f"There is no blob {type}/{check_key(key)}.")

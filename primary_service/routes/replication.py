@@ -8,12 +8,14 @@ from fastapi import Depends, Query, Request, Response
 
 from primary_service.replication import changes, content, heartbeat, repair, returns, waiting
 from primary_service.routes import ThisPrimary
+from primary_service.s3.service import PrimaryService
+from shared.s3.door import largest_body
 from shared.web import download
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.requests import api_router, body_of, file_body
 from shared.web.streaming import Stream
 from shared.wire import frames
-from shared.wire.blobs import MAX_PAGE
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE, MAX_PAGE
 from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.recovery import Returned
 from shared.wire.replication import (
@@ -125,6 +127,19 @@ async def take_repairs(request: Request, site: ThisPrimary) -> BlobIds:
 async def take_returns(request: Request, site: ThisPrimary) -> Returned:
     """Blobs that the primary has forgotten. They keep their ids, and never displace a live blob."""
     return await returns.take(site, _offers_in(request, site), request.user)
+
+
+@router.post(
+    "/replication/s3",
+    response_class=Response,
+    responses={200: {"content": {DEFAULT_CONTENT_TYPE: {}}}, **answers(*BODY_ERRORS, "unsupported_protocol")},
+    openapi_extra=file_body(),
+)
+async def answer_forwarded(request: Request, site: ThisPrimary) -> Response:
+    """An S3 request that a secondary has received: a line of JSON with its head, and its body. So is the answer."""
+    service: PrimaryService = request.app.state.s3
+    answer = service.answer_forwarded(body_of(request, largest_body(site.settings), "A request"))
+    return await Stream.of(answer, {"Content-Type": DEFAULT_CONTENT_TYPE, "X-Accel-Buffering": "no"})
 
 
 @router.post(

@@ -1,9 +1,10 @@
 """Managing users' tokens. Secondaries learn of each change at their next contact."""
 
-from primary_service.db import tokens
+from primary_service.db import admin, tokens
 from primary_service.routes import ThisPrimary
 from shared.db.cursors import page_by_name
-from shared.tokens import hash_token, new_token
+from shared.db.engine import AnyRow
+from shared.tokens import hash_token, new_token, s3_keys_of
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import DEFAULT_LIMIT, Cursor, Limit, api_router
 from shared.wire.access import NewToken, Rotation, Token, TokenRequest
@@ -20,7 +21,9 @@ async def add_token(site: ThisPrimary, body: TokenRequest) -> NewToken:
         await site.catalog.check_type(type)
     async with site.administering() as connection:
         added = await tokens.add(connection, body, hash_token(token := new_token()))
-    return NewToken(**added._mapping, token=token)
+        if body.s3:
+            await admin.expect_attributes(connection)
+    return _with_secrets(added, token)
 
 
 @router.get("/tokens", responses=answers("invalid_cursor"))
@@ -33,10 +36,14 @@ async def rotate_token(site: ThisPrimary, name: str, body: Rotation | None = Non
     """Replace a token. The old one works until the overlap ends."""
     async with site.administering() as connection:
         rotated = await tokens.rotate(connection, name, hash_token(token := new_token()), (body or Rotation()).overlap)
-    return NewToken(**rotated._mapping, token=token)
+    return _with_secrets(rotated, token)
 
 
 @router.delete("/tokens/{name}", status_code=204, responses=answers("not_found", *FENCE_ERRORS))
 async def revoke_token(site: ThisPrimary, name: str) -> None:
     async with site.administering() as connection:
         await tokens.remove(connection, name)
+
+
+def _with_secrets(row: AnyRow, token: str) -> NewToken:
+    return NewToken(**row._mapping, token=token, **(s3_keys_of(row.token_hash).model_dump() if row.s3 else {}))

@@ -85,8 +85,19 @@ async def store_roster(connection: Connection, roster: Roster, primary_url: str)
 async def start_relisting(db: Database, refused_cursor: str | None) -> bool:
     """Go back to the start of the feed. False if another loop or process has already moved on from that cursor."""
     anew = {"cursor": None, "position": 0, "listing": _site.listing + 1, "relisting": True} | _NO_LOOKAHEAD
+    anew |= {"written_position": 0, "read_without_attributes": 0}
     refused = (_site.cursor == refused_cursor) | (_site.lookahead_cursor == (refused_cursor or ""))
     return bool(await db.execute(update(identity).where(refused).values(anew)))
+
+
+def lacks_attributes(site: AnyRow) -> bool:
+    """Whether the site, while it ran 0.1.0, has read a part of the feed in which blobs may have attributes."""
+    return site.attributes_since is not None and site.attributes_since < site.read_without_attributes
+
+
+async def record_write(db: Database, position: int) -> None:
+    """Note how far the site must have read before it shows a write that it has forwarded."""
+    await db.execute(update(identity).where(_site.written_position < position).values(written_position=position))
 
 
 async def record_lookahead(connection: Connection, cursor: str, position: int) -> None:

@@ -20,7 +20,7 @@ from shared.work.verification import verification
 _blob, _state = blobs.c, states.c
 # A blob's type, key, size and checksum are not among them: a recorded checksum never changes.
 _CHANGEABLE = (
-    *("content_type", "metadata", "modified_at"),
+    *("content_type", "metadata", "attributes", "modified_at"),
     *("deleted_at", "deleted_by", "replaced", "revision", "changed_at", "position"),
 )
 _NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "created_by", *_CHANGEABLE)
@@ -80,7 +80,14 @@ async def apply_page(db: Database, page: FeedPage, asked_as: AnyRow) -> bool:
         await selection.apply(connection, page, site)
         await _apply_changes(connection, page, site)
         await selection.prune_if_ordered(connection, page, site)
-        await identity.record_contact(connection, page.term, page.head, page.position, cursor=page.next_cursor)
+        await identity.record_contact(
+            connection,
+            page.term,
+            page.head,
+            page.position,
+            cursor=page.next_cursor,
+            attributes_since=page.attributes_since,
+        )
     return True
 
 

@@ -11,10 +11,10 @@ from secondary_service.db.identity import lock as lock_identity
 from shared.db import counts, requests, tables
 from shared.db.blob_rows import EXCLUDED, LIVE, of_its_state, select_columns
 from shared.db.columns import among, among_given, unindexed, with_ids
-from shared.db.engine import AnyRow, Connection, Database
+from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.db.requests import Redo
 from shared.db.tables import blobs, identity, states, traffic, types
-from shared.wire.admin import BlobType, Controls
+from shared.wire.admin import BlobType, Controls, TypeRecord
 from shared.wire.blobs import SyncState
 from shared.wire.recovery import RedoRequest
 from shared.wire.replication import FeedPage, Prune
@@ -52,19 +52,15 @@ def parameters(all_types: Sequence[BlobType], controls: Controls) -> dict[str, l
 
 
 async def is_current(connection: Connection, page: FeedPage, site: AnyRow) -> bool:
-    return not await _switched(connection, page) and not _filters_differ(page, site)
+    known = await _known_types(connection)
+    return all(known.get(type.name) == _as_row(type) for type in page.types) and not _filters_differ(page, site)
 
 
 async def apply(connection: Connection, page: FeedPage, site: AnyRow) -> None:
     """Store the page's types and controls. New blobs follow them at once, and a request takes them to the others."""
-    switched = await _switched(connection, page)
-    for type in switched:
-        values = type.model_dump()
-        await connection.execute(
-            insert(types).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
-        )
+    switched = await _store_types(connection, page.types)
     if site.cursor or site.listing:  # else the registry is empty
-        for name in [None] if _filters_differ(page, site) else [type.name for type in switched]:
+        for name in [None] if _filters_differ(page, site) else switched:
             await requests.record(connection, Redo.SELECT, RedoRequest(type=name))
     if page.controls != Controls(**site.controls):
         await connection.execute(update(identity).values(controls=page.controls.model_dump()))
@@ -87,7 +83,7 @@ async def choose(connection: Connection, ids: Sequence[UUID]) -> list[UUID]:
     if not ids:
         return []
     controls = Controls(**(await lock_identity(connection)).controls)
-    current = parameters(list((await _known_types(connection)).values()), controls)
+    current = parameters([BlobType(**row) for row in (await _known_types(connection)).values()], controls)
     differs = with_ids(blobs, ids, LIVE, _state.wanted != wanted(_blob.type, _blob.key).self_group())
     flipping = (await connection.execute(select_columns("id", "wanted", "trashed_at").where(differs), current)).all()
     await lock_rows(connection, [row.id for row in flipping])
@@ -128,13 +124,22 @@ async def prune(connection: Connection, ids: Sequence[UUID], order: Prune) -> No
     await connection.execute(update(blobs).where(among(_blob.id, versions)).values(replaced=False))
 
 
-async def _known_types(connection: Connection) -> dict[str, BlobType]:
-    return {row.name: BlobType(**row._mapping) for row in await connection.execute(_TYPES)}
+async def _known_types(connection: Connection) -> dict[str, dict[str, Any]]:
+    return {row["name"]: row for row in as_dicts((await connection.execute(_TYPES)).all())}
 
 
-async def _switched(connection: Connection, page: FeedPage) -> list[BlobType]:
+async def _store_types(connection: Connection, given: Sequence[TypeRecord]) -> list[str]:
+    """Store the primary's types, mark the others as removed, and return those whose switch has changed."""
     known = await _known_types(connection)
-    return [type for type in page.types if known.get(type.name) != type]
+    rows = {name: row | {"removed": True} for name, row in known.items()} | {type.name: _as_row(type) for type in given}
+    for name, row in rows.items():
+        if row != known.get(name):
+            await connection.execute(insert(types).values(row).on_conflict_do_update(index_elements=["name"], set_=row))
+    return [name for name, row in known.items() if row["replication_enabled"] != rows[name]["replication_enabled"]]
+
+
+def _as_row(type: TypeRecord) -> dict[str, Any]:
+    return {**vars(type), "removed": False}
 
 
 def _filters_differ(page: FeedPage, site: AnyRow) -> bool:

@@ -25,6 +25,9 @@ class Follower:
         # After a failure, ask for an answer at once: it is what ends the problem in the status.
         wait, self._last_poll_worked = self._last_poll_worked, False
         known = await identity.read(site.db)
+        if identity.lacks_attributes(known):
+            await identity.start_relisting(site.db, known.cursor)
+            return True
         site.obey(Controls(**known.controls))  # another process may have stored them
         async with site.contacting_primary(known.cursor):
             page = await site.upstream.changes(known.cursor, wait=wait and not known.relisting, limit=self._limit)

@@ -14,7 +14,7 @@ _PRIMARY_ONLY = {
     "/touch": ["POST"],
     "/trash": ["POST"],
     "/trash/restore": ["POST"],
-    "/types/{name}": ["PUT"],
+    "/types/{name}": ["PUT", "PATCH"],
     "/sites": ["GET", "POST"],
     "/sites/{rest:path}": ["POST", "PATCH", "DELETE"],
     "/tokens": ["GET", "POST"],

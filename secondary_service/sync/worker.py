@@ -11,6 +11,7 @@ from secondary_service.db import selection
 from secondary_service.site import Secondary
 from secondary_service.sync.download import Download
 from secondary_service.sync.meter import Meter
+from secondary_service.sync.sharing import share_with_sources
 from secondary_service.upstream import LATEST, TransferBroken
 from shared.db.tables import identity, states
 from shared.store.contract import FileError
@@ -62,6 +63,8 @@ class SyncWorker(Worker):
         async with drafts_in(self._site.store) as drafts:
             if batch.lane.source == State.FAILED:
                 await self._keep_good_files(batch, drafts)
+            else:
+                await self._share_copies(batch, drafts)
             if batch.unfinished:
                 await self._download(batch, drafts)
 
@@ -75,6 +78,14 @@ class SyncWorker(Worker):
             jobs = [job for job in batch.jobs if job.id in found]
             kept = set(await drafts.make_durable([Draft(job.file_name, job.size, job.checksum) for job in jobs]))
             verified = await self._read_back([job for job in jobs if job.file_name in kept])  # they may be new files
+            await self.queue.finish(batch, verified, success="succeed_verified")
+
+    async def _share_copies(self, batch: Batch, drafts: Drafts) -> None:
+        """Record the copies whose source is here. One that does not read back right is downloaded after all."""
+        jobs = [job for job in batch.jobs if job.id in batch.unfinished]
+        if shared := await share_with_sources(self._site, drafts, jobs):
+            unplaced = await drafts.place({job.file_name: draft for job, draft in shared.items()})
+            verified = await self._read_back([job for job in shared if job.file_name not in unplaced])
             await self.queue.finish(batch, verified, success="succeed_verified")
 
     async def _download(self, batch: Batch, drafts: Drafts) -> None:

@@ -1,7 +1,7 @@
 """Finding and listing a site's blobs."""
 
 import asyncio
-import re
+import math
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
@@ -11,15 +11,16 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select, true, tuple_
 
+from shared.db import types
 from shared.db.blob_rows import LIVE, select_columns, select_view
 from shared.db.columns import among, unindexed, with_ids
 from shared.db.cursors import decode_cursor, encode_cursor
 from shared.db.engine import AnyRow, Database, as_dicts
-from shared.db.tables import blobs, types
-from shared.wire.admin import BlobType
+from shared.db.tables import blobs
+from shared.wire.admin import TypeRecord
 from shared.wire.blobs import Blob, Page
 from shared.wire.errors import GeoblobError
-from shared.wire.keys import TYPE_NAME, check_key, check_prefix
+from shared.wire.keys import check_any_key, check_key, check_prefix
 from shared.wire.recovery import Selection
 from shared.wire.replication import BATCH_COUNT
 
@@ -29,7 +30,7 @@ _row = blobs.c
 _OF_KEY = (_row.type == bindparam("of_type"), _row.key == bindparam("of_key"))
 _LAST_TOMBSTONE = select(_row.replaced).where(*_OF_KEY, ~LIVE).order_by(_row.deleted_at.desc()).limit(1)
 _SUCCESSOR_WITHIN = 10
-_ALL_TYPES = select(types).order_by(types.c.name)
+_TYPE_TRUSTED_FOR = 1
 
 
 class StoredBlob(Blob):
@@ -40,6 +41,8 @@ class StoredBlob(Blob):
     readable: bool
     suspect: bool
     last_modified: datetime
+    changed_at: datetime
+    position: int | None
 
 
 def under_prefix(prefix: str) -> ColumnElement[bool]:
@@ -53,7 +56,7 @@ def under_prefix(prefix: str) -> ColumnElement[bool]:
 def selected(selection: Selection) -> ColumnElement[bool]:
     return and_(
         true() if selection.type is None else blobs.c.type == selection.type,
-        true() if selection.key is None else blobs.c.key == check_key(selection.key),
+        true() if selection.key is None else blobs.c.key == check_any_key(selection.key),
         under_prefix(selection.prefix or ""),
     )
 
@@ -69,26 +72,28 @@ class Catalog:
     ) -> None:
         self._db = db
         self._confirm_absence, self._hears_news = confirm_absence, hears_news
-        self._known_types: set[str] = set()
+        self._types_seen_at: dict[str, float] = {}
 
-    async def types(self) -> list[BlobType]:
-        return [BlobType(**row) for row in as_dicts(await self._db.fetch(_ALL_TYPES))]
+    async def types(self) -> list[TypeRecord]:
+        async with self._db.autocommit() as connection:
+            return await types.listed(connection)
 
-    def forget_types(self) -> None:
-        """Drop the cached types. Only a restore of the database removes one."""
-        self._known_types = set()
+    async def type_named(self, name: str) -> TypeRecord:
+        """The type as it is now. Raises if there is none."""
+        self._types_seen_at.pop(name, None)
+        async with self._db.autocommit() as connection:
+            found = await types.named(connection, name)
+        if not found:
+            await self._confirm_absence(f"the type {name[:80]!r}")
+            async with self._db.autocommit() as connection:
+                found = await types.require(connection, name)
+        self._types_seen_at[name] = time.monotonic()
+        return found
 
     async def check_type(self, name: str) -> None:
-        if name not in self._known_types:
-            await self._load_types()
-        if name not in self._known_types and not await self._confirm_absence(f"the type {name[:80]!r}"):
-            await self._load_types()
-        if name not in self._known_types:
-            hint = f"`geoblob types add {name}` makes it" if re.fullmatch(TYPE_NAME, name) else "see `geoblob types`"
-            raise GeoblobError("unknown_type", f"There is no type {name[:80]!r}; {hint}.")
-
-    async def _load_types(self) -> None:
-        self._known_types = {known.name for known in await self.types()}
+        """Raise if there is no such type. One that was removed a moment ago may pass, so a commit checks again."""
+        if time.monotonic() - self._types_seen_at.get(name, -math.inf) > _TYPE_TRUSTED_FOR:
+            await self.type_named(name)
 
     async def selected(self, selection: Selection) -> ColumnElement[bool]:
         """The condition for a selection. It refuses an unknown type and a bad key."""
@@ -98,7 +103,7 @@ class Catalog:
 
     async def live(self, view: type[View], type: str, key: str) -> View | None:
         await self.check_type(type)
-        rows = await self._db.fetch(_live_blob(view), of_type=type, of_key=check_key(key))
+        rows = await self._db.fetch(_live_blob(view), of_type=type, of_key=check_any_key(key))
         return view(**rows[0]._mapping) if rows else None
 
     async def by_ids(self, view: type[View], ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[View]:
@@ -136,7 +141,7 @@ class Catalog:
             if not self._hears_news() or time.monotonic() > deadline:
                 raise GeoblobError("blob_unavailable", f"{type}/{key} was replaced, and its successor is not here yet.")
             await asyncio.sleep(0.05)
-        raise GeoblobError("not_found", f"There is no blob {type}/{key}.")
+        raise GeoblobError("not_found", f"There is no blob {type}/{check_key(key)}.")
 
     async def shares_its_second(self, blob: StoredBlob) -> bool:
         """Whether the key's previous blob may have had the same Last-Modified, which has no fractions."""

@@ -11,6 +11,7 @@ from shared.db import locks
 from shared.db.blob_rows import EXPECTED
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import deltas, requests, states, types
+from shared.db.types import EXISTS
 
 _FOLD_FROM = 200
 
@@ -37,7 +38,7 @@ _verified = select(states.c.verified_at).where(
     states.c.type == types.c.name, EXPECTED, states.c.verified_at.is_not(None)
 )
 _oldest = _verified.order_by(states.c.verified_at).limit(1).scalar_subquery()
-_TYPES_WITH_OLDEST_CHECK = select(types, _oldest.label("oldest_verified_at")).order_by(types.c.name)
+_TYPES_WITH_OLDEST_CHECK = select(types, _oldest.label("oldest_verified_at")).where(EXISTS).order_by(types.c.name)
 
 
 async def totals(connection: Connection) -> Sequence[AnyRow]:

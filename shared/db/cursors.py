@@ -10,7 +10,7 @@ from shared.wire.access import Token
 from shared.wire.admin import BlobType, RegisteredSite
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
-from shared.wire.keys import check_key
+from shared.wire.keys import check_any_key
 
 Named = TypeVar("Named", BlobType, RegisteredSite, Token)
 
@@ -25,7 +25,7 @@ def encode_cursor(item: object, order: Sequence[str]) -> str:
 def decode_cursor(cursor: str, order: Sequence[str]) -> tuple[str | UUID, ...]:
     try:
         values = json.loads(base64.urlsafe_b64decode(cursor + "=="))
-        return tuple(UUID(values[name]) if name == "id" else check_key(values[name]) for name in order)
+        return tuple(UUID(values[name]) if name == "id" else check_any_key(values[name]) for name in order)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, GeoblobError):
         raise GeoblobError("invalid_cursor", "The cursor is not a `next_cursor` of this listing.") from None
 

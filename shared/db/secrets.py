@@ -1,11 +1,16 @@
 """Finding the row whose token was presented."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
-from sqlalchemy import Executable, Table, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Executable, Select, Table, bindparam, func, or_, select
 
 from shared.db.columns import Sha256, unindexed
 from shared.db.engine import AnyRow, Database
+from shared.db.tables import tokens
+from shared.tokens import hash_start_in, s3_keys_of
+from shared.wire.access import Grant, S3Keys
 
 
 async def holder_in(db: Database, table: Table, token_hash: str) -> AnyRow | None:
@@ -16,9 +21,32 @@ async def holder_in(db: Database, table: Table, token_hash: str) -> AnyRow | Non
     return next(iter(await db.fetch(_holder(table), given=token_hash)), None)
 
 
+async def s3_holder(db: Database, access_key_id: str) -> tuple[Grant, S3Keys] | None:
+    """What the token grants for which this access key works now, and its keys."""
+    if start := hash_start_in(access_key_id):
+        for row in await db.fetch(_S3_HOLDER, low=start.ljust(64, "0"), high=start.ljust(64, "f")):
+            return Grant(**row._mapping), s3_keys_of(
+                row.token_hash if row.token_hash.startswith(start) else row.previous_hash
+            )
+    return None
+
+
+async def s3_keys_named(db: Database, name: str) -> S3Keys | None:
+    rows = await db.fetch(select(tokens.c.token_hash).where(tokens.c.name == name, tokens.c.s3))
+    return s3_keys_of(rows[0].token_hash) if rows else None
+
+
 @cache
 def _holder(table: Table) -> Executable:
-    row, given = table.c, bindparam("given", type_=Sha256)
-    overlapping = (row.previous_hash == given) & (row.previous_until > func.now())
+    return _holder_where(table, lambda hash: hash == bindparam("given", type_=Sha256))
+
+
+def _holder_where(table: Table, fits: Callable[[ColumnElement[str]], ColumnElement[bool]]) -> Select[*tuple[Any, ...]]:
+    row = table.c
+    overlapping = fits(row.previous_hash) & (row.previous_until > func.now())
     unexpired = [or_(row.expires_at.is_(None), row.expires_at > func.now())] if "expires_at" in row else []
-    return select(table).where((row.token_hash == given) | overlapping, unindexed(*unexpired))
+    return select(table).where(fits(row.token_hash) | overlapping, unindexed(*unexpired))
+
+
+_RANGE = (bindparam("low", type_=Sha256), bindparam("high", type_=Sha256))
+_S3_HOLDER = _holder_where(tokens, lambda hash: hash.between(*_RANGE)).where(tokens.c.s3)

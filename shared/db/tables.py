@@ -43,6 +43,10 @@ def _singleton() -> SchemaItem:
     return Column("singleton", Boolean, CheckConstraint("singleton"), primary_key=True, server_default="true")
 
 
+def _attributes() -> SchemaItem:
+    return Column("attributes", JSONB, nullable=False, server_default="{}")
+
+
 def _secret(table: str) -> list[SchemaItem]:
     return [
         Column("token_hash", Sha256, nullable=False),
@@ -65,6 +69,7 @@ blobs = Table(
     Column("checksum", Sha256, nullable=False),
     Column("content_type", Text, nullable=False),
     Column("metadata", JSONB, nullable=False),
+    _attributes(),
     Column("modified_at", Time),
     Column("created_at", Time, nullable=False),
     Column("created_by", Text, nullable=False),
@@ -100,6 +105,9 @@ types = Table(
     Column("name", Name, primary_key=True),
     Column("replication_enabled", Boolean, nullable=False, server_default="true"),
     Column("expire_after", BigInteger),  # seconds
+    Column("wait_for_copies", Integer, nullable=False, server_default=_ZERO),
+    _attributes(),
+    Column("removed", Boolean, nullable=False, server_default="false"),
 )
 
 tokens = Table(
@@ -110,6 +118,7 @@ tokens = Table(
     Column("scope", Text, nullable=False),
     Column("types", ARRAY(Text)),
     Column("prefix", Text, nullable=False, server_default=""),
+    Column("s3", Boolean, nullable=False, server_default="false"),
     Column("expires_at", Time),
     Column("created_at", Time, nullable=False, server_default=func.now()),
 )
@@ -129,6 +138,7 @@ sites = Table(
     Column("prune", JSONB(none_as_null=True)),
     Column("last_contact_at", Time),
     Column("last_status", Text),
+    Column("receipt", JSONB(none_as_null=True)),
     Column("unnotified", Boolean, nullable=False, server_default="false"),  # it has not heard of this site's promotion
     Column("rival", Boolean, nullable=False, server_default="false"),
 )
@@ -149,6 +159,37 @@ waits = Table(
     Column("waiter", Uuid, primary_key=True),
     Column("confirmed_by", ARRAY(Text), nullable=False, server_default="{}"),
     Column("expires_at", Time, nullable=False),
+)
+
+# Multipart uploads that are not complete. Only the site that took them knows of them.
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("type", Name, nullable=False),
+    Column("key", Name, nullable=False),
+    Column("content_type", Text, nullable=False),
+    Column("metadata", JSONB, nullable=False),
+    Column("attributes", JSONB, nullable=False),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("created_by", Text, nullable=False),
+    Column("active_at", Time, nullable=False, server_default=func.now()),
+    Index("uploads_key", "type", "key", "id"),
+)
+
+upload_parts = Table(
+    "upload_parts",
+    metadata,
+    Column("upload_id", Uuid, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("size", BigInteger, nullable=False),
+    Column("digests", JSONB, nullable=False),
+    # Its bytes are a file of its own in the store, or a range of a blob.
+    Column("file_name", Name),
+    Column("source_id", Uuid),
+    Column("source_start", BigInteger),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Index("upload_parts_file", "file_name"),
 )
 
 # What a site tracks for itself.
@@ -213,6 +254,8 @@ states = Table(
         "unverified_since",
         where=f"{_EXPECTED} AND coalesce(last_sync_failure, verification_failure) IS NOT NULL",
     ),
+    # The receipt in a secondary's heartbeats.
+    _index("blob_states_outstanding", "feed_position", where=f"{_EXPECTED} AND verified_at IS NULL"),
     # Finding leases that ran out.
     _index("blob_states_sync_lease", "lease_expires_at", where="state = 1"),
     _index("blob_states_verification_lease", "verification_lease_expires_at", where="verification_state = 1"),
@@ -243,6 +286,7 @@ identity = Table(
     Column("reassignments", Integer, nullable=False, server_default=_ZERO),
     Column("site_token", Text),  # what it presents to other sites, unless that is a setting
     Column("controls", JSONB, nullable=False, server_default="{}"),
+    Column("attributes_since", BigInteger),  # the position after which blobs may have attributes
     # As a primary. A former one keeps its fence, which stops the processes that have not heard of the change.
     Column("fence", JSONB(none_as_null=True)),
     Column("paired_hash", Sha256),  # from its time as a secondary, for the next one
@@ -257,6 +301,8 @@ identity = Table(
     # How many times the feed has been read anew from its start, and whether that is going on.
     Column("listing", Integer, nullable=False, server_default=_ZERO),
     Column("relisting", Boolean, nullable=False, server_default="false"),
+    Column("read_without_attributes", BigInteger, nullable=False, server_default=_ZERO),  # how far 0.1.0 had read
+    Column("written_position", BigInteger, nullable=False, server_default=_ZERO),  # of a write that it forwarded
     Column("pruned_at", Time),  # by the primary's clock: the last order to prune that was carried out
     Column("last_contact_at", Time),
     Column("caught_up_at", Time, nullable=False, server_default=func.now()),

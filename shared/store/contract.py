@@ -69,6 +69,12 @@ class FileWriter(Protocol):
     async def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
         """Write small files. It goes through `files` in a thread, so that may do work such as hashing."""
 
+    async def share(self, name: str, source: str, size: int) -> bool:
+        """Write a file as a copy of another, with no byte passing through this process. False if that cannot be done.
+
+        Replacing or removing either file must leave the other as it is.
+        """
+
 
 @runtime_checkable
 class StagingWriter(FileWriter, Protocol):

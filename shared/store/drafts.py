@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import hashlib
 import os
 from collections.abc import (
     AsyncGenerator,
@@ -18,7 +17,8 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from typing import NamedTuple
 
 from shared.store.contract import FileError, FileWriter, StagingWriter, Store, WrongBytes
-from shared.streams import CHUNK, also_in_thread
+from shared.store.hashing import Hasher
+from shared.streams import CHUNK
 from shared.tasks import concurrently, in_thread
 from shared.wire.errors import GeoblobError
 
@@ -33,7 +33,7 @@ class Target(NamedTuple):
     size: int | None = None
     sha256: str | None = None
     algorithms: Sequence[str] = ()
-    """The digests to compute besides SHA-256, by hashlib's names."""
+    """The digests to compute besides SHA-256, by `Hasher`'s names."""
 
 
 class Draft(NamedTuple):
@@ -43,22 +43,22 @@ class Draft(NamedTuple):
     size: int
     sha256: str
     other_digests: Mapping[str, str] = {}
+    is_shared: bool = False
+    """Its bytes are another file's. They were not read, so `sha256` is only what they should hash to."""
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {"sha256": self.sha256, **self.other_digests}
 
 
-class _Hasher:
+class _Hasher(Hasher):
     def __init__(self, target: Target) -> None:
-        self._name, self.size = target.name, 0
-        self._sha256, self._others = hashlib.sha256(), {name: hashlib.new(name) for name in target.algorithms}
-
-    def update(self, pieces: Iterable[bytes]) -> None:
-        for piece in pieces:
-            self.size += len(piece)
-            for digest in (self._sha256, *self._others.values()):
-                digest.update(piece)
+        super().__init__(["sha256", *target.algorithms])
+        self._name = target.name
 
     def draft(self) -> Draft:
-        others = {name: digest.hexdigest() for name, digest in self._others.items()}
-        return Draft(self._name, self.size, self._sha256.hexdigest(), others)
+        digests = self.hexdigests()
+        return Draft(self._name, self.size, digests.pop("sha256"), digests)
 
 
 class Drafts:
@@ -80,7 +80,7 @@ class Drafts:
 
         def admitted() -> Iterator[tuple[str, bytes]]:
             for target, content in files:
-                (hasher := _Hasher(target)).update([content])
+                (hasher := _Hasher(target)).update(content)
                 drafts.append(draft := hasher.draft())
                 if self._admit(target, draft):
                     yield target.name, content
@@ -94,8 +94,14 @@ class Drafts:
         if self._staging:
             async with aclosing(self._staging.resume(target.name, target.size or 0)) as partial:
                 async for chunk in partial:
-                    await in_thread(hasher.update, [chunk])
+                    await in_thread(hasher.update, chunk)
         return await self._write(target, hasher, fetch(hasher.size))
+
+    async def share(self, target: Target, source: Draft) -> Draft | None:
+        """Make a draft of a file of the store without moving its bytes. None if the store cannot."""
+        draft = source._replace(name=target.name, is_shared=True)
+        is_made = self._admit(target, draft) and await self._writer.share(target.name, source.name, source.size)
+        return draft if is_made else None
 
     async def link(self, paths: Mapping[str, str]) -> list[os.stat_result | OSError]:
         """Make each name a hard link to a local file, which the caller has hashed."""
@@ -132,7 +138,7 @@ class Drafts:
 
     async def _write(self, target: Target, hasher: _Hasher, chunks: AsyncIterable[bytes]) -> Draft:
         async def checked() -> AsyncGenerator[bytes]:
-            async with aclosing(also_in_thread(chunks, hasher.update)) as hashed:
+            async with aclosing(hasher.passing(chunks)) as hashed:
                 async for chunk in hashed:
                     yield chunk
             if not self._admit(target, hasher.draft()):

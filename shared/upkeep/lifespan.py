@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from shared.db import counts, notices
+from shared.db import counts, notices, uploads
 from shared.db.blob_rows import EXPECTED
 from shared.db.columns import unindexed
 from shared.db.tables import states
@@ -57,12 +57,24 @@ def _common_loops(site: Site, unknown_files: UnknownFiles) -> list[Loop]:
         chore(unknown_files.step),
         chore(partial(counts.fold, site.db), every=60, wakeup=site.progress, gap=5),
         chore(partial(schedule.recheck_due, site), every=_a_fraction_of(settings.reverify_every)),
-        chore(purge.Purger(site, checkpoints).step, every=_a_fraction_of(settings.trash_retention)),
+        chore(
+            purge.Purger(site, checkpoints).step,
+            every=_a_fraction_of(settings.trash_retention),
+            wakeup=site.to_purge,
+            gap=0.2,
+        ),
+        chore(partial(_expire_uploads, site), every=_a_fraction_of(settings.upload_expiry)),
     ]
 
 
 def _a_fraction_of(period: float) -> float:
     return min(max(period / 20, 0.25), 30)
+
+
+async def _expire_uploads(site: Site) -> bool:
+    if expired := await uploads.expire(site.db, site.settings.upload_expiry):
+        site.to_purge.wake()
+    return expired
 
 
 async def _useless_partials(site: Site, names: Sequence[str]) -> list[str]:

@@ -69,7 +69,6 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
     if not in_step:
         log.warning(_what_happened(known, found), next="every blob is verified again")
         site.store_changed.wake()
-        site.catalog.forget_types()
         await redo.carry_on(site)
         site.to_redo.wake()
     return written

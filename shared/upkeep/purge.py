@@ -7,7 +7,7 @@ from uuid import UUID
 import structlog
 from sqlalchemy import ColumnElement, and_, case, delete, func, insert, literal_column, select, update
 
-from shared.db.blob_rows import IN_TRASH, select_columns
+from shared.db.blob_rows import IN_TRASH, LIVE, select_columns
 from shared.db.columns import among, unindexed, with_ids
 from shared.db.tables import blobs, identity, purges, states
 from shared.site import Site
@@ -50,10 +50,12 @@ async def _commit_purges(site: Site, ids: Sequence[UUID], trashed_until: datetim
         if still_due := (await connection.execute(files)).all():
             await connection.execute(insert(purges), [{"file_name": row.file_name} for row in still_due])
             # A pruned copy's blob lives on, and keeps its description.
-            metadata = case((blobs.c.deleted_at.is_(None), blobs.c.metadata), else_=func.jsonb_build_object())
+            slim = {
+                name: case((LIVE, blobs.c[name]), else_=func.jsonb_build_object())
+                for name in ("metadata", "attributes")
+            }
             ids = [row.id for row in still_due]
-            slim = {"purged_at": func.now(), "metadata": metadata}
-            await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(slim))
+            await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(purged_at=func.now(), **slim))
             await sync.fire_on(connection, "purge", ids)
 
 

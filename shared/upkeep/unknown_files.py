@@ -13,6 +13,7 @@ from shared.db.blob_rows import select_columns
 from shared.db.columns import among
 from shared.db.engine import Database
 from shared.db.tables import blobs
+from shared.db.uploads import part_files_among
 from shared.site import Site
 from shared.store.contract import Store
 from shared.wire.errors import GeoblobError, printable
@@ -35,7 +36,9 @@ async def without_row(db: Database, names: Sequence[str], *only: ColumnElement[b
 
 
 async def unknown_among(db: Database, names: Sequence[str]) -> list[str]:
-    return await without_row(db, names, blobs.c.purged_at.is_(None))
+    unknown = await without_row(db, names, blobs.c.purged_at.is_(None))
+    parts = await part_files_among(db, [name for name in unknown if name.isascii()]) if unknown else set()
+    return [name for name in unknown if name not in parts]
 
 
 def _is_foreign(name: str) -> bool:

@@ -30,7 +30,7 @@ def require_conditions(headers: Headers, blob: StoredBlob | None) -> None:
     if "if-match" in headers:
         if not matches(_list_in(headers, "if-match"), blob.sha256 if blob else None):
             raise GeoblobError("precondition_failed", "The key does not hold the blob that If-Match names.")
-    elif blob and (since := _date(headers.get("if-unmodified-since"))) and _modified(blob) > since:
+    elif blob and (since := http_date(headers.get("if-unmodified-since"))) and _modified(blob) > since:
         raise GeoblobError("precondition_failed", "The key has changed after If-Unmodified-Since.")
 
 
@@ -44,7 +44,7 @@ async def is_unchanged(headers: Headers, blob: StoredBlob, catalog: Catalog) -> 
     require_conditions(headers, blob)
     if "if-none-match" in headers:
         return is_ruled_out(headers, blob)
-    if not (since := _date(headers.get("if-modified-since"))):
+    if not (since := http_date(headers.get("if-modified-since"))):
         return False
     return _modified(blob) < since or (_modified(blob) == since and not await catalog.shares_its_second(blob))
 
@@ -63,18 +63,18 @@ def _modified(blob: StoredBlob) -> datetime:
     return blob.last_modified.replace(microsecond=0)
 
 
-def _date(value: str | None) -> datetime | None:
+def http_date(value: str | None) -> datetime | None:
     with suppress(ValueError, OverflowError):
         date = parsedate_to_datetime(value or "")
         return date if date.tzinfo else date.replace(tzinfo=UTC)
     return None
 
 
-def wanted_range(headers: Mapping[str, str], sha256: str, size: int) -> tuple[int, int] | None:
+def wanted_range(headers: Mapping[str, str], tag: str, size: int) -> tuple[int, int] | None:
     """The start and stop of a single range. None means the whole blob, also for a malformed or multiple range."""
     match = _RANGE.fullmatch(headers.get("range", "").strip())
     # A date in If-Range never matches: a key can be written twice in one second.
-    if not match or not any(match.groups()) or headers.get("if-range", etag(sha256)) != etag(sha256):
+    if not match or not any(match.groups()) or headers.get("if-range", etag(tag)) != etag(tag):
         return None
     first, last = (int(number) if number else None for number in match.groups())
     if first is None:

@@ -1,8 +1,5 @@
 """Serving a blob's bytes."""
 
-import hashlib
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from datetime import UTC
 from email.utils import format_datetime
 from typing import Annotated, Any
@@ -10,10 +7,8 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from shared.db.catalog import StoredBlob
+from shared.reading import begin_reading
 from shared.site import Site
-from shared.store.contract import FileError
-from shared.streams import CHUNK
-from shared.tasks import in_thread
 from shared.web.conditions import etag, is_unchanged, wanted_range
 from shared.web.problems import STORE_ERRORS, answers
 from shared.web.requests import Key, ThisSite, TypeName, api_router, header_parameters
@@ -22,10 +17,11 @@ from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.blobs import METADATA_HEADER_PREFIX, METADATA_WISH_HEADER, MODIFIED_AT_HEADER
 from shared.wire.digests import format_digest
-from shared.wire.errors import GeoblobError
 
 router = api_router("Blobs")
 
+SANDBOX = {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
+"""A blob is anyone's upload: a browser must never run it as a page of this site."""
 _BYTES = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 CONTENT_ANSWERS: dict[int | str, dict[str, Any]] = {
     200: {"description": "The whole blob.", **_BYTES},
@@ -83,79 +79,13 @@ async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, 
     if part:
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{blob.size}"
 
-    async def answer(source: str, chunks: AsyncGenerator[bytes]) -> Response:
-        headers["Geoblob-Site"] = source
-        if head:
-            async with aclosing(chunks):
-                await anext(chunks, None)  # proves that there is a copy
-            return Response(headers=headers)
-        return await Stream.of(chunks, headers, 206 if part else 200)
-
+    # A HEAD reads one byte, which proves that there is a copy.
+    reading = await begin_reading(site, blob, start, min(stop, 1) if head else stop, local=local, hashed=hashed)
+    headers["Geoblob-Site"] = reading.site_name
     if head:
-        stop = min(stop, 1)
-    whole = stop - start == blob.size
-    sha256 = blob.sha256 if hashed and whole else None
-    # A secondary whose own link garbled the blob still gets it whole, since it checks what arrives.
-    if blob.readable and (not blob.suspect or (whole and not hashed)):
-        try:
-            return await answer(site.name, _own_copy(site, blob, start, stop, sha256))
-        except GeoblobError:
-            if local:
-                raise
-    if local:
-        raise site.no_copy(blob)
-    source, chunks = await site.read_elsewhere(blob, start, stop)
-    return await answer(source, _relayed(site, blob, _checked(chunks, stop - start, sha256)))
-
-
-async def _own_copy(site: Site, blob: StoredBlob, start: int, stop: int, sha256: str | None) -> AsyncGenerator[bytes]:
-    try:
-        async with aclosing(_checked(site.store.read(blob.file_name, start, stop), stop - start, sha256)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-    except (FileError, _WrongBytes):
-        await site.suspect([blob.id])
-        raise site.no_copy(blob) from None
-
-
-async def _relayed(site: Site, blob: StoredBlob, checked: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
-    try:
-        async with aclosing(checked):
-            async for chunk in checked:
-                yield chunk
-    except _WrongBytes:
-        await site.suspect_elsewhere(blob)
-        raise
-
-
-class _WrongBytes(GeoblobError):
-    def __init__(self) -> None:
-        super().__init__("blob_unavailable", "The copy does not match the blob's size and checksum.")
-
-
-async def _checked(chunks: AsyncGenerator[bytes], size: int, sha256: str | None) -> AsyncGenerator[bytes]:
-    """Pass the chunks on, but the last only once the bytes are known to be right, so no wrong download completes.
-
-    A short body is held back whole, so that a wrong one can still be refused, or be read from another site.
-    """
-    digest = hashlib.sha256()
-    is_short = size <= CHUNK
-    held: list[bytes] = []
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            if (size := size - len(chunk)) < 0:
-                raise _WrongBytes
-            if sha256 and len(chunk) > CHUNK // 16:
-                await in_thread(digest.update, chunk)
-            elif sha256:
-                digest.update(chunk)
-            if is_short or not size:
-                held.append(chunk)
-            else:
-                yield chunk
-    if size or (sha256 and digest.hexdigest() != sha256):
-        raise _WrongBytes
-    yield b"".join(held)
+        await reading.rest.aclose()
+        return Response(headers=headers)
+    return Stream(reading.first, reading.rest, 206 if part else 200, headers)
 
 
 def _describe(blob: StoredBlob) -> dict[str, str]:
@@ -167,10 +97,8 @@ def _describe(blob: StoredBlob) -> dict[str, str]:
         "Accept-Ranges": "bytes",
         "Cache-Control": "private, no-cache, no-transform",
         "Geoblob-Id": str(blob.id),
-        # A blob is anyone's upload: a browser must never run it as a page of this site.
-        "Content-Security-Policy": "sandbox; default-src 'none'",
+        **SANDBOX,
         "Cross-Origin-Resource-Policy": "same-origin",
-        "X-Content-Type-Options": "nosniff",
     }
     if blob.modified_at:
         headers[MODIFIED_AT_HEADER] = blob.modified_at.isoformat()

@@ -81,7 +81,7 @@ async def list_checksums(
 @types.get("/types", responses=answers("invalid_cursor"))
 @needs(Scope.MONITOR)
 async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BlobType]:
-    return page_by_name(await site.catalog.types(), cursor, limit)
+    return page_by_name([BlobType(**vars(type)) for type in await site.catalog.types()], cursor, limit)
 
 
 async def _manifest(pages: AsyncIterator[list[Blob]]) -> AsyncGenerator[bytes]:

@@ -135,5 +135,6 @@ class CountTraffic:
             return await self._app(scope, counted_receive, counted_send)
         finally:
             method = scope["method"] if scope["method"] in _METHODS else "other"
-            route, seconds = getattr(scope.get("endpoint"), "__name__", "none"), time.perf_counter() - started
+            route = scope.get("operation") or getattr(scope.get("endpoint"), "__name__", "none")
+            seconds = time.perf_counter() - started
             self._traffic.record(method, route, status, seconds=seconds, received=received, sent=sent)

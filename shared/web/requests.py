@@ -15,6 +15,7 @@ from shared.web.json_body import parse_json
 from shared.web.scopes import admit, need_of
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, MAX_PAGE
 from shared.wire.errors import GeoblobError
+from shared.wire.keys import TypeRef
 
 
 async def site_of(request: Request) -> Any:
@@ -22,7 +23,7 @@ async def site_of(request: Request) -> Any:
 
 
 ThisSite = Annotated[Site, Depends(site_of)]
-TypeName = Annotated[str, Path(openapi_examples={"upload": {"value": "upload"}})]
+TypeName = Annotated[TypeRef, Path(openapi_examples={"upload": {"value": "upload"}})]
 Key = Annotated[
     str,
     Path(description="1 to 1,024 bytes of UTF-8; may hold slashes.", openapi_examples={"key": {"value": "hello.txt"}}),

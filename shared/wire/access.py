@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from shared.wire.blobs import RequestBody, SiteTime
 from shared.wire.errors import GeoblobError
-from shared.wire.keys import SITE_NAME, TYPE_NAME, check_prefix
+from shared.wire.keys import SITE_NAME, TYPE_NAME, canonical_type, check_prefix
 
 DEFAULT_OVERLAP = 86_400
 _CLOCK_SKEW = timedelta(minutes=1)
@@ -45,7 +45,7 @@ class Grant(BaseModel):
 
     def covers(self, type: str, key_or_prefix: str) -> bool:
         within = not self.prefix or f"{key_or_prefix}/".startswith(f"{self.prefix}/")
-        return within and (self.types is None or type in self.types)
+        return within and (self.types is None or canonical_type(type) in self.types)
 
     def require_scope(self, scope: Scope) -> None:
         if not self.has(scope):
@@ -61,7 +61,8 @@ class Grant(BaseModel):
 
 
 _TypeNames = Annotated[
-    list[Annotated[str, Field(pattern=TYPE_NAME)]], Field(min_length=1, max_length=1000, fail_fast=True)
+    list[Annotated[str, Field(pattern=TYPE_NAME), AfterValidator(canonical_type)]],
+    Field(min_length=1, max_length=1000, fail_fast=True),
 ]
 
 
@@ -73,6 +74,7 @@ class TokenRequest(RequestBody):
     types: _TypeNames | None = None
     prefix: str | None = None
     expires_at: SiteTime | None = None
+    s3: bool = Field(default=False, description="Whether it also has a pair of S3 keys.")
 
     @model_validator(mode="after")
     def _limits_that_hold(self) -> Self:
@@ -86,10 +88,18 @@ class TokenRequest(RequestBody):
 
 class Token(Grant):
     created_at: AwareDatetime
+    s3: bool = False
+
+
+class S3Keys(BaseModel):
+    access_key_id: str
+    secret_access_key: str
 
 
 class NewToken(Token):
     token: str = Field(description="Shown this once: the sites keep only its hash.")
+    access_key_id: str | None = None
+    secret_access_key: str | None = None
 
 
 class Rotation(RequestBody):

@@ -1,6 +1,6 @@
 """Types and sites, as the API shows them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
@@ -16,12 +16,25 @@ class TypeSettings(RequestBody):
         le=1000 * 365 * 86_400,
         description="Blobs move to the trash this many seconds after they were last written or restored.",
     )
+    wait_for_copies: int = Field(
+        default=0,
+        ge=0,
+        le=1000,
+        description="A write is acknowledged once this many secondaries have verified it. PUT keeps it if left out.",
+    )
 
 
 class BlobType(BaseModel):
     name: str = Field(examples=["job_artifact"])
     replication_enabled: bool
     expire_after: int | None = None
+    wait_for_copies: int = 0
+
+
+class TypeRecord(BlobType):
+    """A type as sites keep it."""
+
+    attributes: dict[str, Any] = Field(default={}, description="When it was made, and its bucket's tags and CORS.")
 
 
 def _check_selector(selector: str) -> str:
@@ -39,6 +52,12 @@ class Controls(BaseModel):
     include: Selectors = Field(default=[], description="Each is `type` or `type/prefix`. Empty means everything.")
     exclude: Selectors = Field(default=[], description="Wins over `include`. Copies stay until they are pruned.")
     bandwidth_limit: int | None = Field(default=None, gt=0, lt=2**53, description="Bytes a second, for the whole site.")
+
+    def lets_through(self, type: str, key: str) -> bool:
+        def is_under(selectors: list[str]) -> bool:
+            return f"{type}/{key}/".startswith(tuple(f"{selector}/" for selector in selectors))
+
+        return (not self.include or is_under(self.include)) and not is_under(self.exclude)
 
 
 class ControlsChange(Controls, RequestBody):

@@ -18,6 +18,8 @@ from pydantic import (
     model_validator,
 )
 
+from shared.wire.keys import TypeRef
+
 DEFAULT_CONTENT_TYPE = "application/octet-stream"
 METADATA_HEADER_PREFIX = "geoblob-meta-"
 METADATA_WISH_HEADER = "geoblob-metadata"
@@ -35,6 +37,7 @@ Sha256 = Annotated[
 Item = TypeVar("Item")
 
 
+_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
 _CONTENT_TYPES = mimetypes.MimeTypes().types_map[True]  # Python's own table, not the machine's
 
 
@@ -44,8 +47,8 @@ def guess_content_type(key: str) -> str:
 
 def manifest_line(sha256: str, name: str) -> str:
     """A blob's line, as `sha256sum` writes it."""
-    if "\\" in name:  # it marks a line whose name is escaped
-        return "\\" + f"{sha256}  {name}\n".replace("\\", "\\\\")
+    if (escaped := name.translate(_ESCAPES)) != name:
+        return f"\\{sha256}  {escaped}\n"
     return f"{sha256}  {'./-' if name == '-' else name}\n"  # a bare dash would mean standard input
 
 
@@ -91,6 +94,9 @@ class Blob(BaseModel):
     sha256: Sha256
     content_type: str = Field(examples=["text/plain"])
     metadata: dict[str, str] = Field(examples=[{"commit": "9fceb02"}])
+    attributes: dict[str, Any] = Field(
+        default_factory=dict, description="What S3 recorded, such as the ETag and tags.", examples=[{}]
+    )
     modified_at: AwareDatetime | None = Field(description="The source file's modification time, if it was sent.")
     created_at: AwareDatetime
     created_by: str = Field(description="The name of the token that wrote it.", examples=["admin"])
@@ -166,7 +172,7 @@ class RequestBody(BaseModel):
 class TrashRequest(RequestBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"type": "job_artifact", "prefix": "build-17"}]})
 
-    type: str
+    type: TypeRef
     prefix: str | None = Field(default=None, description="The empty prefix means the whole type.")
     keys: Annotated[list[str], Field(max_length=MAX_KEYS, fail_fast=True)] | None = None
 
@@ -176,7 +182,7 @@ class Affected(BaseModel):
 
 
 class WaitRequest(RequestBody):
-    type: str
+    type: TypeRef
     keys: list[str] = Field(max_length=MAX_PAGE, fail_fast=True)
     secondaries: int = Field(default=1, ge=0, le=1000)
     timeout: float = Field(default=WAIT_TIMEOUT, ge=0, le=LONGEST_WAIT, description="In seconds.")

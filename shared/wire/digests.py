@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from shared.wire.blobs import METADATA_HEADER_PREFIX, MODIFIED_AT_HEADER
 from shared.wire.errors import GeoblobError
+from shared.wire.keys import canonical_type
 
 HEAD_DIGEST_HEADER = "geoblob-head-digest"
 
@@ -24,7 +25,7 @@ def head_digest(type: str, key_or_prefix: str, headers: Iterable[tuple[bytes, by
     """A SHA-256 of where an upload goes and of the headers that describe it, which no digest of its body covers."""
     lines = sorted(b"%s:%s\n" % (name.lower(), value) for name, value in headers)
     described = b"".join(line for line in lines if line.startswith(_DESCRIBING))
-    return hashlib.sha256(f"{type}/{key_or_prefix}\n".encode() + described).hexdigest()
+    return hashlib.sha256(f"{canonical_type(type)}/{key_or_prefix}\n".encode() + described).hexdigest()
 
 
 def parse_digests(value: str) -> dict[str, str]:

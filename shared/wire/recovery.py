@@ -6,6 +6,7 @@ from uuid import UUID
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from shared.wire.blobs import Affected, Blob, RequestBody, SiteTime
+from shared.wire.keys import TypeRef
 
 
 class TrashedBlob(Blob):
@@ -30,7 +31,7 @@ class Selection(RequestBody):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"type": "job_artifact", "prefix": "build-17"}]})
 
-    type: str | None = None
+    type: TypeRef | None = None
     key: str | None = None
     prefix: str | None = None
 
@@ -51,7 +52,7 @@ class Queued(Affected):
 
 
 class RestoreRequest(Selection):
-    type: str
+    type: TypeRef
     id: UUID | None = None
     deleted_since: SiteTime | None = None
     replace: bool = Field(default=False, description="Move a key's live blob to the trash to make room.")

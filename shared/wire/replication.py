@@ -1,16 +1,16 @@
 """The messages between a secondary and its primary. Unknown fields are ignored, so adding one needs no new version."""
 
-from typing import Self
+from typing import Annotated, Self
 from uuid import UUID, uuid4
 
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from shared.wire.access import Token
-from shared.wire.admin import BlobType, Controls
+from shared.wire.admin import BlobType, Controls, TypeRecord
 from shared.wire.blobs import Blob, Instant, Sha256
 from shared.wire.errors import GeoblobError
 from shared.wire.failures import FailureGroup
-from shared.wire.keys import CONTROL_CHARACTER, TYPE_NAME, check_key
+from shared.wire.keys import CONTROL_CHARACTER, TYPE_NAME, check_any_key
 from shared.wire.status import SecondaryStatus, SiteProblem
 from shared.wire.urls import SiteUrl
 
@@ -22,6 +22,7 @@ SMALL_BLOB = 4 * 2**20
 """Up to this size a blob is handled in memory and in batches. Partial indexes in both histories name it too."""
 BATCH_COUNT = 2000
 BATCH_BYTES = 64 * 2**20
+MOST_EXCEPTIONS = 500
 
 
 class Term(BaseModel):
@@ -71,7 +72,7 @@ class Offer(Blob):
 
     @model_validator(mode="after")
     def _as_an_upload_would_have_it(self) -> Self:
-        check_key(self.key)
+        check_any_key(self.key)
         texts = (self.content_type, self.created_by, *self.metadata, *self.metadata.values())
         if any(map(CONTROL_CHARACTER.search, texts)) or not "".join((self.content_type, *self.metadata)).isascii():
             raise ValueError("the description cannot travel in headers")
@@ -89,10 +90,11 @@ class Prune(BaseModel):
 class FeedPage(BaseModel):
     term: Term
     items: list[Change]
-    types: list[BlobType] = Field(description="Every type, read with the items, so no blob outruns its type's switch.")
+    types: list[TypeRecord] = Field(description="Every type, read with the items, so no blob outruns its switch.")
     controls: Controls = Controls()
     prune: Prune | None = None
     awaited: list[UUID] = Field(default=[], description="Blobs for whose verification a writer is waiting.")
+    attributes_since: int | None = Field(default=None, description="After this position, blobs may have attributes.")
     cursor: str | None = Field(default=None, description="The one that was asked for; empty for the feed's start.")
     next_cursor: str
     position: int = Field(description="The position that `next_cursor` stands for.")
@@ -137,6 +139,16 @@ class Roster(BaseModel):
     secondaries: list[Member]
 
 
+class Receipt(BaseModel):
+    """What a secondary has verified: every live blob that it wants, up to a position, with some exceptions."""
+
+    through: int
+    pending: list[UUID] = Field(max_length=MOST_EXCEPTIONS, fail_fast=True)
+    failed: list[UUID] = Field(max_length=MOST_EXCEPTIONS, fail_fast=True)
+    controls: Controls = Field(description="With `disabled_types`, what it wanted at the time.")
+    disabled_types: list[Annotated[str, Field(pattern=TYPE_NAME)]] = Field(fail_fast=True)
+
+
 class Heartbeat(BaseModel):
     term: Term | None = Field(description="The primary that the secondary follows; null before first contact.")
     cursor: str | None = Field(description="So that a position from another history is never taken for progress.")
@@ -145,6 +157,7 @@ class Heartbeat(BaseModel):
     failures: list[FailureGroup] = Field(
         default=[], max_length=100, fail_fast=True, description="Its first failing blobs, by cause."
     )
+    receipt: Receipt | None = None
 
 
 class HeartbeatReply(BaseModel):

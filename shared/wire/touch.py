@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 from shared.wire.blobs import Instant, RequestBody, Sha256
+from shared.wire.keys import TypeRef
 from shared.wire.replication import BATCH_COUNT
 
 
@@ -13,7 +14,7 @@ class NewTime(RequestBody):
 
 
 class TouchRequest(RequestBody):
-    type: str = Field(examples=["job_artifact"])
+    type: TypeRef = Field(examples=["job_artifact"])
     blobs: list[NewTime] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 

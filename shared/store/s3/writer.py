@@ -1,12 +1,16 @@
 """Writing into a bucket. An object appears whole and durable, so bytes go straight to their name."""
 
 from collections.abc import AsyncIterable, Iterable
+from contextlib import suppress
 
 from shared.store.layout import path_of
 from shared.store.s3 import multipart
 from shared.store.s3.bucket import REQUESTS_AT_ONCE, Bucket
+from shared.store.s3.errors import S3_ERRORS
 from shared.streams import coalesced
 from shared.tasks import concurrently, in_thread
+
+_LARGEST_COPY = 5 * 2**30
 
 
 class S3Writer:
@@ -20,3 +24,10 @@ class S3Writer:
         objects = await in_thread(lambda: [(path_of(name), content) for name, content in files])
         with self._bucket.as_site_problem():
             await concurrently(lambda each: self._bucket.uploads.put(*each), objects, REQUESTS_AT_ONCE)
+
+    async def share(self, name: str, source: str, size: int) -> bool:
+        if size <= _LARGEST_COPY:
+            with suppress(*S3_ERRORS):
+                await self._bucket.client.copy_async(path_of(source), path_of(name))
+                return True
+        return False

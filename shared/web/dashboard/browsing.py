@@ -15,6 +15,7 @@ from shared.web.scopes import needs
 from shared.wire.access import Grant, Scope
 from shared.wire.blobs import Blob, Page
 from shared.wire.errors import GeoblobError
+from shared.wire.keys import TypeRef
 from shared.wire.status import AnyStatus
 
 router = APIRouter(include_in_schema=False, route_class=GuardedRoute)
@@ -25,7 +26,7 @@ _PAGE_SIZE = 50
 @router.get("/blobs")
 @needs(Scope.READ, checks_names=True)
 async def blobs(
-    request: Request, site: ThisSite, type: str = "", q: str = "", state: str = "", cursor: str = ""
+    request: Request, site: ThisSite, type: TypeRef = "", q: str = "", state: str = "", cursor: str = ""
 ) -> Response:
     if state and state not in set(CopyState):
         raise GeoblobError("invalid_request", f"There is no state {state[:80]!r}. Use one of: {', '.join(CopyState)}.")
@@ -38,7 +39,7 @@ async def blobs(
 
 @router.get("/blob")
 @needs(Scope.READ, checks_names=True)
-async def blob(request: Request, site: ThisSite, type: str = "", key: str = "") -> Response:
+async def blob(request: Request, site: ThisSite, type: TypeRef = "", key: str = "") -> Response:
     if not (type and key):
         raise GeoblobError("invalid_request", "The address of a blob's page needs its type and its key.")
     request.auth.require(type, key)
@@ -56,7 +57,7 @@ async def blob(request: Request, site: ThisSite, type: str = "", key: str = "") 
 
 @router.get("/trash")
 @needs(Scope.READ, checks_names=True)
-async def trash(request: Request, site: ThisSite, type: str = "", q: str = "", cursor: str = "") -> Response:
+async def trash(request: Request, site: ThisSite, type: TypeRef = "", q: str = "", cursor: str = "") -> Response:
     status, grant = await site.status(), request.auth
     search = await _search_by(grant, site, status, type, q)
     page = await search_trash(site.catalog, search, cursor, _PAGE_SIZE)

@@ -1,0 +1,1 @@
+"""The S3 operations that only a primary performs."""

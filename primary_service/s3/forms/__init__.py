@@ -1,0 +1,1 @@
+"""Uploads from a browser's form."""

@@ -1,0 +1,73 @@
+"""What all of S3's writes share: their description, their conditions and their acknowledgement."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from primary_service.blobs.upload import Description, Precondition, Written, always, limited_to_scope
+from primary_service.replication import waiting
+from primary_service.site import Primary
+from shared.db.catalog import StoredBlob
+from shared.s3.attributes import METADATA_PREFIX, STORED_HEADERS, Attributes
+from shared.s3.call import Call
+from shared.s3.conditions import names, require_as_known
+from shared.s3.errors import S3Error
+from shared.s3.objects import no_such_key
+from shared.s3.tags import tags_in_header
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE, Blob
+from shared.wire.keys import CONTROL_CHARACTER
+
+_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
+_LONGEST_HEADERS = 8192
+
+
+def description_in(site: Primary, headers: Mapping[str, str]) -> Description:
+    content_type = headers.get("content-type") or DEFAULT_CONTENT_TYPE
+    if len(content_type) > 255 or not (content_type.isascii() and content_type.isprintable()):
+        raise S3Error("InvalidArgument", "Content-Type must be at most 255 characters of printable ASCII.")
+    if "content-range" in headers:
+        raise S3Error("InvalidRequest", "An object is written whole; leave out Content-Range.")
+    metadata = {
+        name.removeprefix(METADATA_PREFIX): value for name, value in headers.items() if name.startswith(METADATA_PREFIX)
+    }
+    stored = {name: headers.get(name, "") for name in STORED_HEADERS}
+    encodings = stored["content-encoding"].split(",")
+    stored["content-encoding"] = ",".join(each for each in encodings if each.strip() != "aws-chunked").strip()
+    kept = _as_text({name: value for name, value in stored.items() if value}, _LONGEST_HEADERS)
+    attributes = Attributes(headers=kept, tags=tags_in_header(headers)).stored()
+    return Description(content_type, _as_text(metadata, site.settings.max_metadata_size), attributes=attributes)
+
+
+def with_attributes(description: Description, **changes: object) -> Description:
+    return description._replace(attributes=Attributes.model_validate(description.attributes).stored(**changes))
+
+
+def precondition_of(call: Call) -> Precondition:
+    headers = call.headers
+
+    def check(holder: StoredBlob | None) -> None:
+        if holder:
+            require_as_known(headers, holder)
+            if names(headers.get("if-none-match", ""), holder):
+                raise S3Error("PreconditionFailed", "The key already has an object that If-None-Match rules out.")
+        elif "if-match" in headers:
+            raise no_such_key(call.key)
+
+    is_conditional = not headers.keys().isdisjoint(("if-match", "if-none-match", "if-unmodified-since"))
+    return limited_to_scope(call.grant, check if is_conditional else always)
+
+
+async def acknowledged(site: Primary, written: Written) -> Blob:
+    """The blob, once it has the copies that its type asks for."""
+    await waiting.until_verified(site, [written.blob.id], written.copies_wanted, site.settings.silence_timeout)
+    return written.blob
+
+
+def _as_text(headers: Mapping[str, str], limit: int) -> dict[str, str]:
+    if sum(len(name) + len(value) for name, value in headers.items()) > limit:
+        raise S3Error("MetadataTooLarge", f"The names and values of these headers may total {limit} bytes here.")
+    with suppress(UnicodeError):
+        text = {name: headers[name].encode("latin-1").decode() for name in sorted(headers)}
+        if all(map(_HEADER_NAME.fullmatch, text)) and not any(map(CONTROL_CHARACTER.search, text.values())):
+            return text
+    raise S3Error("InvalidArgument", "Metadata needs a header's name, and UTF-8 without control characters.")

@@ -1,0 +1,122 @@
+"""S3 at a secondary: reads from its own copies, and everything else passed on to the primary."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing, suppress
+
+from secondary_service.db import identity
+from secondary_service.replication.lookahead import FAR_BEHIND
+from secondary_service.site import Secondary
+from secondary_service.upstream import TransferBroken
+from shared.db.catalog import StoredBlob
+from shared.s3.call import Answer, Call
+from shared.s3.objects import REPLICATION_HEADER
+from shared.s3.operations import Operation
+from shared.s3.service import Service
+from shared.streams import ByteReader
+from shared.tasks import wait_for
+from shared.tokens import hash_start_in
+from shared.wire.access import Grant, S3Keys
+from shared.wire.errors import GeoblobError
+from shared.wire.forwarding import Reply, decode_line, encode_line
+
+_REPLICA = "REPLICA"
+_SHOWS_WITHIN = 1
+_LOOK_EVERY = 0.05
+_BETWEEN_ROSTERS = 0.2
+
+
+class SecondaryService(Service):
+    site: Secondary
+
+    def __init__(self, site: Secondary) -> None:
+        super().__init__(site)
+        self._asking_for_roster = asyncio.Lock()
+        self._roster_asked_at = 0.0
+
+    async def replication_status(self, blob: StoredBlob) -> str:
+        return _REPLICA
+
+    async def holder_of(self, access_key_id: str) -> tuple[Grant, S3Keys] | None:
+        """A key that is unknown here may have been made a moment ago, so the roster is fetched first."""
+        if (holder := await super().holder_of(access_key_id)) or not hash_start_in(access_key_id):
+            return holder
+        with suppress(GeoblobError, TimeoutError):
+            await asyncio.wait_for(self._fetch_roster(), self.brief_wait)
+        return await super().holder_of(access_key_id)
+
+    async def perform(self, operation: Operation, call: Call) -> Answer:
+        if operation.name not in self.handlers:
+            answer, position = await self._forward(call)
+            await self._show_from(position)
+            return answer
+        if await self._is_behind() and (current := await self._ask_primary(call)):
+            return current
+        try:
+            return await super().perform(operation, call)
+        except GeoblobError as error:
+            if error.code == "blob_unavailable" and (current := await self._ask_primary(call)):
+                return current
+            raise
+
+    async def _fetch_roster(self) -> None:
+        """Send a heartbeat that starts after now. Callers share one, so that wrong keys cannot flood the primary."""
+        needed_at = time.monotonic()
+        async with self._asking_for_roster:
+            if self.site.reachable and self._roster_asked_at < needed_at:
+                await asyncio.sleep(self._roster_asked_at + _BETWEEN_ROSTERS - time.monotonic())
+                self._roster_asked_at = time.monotonic()
+                await self.site.beat()
+
+    async def _is_behind(self) -> bool:
+        """Whether the catalog lacks a write that went through this site, or lacks much."""
+        known = await identity.read(self.site.db)
+        return not identity.has_read(known, max(known.written_position, known.primary_position - FAR_BEHIND))
+
+    async def _show_from(self, position: int) -> None:
+        """Make sure that later reads show the feed up to here: wait for it, or else have them ask the primary."""
+        deadline = time.monotonic() + _SHOWS_WITHIN
+        while position:
+            progress = self.site.progress.listen()
+            if (await identity.read(self.site.db)).position >= position:
+                return
+            if time.monotonic() > deadline:
+                await identity.record_write(self.site.db, position)
+                return
+            await wait_for(progress, _LOOK_EVERY)
+
+    async def _ask_primary(self, call: Call) -> Answer | None:
+        """The primary's answer to a read, if it gives one promptly."""
+        if not self.site.reachable:
+            return None
+        try:
+            answer, _ = await asyncio.wait_for(self._forward(call), self.brief_wait)
+        except (GeoblobError, TimeoutError):
+            return None
+        if "Geoblob-Id" in answer.headers:
+            return answer._replace(headers={**answer.headers, REPLICATION_HEADER: _REPLICA})
+        return answer if answer.status < 500 else None
+
+    async def _forward(self, call: Call) -> tuple[Answer, int]:
+        async def request() -> AsyncIterator[bytes]:
+            yield encode_line(call.head)
+            async for chunk in call.body():
+                yield chunk
+
+        async def rest(to_close: AsyncExitStack) -> AsyncGenerator[bytes]:
+            async with to_close:
+                async for chunk in reader.rest():
+                    yield chunk
+
+        async with AsyncExitStack() as stack:
+            reader = ByteReader(await stack.enter_async_context(aclosing(self.site.upstream.forward(request()))))
+            try:
+                reply = await decode_line(Reply, reader)
+            except (ValueError, EOFError):
+                raise TransferBroken("it was no answer to an S3 request") from None
+            if reply.is_streamed:
+                return Answer(reply.status, reply.headers, rest=rest(stack.pop_all())), reply.position
+            return Answer(
+                reply.status, reply.headers, b"".join([chunk async for chunk in reader.rest()])
+            ), reply.position

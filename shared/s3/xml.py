@@ -1,0 +1,71 @@
+"""Reading and writing S3's XML documents."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml.ElementTree import fromstring
+
+from shared.s3.errors import S3Error
+
+DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
+MAX_SIZE = 4 * 2**20
+
+_NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
+_MOST_TAGS = 200_000
+_SPECIAL = re.compile('[&<>"\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]')
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
+
+
+def document(root: str, content: Any) -> bytes:
+    """A dictionary becomes elements, a list repeats its element, and None leaves it out.
+
+    A name may go on with attributes, after a space.
+    """
+    return (
+        DECLARATION
+        + _element(root if root in ("Error", "PostResponse") else f'{root} xmlns="{_NAMESPACE}"', content).encode()
+    )
+
+
+def _element(name: str, value: Any) -> str:
+    match value:
+        case str():
+            inner = _SPECIAL.sub(lambda found: _ENTITIES.get(found[0]) or f"&#x{ord(found[0]):x};", value)
+        case None:
+            return ""
+        case dict():
+            inner = "".join([_element(*child) for child in value.items()])
+        case list():
+            return "".join([_element(name, each) for each in value])
+        case datetime():
+            inner = value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        case _:
+            inner = str(value).lower()
+    return f"<{name}>{inner}</{name.partition(' ')[0]}>"
+
+
+def parse(content: bytes, root: str) -> Element:
+    """The document's root, with namespaces dropped. A DTD is refused, and with it every entity."""
+    if content.count(b"<") > _MOST_TAGS:
+        raise S3Error("MalformedXML", "The document has too many elements.")
+    try:
+        parsed = fromstring(content.lstrip(), forbid_dtd=True)
+    except (ParseError, ValueError, LookupError):
+        raise S3Error("MalformedXML", f"The body is not a well-formed {root} document without a DTD.") from None
+    for element in parsed.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    if parsed.tag != root:
+        raise S3Error("MalformedXML", f"Expected a {root} document.")
+    return parsed
+
+
+def required(parent: Element, name: str) -> str:
+    if (text := parent.findtext(name)) is None:
+        raise S3Error("MalformedXML", f"Each {parent.tag} needs a {name}.")
+    return text
+
+
+def texts(parent: Element, name: str) -> list[str]:
+    return [(element.text or "").strip() for element in parent.findall(name)]
