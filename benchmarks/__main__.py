@@ -12,15 +12,18 @@ from benchmarks import chart
 from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
 
-_NAMES = "copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth"
+_NAMES = "copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth s3"
 SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
 SCENARIOS["bulk_unanalyzed"] = partial(SCENARIOS["bulk"], statistics=False)
+SCENARIOS["s3_memory"] = import_module("benchmarks.scenarios.s3").measure_memory
 _RESULTS = Path(__file__).with_name("results.json")
 _CHART = Path(__file__).parents[1] / "docs/performance.svg"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark", description="Runs geoblob beside rsync and rclone.")
+    parser = argparse.ArgumentParser(
+        prog="scripts/benchmark", description="Runs geoblob beside rsync, rclone and MinIO."
+    )
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"default: {', '.join(SCENARIOS)}")
     parser.add_argument("--runs", type=int, default=3, help="of each measurement (default: 3)")
     parser.add_argument("--dir", type=Path, help="where to work; workloads stay there (default: a temporary folder)")

@@ -24,6 +24,7 @@ SIZES = {
     "mixed": _log_normal(2000, 80 * KIB, 2.05, KIB, 20 * MIB),
     "large": [512 * MIB] * 4,
     "many": [4 * KIB] * 200_000,
+    "gibibyte": [GIB],
     "huge": [4 * GIB],
 }
 

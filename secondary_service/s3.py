@@ -56,7 +56,7 @@ class SecondaryService(Service):
         try:
             return await super().perform(operation, call)
         except GeoblobError as error:
-            if error.code == "blob_unavailable" and (current := await self._ask_primary(call)):
+            if error.code in ("blob_unavailable", "unknown_type") and (current := await self._ask_primary(call)):
                 return current
             raise
 

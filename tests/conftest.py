@@ -13,8 +13,10 @@ from shared.store.contract import Marker
 from tests.support.machine import folder_in_memory, forget_own_settings, free_port, program
 from tests.support.postgres import Postgres, sql
 from tests.support.proxy import Proxy
+from tests.support.s3_clients import NO_OTHER_AWS
 from tests.support.sites import Sites
 from tests.support.stores import OWNER, opened
+from tests.support.tls import make_pki
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -24,6 +26,7 @@ hypothesis.settings.load_profile("seeded")
 def private_environment(tmp_path_factory):
     """No test may find the settings, or the sites, of whoever runs it."""
     forget_own_settings()
+    os.environ |= NO_OTHER_AWS
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data_home"))
 
 
@@ -95,6 +98,11 @@ def secondary(pair):
 @pytest.fixture
 def type(primary):
     return primary.client.put_type(f"type_{secrets.token_hex(4)}").name
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    return make_pki(tmp_path_factory.mktemp("pki"))
 
 
 @pytest.fixture

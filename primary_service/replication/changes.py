@@ -41,5 +41,7 @@ async def poll(site: Primary, reader: str, cursor: str | None, limit: int, wait:
         raise GeoblobError("unauthorized", "This site has been removed.")
     following = Cursor(after.cluster_id, page.position, page.nonce) if page.position > after.position else after
     cursors = {"cursor": cursor or "", "next_cursor": str(following)}
-    rest = FeedPage(term=site.term, items=[], types=page.all_types or [], **cursors, **page._mapping)
+    types = page.all_types or []
+    attributes = {type["name"]: type["attributes"] for type in types}
+    rest = FeedPage(term=site.term, items=[], types=types, type_attributes=attributes, **cursors, **page._mapping)
     return f'{{"items":{page.items_json},{rest.model_dump_json(exclude={"items"}).removeprefix("{")}'

@@ -187,6 +187,7 @@ async def upload_archive(
     check_head(request.headers, type, prefix)
     refuse_conditions(request.headers)
     await site.refuse_if_fenced()
+    request.auth.require(type, request.auth.prefix)
     wait = max(wait, (await site.catalog.type_named(type)).wait_for_copies)
     limits = site.settings
     framing = (limits.max_archive_members + 1) * 4096 + 2**20  # headers and padding

@@ -53,12 +53,12 @@ def parameters(all_types: Sequence[BlobType], controls: Controls) -> dict[str, l
 
 async def is_current(connection: Connection, page: FeedPage, site: AnyRow) -> bool:
     known = await _known_types(connection)
-    return all(known.get(type.name) == _as_row(type) for type in page.types) and not _filters_differ(page, site)
+    return all(known.get(type.name) == _as_row(type) for type in page.type_records) and not _filters_differ(page, site)
 
 
 async def apply(connection: Connection, page: FeedPage, site: AnyRow) -> None:
     """Store the page's types and controls. New blobs follow them at once, and a request takes them to the others."""
-    switched = await _store_types(connection, page.types)
+    switched = await _store_types(connection, page.type_records)
     if site.cursor or site.listing:  # else the registry is empty
         for name in [None] if _filters_differ(page, site) else switched:
             await requests.record(connection, Redo.SELECT, RedoRequest(type=name))

@@ -14,6 +14,7 @@ from shared.s3.errors import S3Error
 from shared.s3.operations import Operation, operation_of
 from shared.s3.service import Service
 from shared.settings import Settings
+from shared.web.auth import STATIC_PATH
 from shared.web.requests import body_of
 from shared.web.streaming import Stream
 from shared.wire.forwarding import Head
@@ -79,7 +80,9 @@ def _is_for_s3(request: Request) -> bool:
         return False
     if request.method == "OPTIONS" or headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return True
-    is_browsing = "cookie" in headers or "text/html" in headers.get("accept", "")
+    is_browsing = (
+        scope["path"].startswith(STATIC_PATH + "/") or "cookie" in headers or "text/html" in headers.get("accept", "")
+    )
     return not is_browsing and all(route.matches(scope)[0] == Match.NONE for route in request.app.routes)
 
 

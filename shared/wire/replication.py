@@ -1,6 +1,6 @@
 """The messages between a secondary and its primary. Unknown fields are ignored, so adding one needs no new version."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from uuid import UUID, uuid4
 
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
@@ -90,7 +90,8 @@ class Prune(BaseModel):
 class FeedPage(BaseModel):
     term: Term
     items: list[Change]
-    types: list[TypeRecord] = Field(description="Every type, read with the items, so no blob outruns its switch.")
+    types: list[BlobType] = Field(description="Every type, read with the items, so no blob outruns its type's switch.")
+    type_attributes: dict[str, dict[str, Any]] = Field(default={}, description="By the name of each type.")
     controls: Controls = Controls()
     prune: Prune | None = None
     awaited: list[UUID] = Field(default=[], description="Blobs for whose verification a writer is waiting.")
@@ -100,6 +101,10 @@ class FeedPage(BaseModel):
     position: int = Field(description="The position that `next_cursor` stands for.")
     head: int = Field(description="The end of the feed.")
     now: AwareDatetime = Field(description="The primary's clock, for telling a change's age.")
+
+    @property
+    def type_records(self) -> list[TypeRecord]:
+        return [TypeRecord(**vars(type), attributes=self.type_attributes.get(type.name, {})) for type in self.types]
 
     def follows(self, cursor: str | None, position: int) -> bool:
         """Whether this is the answer for that cursor. 0.1.0 does not name it, so the positions must fit too."""

@@ -8,6 +8,8 @@ from tests.chaos.expiry import early_expiries, expires
 # The answer was lost, the upload stalled, or the database went away, perhaps just after the commit.
 _IN_DOUBT = (None, 408, 503)
 _REFUSALS = ((409, "not_primary"), (503, "failover_in_progress"))
+# A failover ends a multipart upload, and a body that stalls or is cut is S3's 400.
+_REFUSALS += ((404, "NoSuchUpload"), (400, "RequestTimeout"), (400, "IncompleteBody"))
 
 
 def is_refused(entry):
@@ -28,7 +30,7 @@ class History:
     def __init__(self, entries):
         self.violations = list(early_expiries(entries))
         self._states = defaultdict(lambda: {State()})
-        self._sent = {(entry.name, entry.sha256) for entry in entries if entry.action in ("put", "member")}
+        self._sent = {(entry.name, entry.sha256) for entry in entries if entry.action in ("put", "member", "s3_write")}
         for entry in entries:
             (self._read if entry.action == "read" else self._write)(entry)
 
@@ -62,7 +64,7 @@ class History:
 
 def _applied(entry, state):
     match entry.action:
-        case "delete":
+        case "delete" | "s3_delete":
             return State(state.sha256, live=False)
         case "restore":
             return State(state.sha256, live=state.sha256 is not None)
@@ -72,7 +74,12 @@ def _applied(entry, state):
 def _answered(entry, state):
     """The state that follows, or None if a key in this state cannot give that answer."""
     match entry.action, entry.status, state.live:
-        case ("put", 201, False) | ("put", 200, True) | ("member", 200, _) | ("delete", 204, True):
+        case (
+            ("put", 201, False)
+            | ("put", 200, True)
+            | ("member" | "s3_write" | "s3_delete", 200, _)
+            | ("delete", 204, True)
+        ):
             return _applied(entry, state)
         case ("restore", 200, False) if state.sha256:
             return _applied(entry, state)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Entry(NamedTuple):
-    action: str  # put, member (of an archive), delete, restore or read
+    action: str  # put, member (of an archive), delete, restore, read, s3_write or s3_delete
     name: str  # TYPE/KEY
     status: int | None  # None if the answer was lost
     sha256: str | None = None  # of the bytes that were sent, or received

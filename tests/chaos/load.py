@@ -11,6 +11,7 @@ from tests.support.sites import archive_of
 
 WRITERS = ("upload/a", "upload/b", "job_artifact/c")
 """Each writer has a type and a prefix to itself."""
+S3_WRITER = "upload/s3"
 READERS = "readers"
 
 _HOT_KEYS = 12
@@ -26,8 +27,13 @@ def now():
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def _sha256(content):
+def sha256_of(content):
     return hashlib.sha256(content).hexdigest()
+
+
+def random_content(random):
+    [(least, most)] = random.choices([(0, 0), (1, 4096), (4096, 300_000), (_LARGE + 1, _LARGE + 2**20)], [8, 70, 19, 3])
+    return random.randbytes(random.randint(least, most))
 
 
 class Writer:
@@ -43,12 +49,12 @@ class Writer:
         self.put(site, self._name(cold=0.15))
 
     def put(self, site, name):
-        content = self._content()
-        self._send(site, [Entry("put", name, None, _sha256(content))], "PUT", f"blobs/{name}", content=content)
+        content = random_content(self._random)
+        self._send(site, [Entry("put", name, None, sha256_of(content))], "PUT", f"blobs/{name}", content=content)
 
     def _archive(self, site):
-        files = {self._name(cold=0.5): self._content() for _ in range(self._random.randint(2, 12))}
-        entries = [Entry("member", name, None, _sha256(content)) for name, content in files.items()]
+        files = {self._name(cold=0.5): random_content(self._random) for _ in range(self._random.randint(2, 12))}
+        entries = [Entry("member", name, None, sha256_of(content)) for name, content in files.items()]
         archive = archive_of({name.removeprefix(f"{self._home}/"): content for name, content in files.items()})
         type, _, prefix = self._home.partition("/")
         self._send(site, entries, "POST", f"blobs/{type}", params={"prefix": prefix}, content=archive)
@@ -74,12 +80,6 @@ class Writer:
             return f"{self._home}/cold/{self._random.getrandbits(48):x}"
         return hot_name(self._random, self._home)
 
-    def _content(self):
-        [(least, most)] = self._random.choices(
-            [(0, 0), (1, 4096), (4096, 300_000), (_LARGE + 1, _LARGE + 2**20)], [8, 70, 19, 3]
-        )
-        return self._random.randbytes(self._random.randint(least, most))
-
     def _send(self, site, entries, method, path, **body):
         answer = {"at": now(), "site": site.name}
         try:
@@ -101,14 +101,14 @@ class Reader:
         self._site, self._token, self._ledger, self._random = site, cluster.tokens.get(READERS), ledger, random
 
     def step(self):
-        self.read(hot_name(self._random, self._random.choice(WRITERS)))
+        self.read(hot_name(self._random, self._random.choice([*WRITERS, S3_WRITER])))
 
     def read(self, name, **query):
         try:
             response = self._site.request(self._random, "GET", f"blobs/{name}", self._token, params=query)
         except (httpx.NetworkError, httpx.RemoteProtocolError):
             return  # a download may break off
-        entry = Entry("read", name, response.status_code, _sha256(response.content), site=self._site.name, at=now())
+        entry = Entry("read", name, response.status_code, sha256_of(response.content), site=self._site.name, at=now())
         self._ledger.add(entry._replace(etag=response.headers.get("etag", "").strip('"')))
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -16,6 +16,7 @@ from tests.chaos.audit import audit, unsettled
 from tests.chaos.expiry import EXPIRING
 from tests.chaos.ledger import Ledger
 from tests.chaos.load import WRITERS, ExpiryWatcher, Reader, Writer
+from tests.chaos.s3_load import S3Writer
 from tests.support.waiting import eventually
 
 _PAUSE = 0.01  # for each process, between one client's requests, which leaves the sites time for their own work
@@ -50,7 +51,9 @@ def _storm(cluster, ledger, random, fault_count, log):
     readers = {site: Reader(site, cluster, ledger, Random(random.random())) for site in cluster.members}
     if EXPIRING in cluster.primary.processes[0].status()["types"]:
         writers.append(ExpiryWatcher(cluster, ledger, Random(random.random())))
-    with _running([*writers, *readers.values()], _PAUSE * len(cluster.subjects())):
+    pause = _PAUSE * len(cluster.subjects())
+    s3_writer = S3Writer(cluster, ledger, Random(random.random()))
+    with closing(s3_writer), _running([*writers, s3_writer, *readers.values()], pause):
         faults.Inflicter(cluster, readers, log).inflict(planned, random)
     return planned
 

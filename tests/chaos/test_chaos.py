@@ -26,7 +26,10 @@ def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
     result = run(tmp_path, seed=2634, fault_count=4)
     assert result.violations == []
     assert FAILOVER in result.faults
-    assert {"put", "member", "delete", "restore", "read"} == {entry.action for entry in result.entries}
+    assert {"put", "member", "delete", "restore", "read", "s3_write", "s3_delete"} == {
+        entry.action for entry in result.entries
+    }
+    assert {entry.site for entry in result.entries if (entry.action, entry.status) == ("s3_write", 200)} == {"a", "b"}
 
 
 @pytest.mark.long

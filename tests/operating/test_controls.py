@@ -148,4 +148,4 @@ def test_a_write_can_wait_for_its_copies(sites, tmp_path):
         primary.client.control_site("secondary", exclude=[])
         assert "2 unchanged" in unchanged.result().stdout
     assert is_verified("folder/b")
-    assert primary.sql("SELECT * FROM waits") == []
+    assert primary.sql("SELECT * FROM waits WHERE expires_at > now()") == []

@@ -1,39 +1,21 @@
 import os
 import re
-import signal
 import ssl
 import string
-import subprocess
-from contextlib import ExitStack
-from types import SimpleNamespace
 from urllib.parse import urljoin
 
 import httpx
-import pytest
 
 from geoblob import Client, GeoblobError
 from geoblob.cli.connection import connect
-from geoblob.host.children import spawn, stop
 from shared.wire.replication import SMALL_BLOB
 from tests.support import raw_http
-from tests.support.machine import ROOT, assert_one_line_error, free_port, geoblob, program
+from tests.support.machine import assert_one_line_error, free_port, geoblob
+from tests.support.tls import nginx_before
 from tests.support.waiting import eventually
 
 FILES = {"a b/c%2Fd+e": b"small", "large": os.urandom(SMALL_BLOB + 1)}
 MOST_METADATA = {a + b: "" for a in string.ascii_lowercase + "012345" for b in string.ascii_lowercase + "012345"}
-
-
-@pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    """Made by the commands in the manual."""
-    folder = tmp_path_factory.mktemp("pki")
-    [commands] = re.findall(r"```sh\n(openssl .*?)```", (ROOT / "docs/security.md").read_text(), re.DOTALL)
-    program("openssl")
-    commands = commands.replace("DNS:first.example", "IP:127.0.0.1")
-    subprocess.run(["sh", "-ec", commands], cwd=folder, check=True, capture_output=True)
-    return SimpleNamespace(
-        ca=folder / "ca.pem", ca_key=folder / "ca.key", cert=folder / "site.pem", key=folder / "site.key"
-    )
 
 
 def answers(client):
@@ -102,18 +84,8 @@ def metrics_of(site, trust):
 def test_behind_nginx_as_the_manual_configures_it(sites, pki, tmp_path):
     primary, _ = pair = sites.unstarted_pair()
     primary.launch()
-    [server] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/security.md").read_text(), re.DOTALL)
-    here = {"443": f"127.0.0.1:{(port := free_port())}", "8470": primary.port, "/etc/geoblob": pki.ca.parent}
-    server = re.sub("|".join(here), lambda found: str(here[found[0]]), server)
-    temporary = " ".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    config = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} {server} }}"
-    (tmp_path / "nginx.conf").write_text(config)
-    with ExitStack() as stack:
-        nginx = spawn(
-            [program("nginx", "/usr/sbin/nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "errors"], signal.SIGTERM
-        )
-        stack.callback(stop, nginx, signal.SIGTERM)
-        replicate_through(url := f"https://127.0.0.1:{port}/geoblob", pair, pki)
+    with nginx_before(primary, pki, tmp_path) as url:
+        replicate_through(url, pair, pki)
 
         with Client(url, primary.token, ca_file=pki.ca) as client:
             for metadata in ({"under_score": "1", "with.dot": "é"}, {"long": "x" * 2044}, MOST_METADATA):

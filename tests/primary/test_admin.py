@@ -34,7 +34,7 @@ def test_one_request_adds_a_type(primary):
 
 @pytest.mark.parametrize(
     ("name", "body"),
-    [("Capital", "{}"), ("1st", "{}"), ("a" * 64, "{}"), ("fine", "{"), ("fine", '{"enabled": false}')],
+    [("Capital", "{}"), ("_1st", "{}"), ("a" * 64, "{}"), ("fine", "{"), ("fine", '{"enabled": false}')],
 )
 def test_bad_types(primary, name, body):
     assert problem_of(primary.http.put(f"types/{name}", content=body)) == (422, "invalid_request")

@@ -1,0 +1,116 @@
+"""A primary as an S3 server, beside MinIO with the same clients."""
+
+import filecmp
+import http.client
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from itertools import repeat
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from benchmarks import sites
+from benchmarks.bench import Bench
+from benchmarks.processes import peak_memory, program, seconds, server
+from benchmarks.s3_clients import Boto3, Obstore, S3Client
+from benchmarks.seaweed import S3Server
+from benchmarks.workloads import GIB, MIB
+from geoblob.host.ports import free_port
+
+_CLIENTS: dict[str, tuple[Callable[[S3Server], S3Client], int]] = {"boto3": (Boto3, 5000), "obstore": (Obstore, 20_000)}
+"""Each with its number of small objects."""
+_AIMS = {"4 KiB PUTs": 0.8, "4 KiB GETs": 0.5, "listed keys": None, "1 GiB up": 0.8, "1 GiB down": 0.8}
+
+Serving = Iterator[tuple[S3Server, Callable[[], object]]]
+"""A server, and the function that waits for its background work."""
+
+
+def measure(bench: Bench) -> None:
+    [large] = (path for path in bench.workload("gibibyte").folder.rglob("*") if path.is_file())
+    for client, (connect, count) in _CLIENTS.items():
+        rates: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for round in bench.rounds:
+            for name in sorted(_SERVERS, reverse=round % 2 == 1):
+                with _SERVERS[name](bench) as (s3, finish):
+                    for figure, rate in zip(_AIMS, _rates(bench, connect(s3), count, large, finish), strict=True):
+                        rates[figure, name].append(rate)
+        for figure, aim in _AIMS.items():
+            unit = "MB/s" if "GiB" in figure else "/s"
+            ours, theirs = (
+                bench.report(f"{client}, {figure}: {name}", unit, *rates[figure, name]) for name in _SERVERS
+            )
+            bench.report(f"{client}, {figure}: share of MinIO's", "x", ours / theirs, at_least=aim)
+
+
+def _rates(bench: Bench, client: S3Client, count: int, large: Path, finish: Callable[[], object]) -> Iterator[float]:
+    def timed(action: Callable[..., object], *arguments: object) -> float:
+        finish()
+        bench.settle(large.parent)
+        return seconds(action, *arguments)
+
+    keys = [f"{number // 200}/{number}" for number in range(count)]
+    yield count / timed(client.put_small, keys)
+    yield count / timed(client.get_small, keys)
+    yield count / timed(client.count)
+    assert client.count() == count
+    yield GIB / 1e6 / timed(client.upload, large, "large")
+    with bench.scratch() as folder:
+        yield GIB / 1e6 / timed(client.download, "large", folder / "back")
+        assert filecmp.cmp(large, folder / "back", shallow=False)
+
+
+def measure_memory(bench: Bench) -> None:
+    """Eight single PUTs of 5 GiB at once. It needs 40 GiB of disk."""
+
+    def upload(url: str) -> None:
+        address = urlsplit(url)
+        with closing(http.client.HTTPConnection(address.netloc)) as connection:
+            body = repeat(os.urandom(MIB), 5 * GIB // MIB)
+            connection.request("PUT", f"{address.path}?{address.query}", body, {"Content-Length": str(5 * GIB)})
+            assert connection.getresponse().status == 200
+
+    with sites.primary(bench) as site, ThreadPoolExecutor(8) as threads:
+        api = Boto3(s3 := _as_s3(site)).api
+        list(
+            threads.map(
+                upload,
+                [api.generate_presigned_url("put_object", {"Bucket": s3.bucket, "Key": key}) for key in "abcdefgh"],
+            )
+        )
+        site.client.wait_until_verified()
+        bench.report(
+            "peak memory with eight uploads of 5 GiB at once", "MB", peak_memory(site.process.pid) / 1e6, under=300
+        )
+
+
+def _as_s3(site: sites.Site) -> S3Server:
+    keys = site.client.s3_keys(site.client.add_token("benchmark", "write", s3=True).name)
+    return S3Server(site.client.url, keys.access_key_id, keys.secret_access_key, "upload")
+
+
+@contextmanager
+def _geoblob(bench: Bench) -> Serving:
+    with sites.primary(bench) as site:
+        yield _as_s3(site), site.client.wait_until_verified
+
+
+@contextmanager
+def _minio(bench: Bench) -> Serving:
+    s3 = S3Server(f"http://127.0.0.1:{(port := free_port())}", secrets.token_hex(10), secrets.token_hex(20))
+    settings = {
+        "MINIO_ROOT_USER": s3.key,
+        "MINIO_ROOT_PASSWORD": s3.secret,
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+    with bench.scratch() as folder:
+        flags = ["--quiet", "--address", f"127.0.0.1:{port}", "--certs-dir", folder / "certs"]
+        with server([program("minio"), "server", *flags, folder / "data"], port, folder / "minio.log", **settings):
+            Boto3(s3).api.create_bucket(Bucket=s3.bucket)  # it retries while the server starts
+            yield s3, lambda: None
+
+
+_SERVERS = {"geoblob": _geoblob, "MinIO": _minio}
