@@ -1,10 +1,10 @@
 """Small pieces of concurrency."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -96,3 +96,37 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+class Lookups(Generic[Item, Result]):
+    """Makes one query of the lookups that arrive together. Each gets an answer that was read after it asked.
+
+    A query is for whatever arrived during the one before, so nobody waits for a batch to fill.
+    """
+
+    def __init__(self, look_up: Callable[[list[Item]], Awaitable[Mapping[Item, Result]]]) -> None:
+        self._look_up = look_up
+        self._waiting: list[tuple[Item, asyncio.Future[Result | None]]] = []
+        self._running: asyncio.Task[None] | None = None
+
+    async def get(self, item: Item) -> Result | None:
+        self._waiting.append((item, answer := asyncio.Future[Result | None]()))
+        self._running = self._running or asyncio.create_task(self._drain())
+        return await answer
+
+    async def _drain(self) -> None:
+        try:
+            while batch := self._waiting:
+                self._waiting = []
+                try:
+                    found = await self._look_up([*{item for item, _ in batch}])
+                except Exception as error:
+                    for _, answer in batch:
+                        if not answer.cancelled():
+                            answer.set_exception(error)
+                else:
+                    for item, answer in batch:
+                        if not answer.cancelled():
+                            answer.set_result(found.get(item))
+        finally:
+            self._running = None

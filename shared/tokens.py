@@ -26,7 +26,7 @@ def hash_token(token: str) -> str:
 
 def s3_keys_of(token_hash: str) -> S3Keys:
     """A token's S3 keys. They come from its hash, since every site needs the secret itself to check a signature."""
-    secret = hmac.digest(bytes.fromhex(token_hash), b"geoblob S3 secret", "sha256").hex()[:40]
+    secret = hmac.new(bytes.fromhex(token_hash), b"geoblob S3 secret", "sha256").hexdigest()[:40]
     return S3Keys(access_key_id=f"GB{token_hash[:18].upper()}", secret_access_key=secret)
 
 

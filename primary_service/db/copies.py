@@ -1,14 +1,17 @@
-"""How far one blob has been replicated, by the secondaries' receipts."""
+"""How far a blob has been replicated, by the secondaries' receipts."""
 
 from datetime import timedelta
 from enum import StrEnum
+from typing import NamedTuple
+from uuid import UUID
 
-from sqlalchemy import ColumnElement, Text, Uuid, any_, bindparam, exists, func, select
+from sqlalchemy import any_, func, select
 
-from shared.db.catalog import StoredBlob
-from shared.db.engine import AnyRow, Database
+from shared.db.columns import among_given
+from shared.db.engine import Database
 from shared.db.tables import sites, types, waits
 from shared.wire.admin import Controls
+from shared.wire.replication import Receipt
 
 CONFIRMATION_LASTS = timedelta(seconds=3)
 """For how long a confirmation to a waiting writer counts here. By then a receipt says the same."""
@@ -22,40 +25,43 @@ class Replication(StrEnum):
     FAILED = "FAILED"
 
 
-def _lists(field: str, parameter: str) -> ColumnElement[bool]:
-    return sites.c.receipt[field].bool_op("?")(bindparam(parameter, type_=Text)).label(field)
+class Subject(NamedTuple):
+    id: UUID
+    type: str
+    key: str
+    position: int | None
 
 
-_has_confirmed = exists().where(
-    waits.c.blob_id == bindparam("blob", type_=Uuid),
+_confirmed = select(waits.c.blob_id).where(
+    among_given(waits.c.blob_id, "ids"),
     sites.c.name == any_(waits.c.confirmed_by),
     waits.c.expires_at > func.now() - CONFIRMATION_LASTS,
 )
+_disabled = select(types.c.name).where(among_given(types.c.name, "types"), ~types.c.replication_enabled)
 _REPORTS = select(
-    sites.c.controls,
-    sites.c.receipt["controls"].label("controls_then"),
-    sites.c.receipt["through"].label("through"),
-    _lists("pending", "id"),
-    _lists("failed", "id"),
-    _lists("disabled_types", "type"),
-    _has_confirmed.label("has_confirmed"),
-).where(select(types.c.replication_enabled).where(types.c.name == bindparam("type", type_=Text)).scalar_subquery())
+    sites.c.controls, sites.c.receipt, *(func.array(each.scalar_subquery()) for each in (_confirmed, _disabled))
+)
 
 
-async def replication_of(db: Database, blob: StoredBlob) -> Replication | None:
-    """The worst state among the secondaries that want the blob. None if none does."""
-    reports = await db.fetch(_REPORTS, blob=blob.id, id=str(blob.id), type=blob.type)
-    states = [_state_in(each, blob) for each in reports if Controls(**each.controls).lets_through(blob.type, blob.key)]
-    return max(states, key=list(Replication).index, default=None)
+async def replication_of(db: Database, blobs: list[Subject]) -> dict[Subject, Replication]:
+    """Each blob's worst state among the secondaries that want it. One that none wants is left out."""
+    states: dict[Subject, Replication] = {}
+    reports = await db.fetch(_REPORTS, ids=[blob.id for blob in blobs], types=[blob.type for blob in blobs])
+    for stored_controls, stored_receipt, confirmed, disabled in reports:
+        controls, receipt = Controls(**stored_controls), Receipt(**stored_receipt) if stored_receipt else None
+        for blob in blobs:
+            if blob.type not in disabled and controls.lets_through(blob.type, blob.key):
+                state = _state_by(receipt, blob, is_confirmed=blob.id in confirmed)
+                states[blob] = max(state, states.get(blob, state), key=list(Replication).index)
+    return states
 
 
-def _state_in(report: AnyRow, blob: StoredBlob) -> Replication:
-    if report.failed:
+def _state_by(receipt: Receipt | None, blob: Subject, *, is_confirmed: bool) -> Replication:
+    if receipt and blob.id in receipt.failed:
         return Replication.FAILED
-    is_covered = (
-        blob.position and blob.position <= (report.through or 0) and not (report.pending or report.disabled_types)
-    )
-    is_verified = report.has_confirmed or (
-        is_covered and Controls(**report.controls_then).lets_through(blob.type, blob.key)
-    )
-    return Replication.COMPLETED if is_verified else Replication.PENDING
+    return Replication.COMPLETED if is_confirmed or (receipt and _covers(receipt, blob)) else Replication.PENDING
+
+
+def _covers(receipt: Receipt, blob: Subject) -> bool:
+    was_wanted = blob.type not in receipt.disabled_types and receipt.controls.lets_through(blob.type, blob.key)
+    return was_wanted and 0 < (blob.position or 0) <= receipt.through and blob.id not in receipt.pending

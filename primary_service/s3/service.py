@@ -13,6 +13,7 @@ from shared.db.catalog import StoredBlob
 from shared.s3.call import Answer, Call
 from shared.s3.service import Service
 from shared.streams import ByteReader
+from shared.tasks import Lookups
 from shared.wire.errors import GeoblobError
 from shared.wire.forwarding import Head, Reply, decode_line, encode_line
 
@@ -22,6 +23,7 @@ class PrimaryService(Service):
 
     def __init__(self, writer: Writer) -> None:
         super().__init__(site := writer.site)
+        self._replication = Lookups(partial(copies.replication_of, site.db))
         self.handlers |= {
             "CreateBucket": partial(buckets.create, site),
             "DeleteBucket": partial(buckets.delete, site),
@@ -46,7 +48,7 @@ class PrimaryService(Service):
         }
 
     async def replication_status(self, blob: StoredBlob) -> str | None:
-        return await copies.replication_of(self.site.db, blob)
+        return await self._replication.get(copies.Subject(blob.id, blob.type, blob.key, blob.position))
 
     async def answer_forwarded(self, body: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
         """Answer a secondary's client. The signature is checked again, so a revoked key writes nowhere."""

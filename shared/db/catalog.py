@@ -6,17 +6,18 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Executable, and_, bindparam, or_, select, true, tuple_
 
 from shared.db import types
 from shared.db.blob_rows import LIVE, select_columns, select_view
-from shared.db.columns import among, unindexed, with_ids
+from shared.db.columns import among, among_given, unindexed, with_ids
 from shared.db.cursors import decode_cursor, encode_cursor
 from shared.db.engine import AnyRow, Database, as_dicts
 from shared.db.tables import blobs
+from shared.tasks import Lookups
 from shared.wire.admin import TypeRecord
 from shared.wire.blobs import Blob, Page
 from shared.wire.errors import GeoblobError
@@ -62,8 +63,8 @@ def selected(selection: Selection) -> ColumnElement[bool]:
 
 
 @cache
-def _live_blob(view: type[Blob]) -> Executable:
-    return select_view(view).where(*_OF_KEY, LIVE)
+def _live_blobs(view: type[Blob]) -> Executable:
+    return select_view(view).where(_row.type == bindparam("of_type"), among_given(_row.key, "keys"), LIVE)
 
 
 class Catalog:
@@ -73,6 +74,7 @@ class Catalog:
         self._db = db
         self._confirm_absence, self._hears_news = confirm_absence, hears_news
         self._types_seen_at: dict[str, float] = {}
+        self._live_rows: dict[tuple[type[Blob], str], Lookups[str, dict[str, Any]]] = {}
 
     async def types(self) -> list[TypeRecord]:
         async with self._db.autocommit() as connection:
@@ -103,8 +105,13 @@ class Catalog:
 
     async def live(self, view: type[View], type: str, key: str) -> View | None:
         await self.check_type(type)
-        rows = await self._db.fetch(_live_blob(view), of_type=type, of_key=check_any_key(key))
-        return view(**rows[0]._mapping) if rows else None
+        if (view, type) not in self._live_rows:
+            self._live_rows[view, type] = Lookups(partial(self._rows_by_key, view, type))
+        row = await self._live_rows[view, type].get(check_any_key(key))
+        return view(**row) if row else None
+
+    async def _rows_by_key(self, view: type[Blob], type: str, keys: list[str]) -> dict[str, dict[str, Any]]:
+        return {row["key"]: row for row in as_dicts(await self._db.fetch(_live_blobs(view), of_type=type, keys=keys))}
 
     async def by_ids(self, view: type[View], ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[View]:
         """The blobs with these ids, live or not."""

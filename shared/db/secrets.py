@@ -1,6 +1,6 @@
 """Finding the row whose token was presented."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -21,14 +21,15 @@ async def holder_in(db: Database, table: Table, token_hash: str) -> AnyRow | Non
     return next(iter(await db.fetch(_holder(table), given=token_hash)), None)
 
 
-async def s3_holder(db: Database, access_key_id: str) -> tuple[Grant, S3Keys] | None:
-    """What the token grants for which this access key works now, and its keys."""
-    if start := hash_start_in(access_key_id):
-        for row in await db.fetch(_S3_HOLDER, low=start.ljust(64, "0"), high=start.ljust(64, "f")):
-            return Grant(**row._mapping), s3_keys_of(
-                row.token_hash if row.token_hash.startswith(start) else row.previous_hash
-            )
-    return None
+async def s3_holders(db: Database, access_key_ids: Iterable[str]) -> dict[str, tuple[Grant, S3Keys]]:
+    """For each of these access keys that works now, what its token grants, and its keys."""
+    found = {}
+    for id in access_key_ids:
+        if start := hash_start_in(id):
+            for row in await db.fetch(_S3_HOLDER, low=start.ljust(64, "0"), high=start.ljust(64, "f")):
+                token_hash = row.token_hash if row.token_hash.startswith(start) else row.previous_hash
+                found[id] = Grant(**row._mapping), s3_keys_of(token_hash)
+    return found
 
 
 async def s3_keys_named(db: Database, name: str) -> S3Keys | None:

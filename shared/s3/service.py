@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from shared.db.catalog import StoredBlob
-from shared.db.secrets import s3_holder
+from shared.db.secrets import s3_holders
 from shared.s3 import buckets, cors, listings, objects
 from shared.s3.call import Answer, Call
 from shared.s3.errors import S3Error, in_s3_terms
@@ -16,7 +16,7 @@ from shared.s3.signatures import signature_of
 from shared.s3.signatures.common import Signature
 from shared.site import Site
 from shared.store.contract import FileError
-from shared.tasks import cancel_all
+from shared.tasks import Lookups, cancel_all
 from shared.wire.access import Grant, S3Keys
 from shared.wire.errors import GeoblobError, printable
 
@@ -29,6 +29,7 @@ class Service(ABC):
         self.site = site
         self.brief_wait = site.settings.silence_timeout / 6
         """For how many seconds a client may hear nothing."""
+        self._holders = Lookups(partial(s3_holders, site.db))
         get_object = partial(objects.get, site, self.replication_status)
         self.handlers: dict[str, Handler] = {
             "ListBuckets": partial(buckets.list_all, site),
@@ -80,7 +81,7 @@ class Service(ABC):
         return grant
 
     async def holder_of(self, access_key_id: str) -> tuple[Grant, S3Keys] | None:
-        return await s3_holder(self.site.db, access_key_id)
+        return await self._holders.get(access_key_id)
 
     async def with_pulses(self, call: Call, work: Coroutine[Any, Any, Result]) -> AsyncGenerator[Result | None]:
         """Yield the work's result, and before that None whenever a caller who has sent it all should hear something."""

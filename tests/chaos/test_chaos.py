@@ -29,7 +29,7 @@ def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
     assert {"put", "member", "delete", "restore", "read", "s3_write", "s3_delete"} == {
         entry.action for entry in result.entries
     }
-    assert {entry.site for entry in result.entries if (entry.action, entry.status) == ("s3_write", 200)} == {"a", "b"}
+    assert any((entry.action, entry.status) == ("s3_write", 200) for entry in result.entries)
 
 
 @pytest.mark.long

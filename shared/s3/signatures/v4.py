@@ -5,6 +5,7 @@ import hmac
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -129,6 +130,7 @@ def _split(credential: str, if_malformed: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
+@lru_cache
 def _key(secret: str, scope: str) -> bytes:
     key = f"AWS4{secret}".encode()
     for part in scope.split("/"):
@@ -137,7 +139,7 @@ def _key(secret: str, scope: str) -> bytes:
 
 
 def _sign(key: bytes, text: str) -> str:
-    return hmac.digest(key, text.encode(), "sha256").hex()
+    return hmac.new(key, text.encode(), "sha256").hexdigest()
 
 
 def _time_in(text: str) -> datetime | None:

@@ -55,9 +55,13 @@ class FolderStore:
                 writer.end()
 
     async def read(self, name: str, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes]:
-        def open_into(stack: ExitStack) -> int:
-            stack.callback(os.close, descriptor := self._open(name))
-            return descriptor
+        descriptor: int | None = None
+
+        def read_at(stack: ExitStack, size: int) -> bytes:
+            nonlocal descriptor
+            if descriptor is None:
+                stack.callback(os.close, descriptor := self._open(name))
+            return os.pread(descriptor, size, start)
 
         is_short = stop is not None and stop - start <= CHUNK
         threads = SHORT_WORK if is_short else LARGE_READS
@@ -65,10 +69,9 @@ class FolderStore:
         sizes = chain(repeat(CHUNK // 8, 0 if is_short else 4), repeat(CHUNK))
         try:
             with ExitStack() as stack:
-                descriptor = await SHORT_WORK.run(open_into, stack)
-                while stop is None or start < stop:
+                while descriptor is None or stop is None or start < stop:
                     wanted = next(sizes) if stop is None else min(next(sizes), stop - start)
-                    if not (chunk := await threads.run(os.pread, descriptor, wanted, start)):
+                    if not (chunk := await threads.run(read_at, stack, wanted)):
                         return
                     start += len(chunk)
                     yield chunk
