@@ -35,6 +35,7 @@ class TypeCounts(BaseModel):
 class PrimaryCounts(TypeCounts):
     replication_enabled: bool = True
     expire_after: int | None = None
+    wait_for_copies: int = 0
     checksum_pending_count: int = 0
     checksummed_count: int = 0
     checksum_failed_count: int = 0

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import tarfile
+from contextlib import closing
 
 import pytest
 
@@ -11,11 +12,13 @@ from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import S3
 from tests.support.damage import back_up, flip_a_byte
 from tests.support.machine import ROOT, program
-from tests.support.sites import archive_of, assert_settled, start_all
+from tests.support.s3_clients import boto, new_keys, upload_parts
+from tests.support.sites import archive_of, assert_settled, problem_of, start_all
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
 COMMIT = "99e8f1a"
+ADDED_SINCE = {"attributes": {}, "wait_for_copies": 0, "s3": False}
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +47,9 @@ def all_that_it_knows(site):
     routes = ["types", "checksums/upload", "trash/upload"]
     routes += ["tokens", "sites"] if status["role"] == "primary" else ["registry/upload", "stranded"]
     known = {route: site.http.get(route).raise_for_status().json()["items"] for route in routes}
+    for item in (item for items in known.values() for item in items):
+        for field, default in ADDED_SINCE.items():
+            assert item.pop(field, default) == default
     for other in known.get("sites", ()):
         other.pop("last_contact_at", None)
     counts = {name: count for name, count in status["types"]["upload"].items() if name.endswith("count")}
@@ -112,3 +118,36 @@ def test_a_mixed_pair_replicates_heals_and_fails_over(sites, released, old):
         assert_settled(secondary, primary)
         assert secondary.contents().items() >= contents.items()
     assert all("read again" not in site.log.read_text() for site in pair)
+
+
+def test_an_old_secondary_copies_s3s_objects_and_gets_their_attributes_with_its_upgrade(sites, released):
+    primary, secondary = pair = pair_with(sites, None, released)
+    with closing(boto(primary.url, keys := new_keys(primary))) as client:
+        client.create_bucket(Bucket="removed")
+        client.put_object(Bucket="removed", Key="key")
+        client.delete_object(Bucket="removed", Key="key")
+        client.delete_bucket(Bucket="removed")
+        etag = client.put_object(Bucket="upload", Key="key", Body=b"1", Tagging="a=1")["ETag"]
+        upload_parts(client, "upload", "unfinished", [b"1"])
+    assert_settled(primary, secondary)
+    refusal = secondary.http.post("promote", json={})
+    assert problem_of(refusal) and "Upgrade it first" in refusal.text
+
+    secondary.stop()
+    secondary.program = None
+    secondary.start()
+    eventually(lambda: secondary.client.checksum("upload", "key").attributes)
+    pair.settle()
+    assert secondary.status()["downloaded_bytes"] == 1
+    primary.stop()
+    with closing(boto(secondary.url, keys)) as client:
+        assert client.head_object(Bucket="upload", Key="key")["ETag"] == etag
+
+    for site in pair:
+        site.stop()
+        assert site.run_here("migrate", "--to", "0002").returncode == 0
+        site.program = released
+    start_all(*pair)
+    assert_settled(primary, secondary)
+    assert primary.contents() == {"key": b"1"}
+    eventually(lambda: sum(path.stat().st_size for path in primary.blob_files()) == 1)  # the part is gone

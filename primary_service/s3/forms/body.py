@@ -82,7 +82,7 @@ class _Parts:
                 while chunk:
                     step = len(chunk) if self._is_in_file else _STEP
                     if not self._is_in_file and (outside_file := outside_file + len(chunk[:step])) > _LONGEST_FIELDS:
-                        raise S3Error("MaxPostPreDataLengthExceededError", "The form's fields may total 20 KiB.")
+                        raise S3Error("MaxPostPreDataLengthExceededError", "The form's fields may total 32 KiB.")
                     parser.write(chunk[:step])
                     chunk = chunk[step:]
                     for event in events:
