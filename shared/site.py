@@ -10,7 +10,7 @@ from uuid import UUID
 
 from sqlalchemy import delete, false, func, select
 
-from shared.db import migrate, requests, role, tables
+from shared.db import migrate, requests, role, tables, types
 from shared.db.catalog import Catalog, StoredBlob
 from shared.db.columns import with_ids
 from shared.db.engine import AnyRow, Connection, Database
@@ -116,6 +116,7 @@ class Site(ABC):
     async def tidy(self) -> bool:
         """Delete bookkeeping that is of no more use. True if there may be more."""
         await requests.forget_finished(self.db)
+        await types.forget_removed(self.db)
         return False
 
     async def require_writable(self) -> None:

@@ -12,17 +12,20 @@ from shared.s3.errors import S3Error
 from shared.s3.payload import document_in
 from shared.wire.access import Scope
 
+_MOST_BUCKETS = 1000  # each is in every page of the feed and every heartbeat
 _NAME = re.compile(r"(?![0-9]+(\.[0-9]+){3}$)(?!.*(\.[.-]|-\.))[a-z0-9][a-z0-9._-]{1,61}[a-z0-9]")
 
 
 async def create(site: Primary, call: Call) -> Answer:
     """Many tools make sure of their bucket before each upload, so one that exists needs no admin."""
     given = (await document_in(call, "CreateBucketConfiguration")).iter("Tag") if call.has_body else ()
-    if call.type not in {type.name for type in await site.catalog.types()}:
+    if call.type not in (known := {type.name for type in await site.catalog.types()}):
         call.grant.require_scope(Scope.ADMIN)
         if not _NAME.fullmatch(call.bucket):
             detail = "A bucket's name has 3 to 63 of a-z, 0-9, dots and hyphens, with a letter or digit at each end."
             raise S3Error("InvalidBucketName", detail)
+        if len(known) >= _MOST_BUCKETS:
+            raise S3Error("TooManyBuckets", f"There may be at most {_MOST_BUCKETS} buckets.")
         async with site.administering() as connection:
             if await admin.add_type(connection, call.type) and (new := tags.tags_in(given, tags.MOST_ON_BUCKET)):
                 await admin.describe_type(connection, call.type, tags=new)

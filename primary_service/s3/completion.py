@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing
-from urllib.parse import quote
 from uuid import UUID
 from xml.etree.ElementTree import Element
 
@@ -44,7 +43,7 @@ async def complete(writer: Writer, call: Call) -> Answer:
     blob = await acknowledged(site, written)
     checksum = Attributes.of(blob).checksum
     result = {
-        "Location": quote(f"/{call.bucket}/{call.key}"),
+        "Location": call.url_of(call.key),
         "Bucket": call.bucket,
         "Key": call.key,
         "ETag": quoted(etag_of(blob)),

@@ -54,7 +54,7 @@ async def copy(writer: Writer, call: Call) -> Answer:
 async def source_of(site: Primary, call: Call) -> StoredBlob:
     """The blob to copy from, if the caller may read it and its conditions hold."""
     address, _, version = call.headers["x-amz-copy-source"].partition("?versionId=")
-    bucket, _, key = unescaped(address).removeprefix("/").partition("/")
+    bucket, _, key = unescaped(address.replace("+", " ")).removeprefix("/").partition("/")
     if not (bucket and key):
         raise S3Error("InvalidArgument", "x-amz-copy-source must look like BUCKET/KEY.")
     call.grant.require(bucket, key)

@@ -2,10 +2,11 @@
 
 import re
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, delete, func, select
 
-from shared.db.engine import Connection
-from shared.db.tables import deltas, types
+from shared.db.blob_rows import UNDECIDED
+from shared.db.engine import Connection, Database
+from shared.db.tables import blobs, deltas, types
 from shared.wire.admin import TypeRecord
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import TYPE_NAME
@@ -34,3 +35,10 @@ async def require(connection: Connection, name: str) -> TypeRecord:
         return found
     hint = f"`geoblob types add {name}` makes it" if re.fullmatch(TYPE_NAME, name) else "see `geoblob types`"
     raise GeoblobError("unknown_type", f"There is no type {name[:80]!r}; {hint}.")
+
+
+async def forget_removed(db: Database) -> None:
+    """Delete the rows of removed types, unless a blob of theirs could still come back to life."""
+    undecided = select(blobs.c.id).where(blobs.c.type == types.c.name, UNDECIDED).limit(1).scalar_subquery()
+    if await db.fetch(select(types.c.name).where(types.c.removed).limit(1)):
+        await db.execute(delete(types).where(~EXISTS, undecided.is_(None)))

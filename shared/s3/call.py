@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes
 
 from shared.s3 import xml
 from shared.s3.errors import S3Error
@@ -74,6 +74,11 @@ class Call:
     @property
     def key(self) -> str:
         return self._address[1]
+
+    def url_of(self, key: str) -> str:
+        """An object's address in this bucket, at the site that the caller asked."""
+        path = key if self.head.bucket_in_host else f"{self.bucket}/{key}"
+        return f"{self.head.scheme}://{quote(self.sent_headers.get('host', ''), safe=':[]')}/{quote(path)}"
 
     def number(self, name: str, default: int = 0) -> int:
         """A parameter that is a whole number."""

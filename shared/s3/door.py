@@ -88,7 +88,14 @@ def _is_for_s3(request: Request) -> bool:
 
 def _head_of(request: Request, bucket: str | None) -> Head:
     path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
-    return Head(method=request.method, path=path, query=query, headers=request.headers.items(), bucket_in_host=bucket)
+    return Head(
+        method=request.method,
+        scheme=request.scope["scheme"],
+        path=path,
+        query=query,
+        headers=request.headers.items(),
+        bucket_in_host=bucket,
+    )
 
 
 def _response(call: Call, answer: Answer, more: dict[str, str]) -> Response:

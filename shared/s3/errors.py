@@ -8,7 +8,7 @@ _CODES_BY_STATUS = {
         EntityTooSmall IncompleteBody InvalidArgument InvalidBucketName InvalidDigest InvalidPart InvalidPartOrder
         InvalidPolicyDocument InvalidRequest InvalidTag InvalidURI KeyTooLongError MalformedPOSTRequest
         MalformedTrailerError MalformedXML MaxMessageLengthExceeded MaxPostPreDataLengthExceededError MetadataTooLarge
-        RequestTimeout XAmzContentSHA256Mismatch
+        RequestTimeout TooManyBuckets XAmzContentSHA256Mismatch
     """,
     403: "AccessDenied AccessForbidden InvalidAccessKeyId RequestTimeTooSkewed SignatureDoesNotMatch",
     404: "NoSuchBucket NoSuchCORSConfiguration NoSuchKey NoSuchTagSet NoSuchUpload NoSuchVersion",

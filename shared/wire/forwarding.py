@@ -19,6 +19,7 @@ class Head(BaseModel):
     """
 
     method: str
+    scheme: str = "http"
     path: str
     query: str
     headers: list[tuple[str, str]] = Field(fail_fast=True)

@@ -136,3 +136,18 @@ def test_a_bucket_in_the_host_name(sites, connect, version):
     assert url.host == "job-artifact.s3.example"
     assert httpx.put(address, content=b"1", headers={"Host": url.host}, trust_env=False).status_code == 200
     assert keys_in(connect(secondary, keys), "job-artifact") == ["docs"]
+
+
+def test_removed_buckets_leave_no_row_and_a_thousand_is_the_limit(sites, connect):
+    primary, secondary = pair = sites.pair(poll_interval=0.05)
+    client = connect(primary, new_keys(primary))
+    client.create_bucket(Bucket="passing")
+    eventually(lambda: "passing" in secondary.status()["types"])
+    client.delete_bucket(Bucket="passing")
+    eventually(lambda: not any(site.sql("SELECT FROM blob_types WHERE name = 'passing'") for site in pair))
+
+    primary.sql("INSERT INTO blob_types (name) SELECT lpad(n::text, 63, 'x') FROM generate_series(1, 995) n")
+    client.create_bucket(Bucket="last")
+    with refused(400, "TooManyBuckets"):
+        client.create_bucket(Bucket="one-more")
+    eventually(lambda: len(primary.status()["secondaries"][0]["types"]) == 1000)

@@ -17,6 +17,7 @@ def test_a_form_stores_its_file(site, keys, connect, bucket, version):
     form = client.generate_presigned_post(bucket, "in/${filename}", fields, [{name: fields[name]} for name in fields])
     answer = post(form, content)
     assert (answer.status_code, "<Key>in/é.txt</Key>" in answer.text) == (201, True)
+    assert answer.headers["location"] == f"{site.url}/{bucket}/in/%C3%A9.txt"
     found = client.get_object(Bucket=bucket, Key="in/é.txt")
     assert (found["Body"].read(), found["ContentType"], found["Metadata"]) == (content, "a/b", {"a": "1"})
 

@@ -204,3 +204,15 @@ def test_opentofu_with_its_lock_file(run, site, client, bucket, tmp_path):
     run("tofu", "force-unlock", "-force", "held-by-another")
     run("tofu", "destroy", "-auto-approve")
     assert b"applied" not in read(client, bucket, "state")
+
+
+def test_curl_which_signs_the_query_as_it_is_typed(run, site, bucket):
+    def curl(path, *arguments):
+        user = ":".join(run.environment[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
+        signing = ("--aws-sigv4", "aws:amz:any:s3", "--user", user, "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD")
+        return run("curl", "--silent", "--fail", *signing, *arguments, f"{site.url}/{bucket}{path}")
+
+    curl("/a%20b", "-X", "PUT", "--data-binary", "content")
+    curl("/copy", "-X", "PUT", "-H", f"x-amz-copy-source: {bucket}/a+b")  # as s5cmd spells a space
+    assert "<Key>copy</Key>" in curl("?prefix=c&list-type=2")
+    assert curl("/copy") == "content"

@@ -1,7 +1,7 @@
 """PostObject."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Upload, limited_to_scope
@@ -38,7 +38,7 @@ async def post(writer: Writer, authenticate: Callable[[Signature], Awaitable[Gra
         description = with_attributes(description, tags=tags.tags_in(given, tags.MOST_ON_OBJECT))
     upload = Upload(key, check=limited_to_scope(grant), algorithms=claims.algorithms, seal=sealing(description, claims))
     written = await writer.put(call.type, upload, _within(form.content, smallest, largest), grant.name)
-    return _success(fields, stored_as(await acknowledged(site, written)))
+    return _success(fields, stored_as(await acknowledged(site, written)) | {"Location": call.url_of(key)})
 
 
 def _signature_in(fields: Mapping[str, str]) -> Signature:
@@ -65,7 +65,6 @@ def _success(fields: Mapping[str, str], headers: dict[str, str]) -> Answer:
     if (url := fields.get("success_action_redirect") or fields.get("redirect")) and url.isprintable():
         query = urlencode({"bucket": bucket, "key": key, "etag": etag})
         return Answer(303, headers | {"Location": f"{url}{'&' if '?' in url else '?'}{query}"})
-    headers["Location"] = quote(f"/{bucket}/{key}")
     if (status := fields.get("success_action_status")) == "201":
         content = {"Location": headers["Location"], "Bucket": bucket, "Key": key, "ETag": etag}
         return Answer.of("PostResponse", content, headers, 201)

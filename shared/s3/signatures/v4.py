@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -48,7 +49,7 @@ def in_header(call: Call, credentials: str) -> Signature:
     headers = call.sent_headers
     signed_at = require_recent(_time_in(headers.get("x-amz-date", headers.get("date", ""))))
     if call.has_body and PAYLOAD_HEADER not in headers:
-        raise S3Error("InvalidRequest", f"A request with a body needs the header {PAYLOAD_HEADER}.")
+        raise S3Error("InvalidRequest", f"A request with a body needs {PAYLOAD_HEADER}: its SHA-256, or {UNSIGNED}.")
     payload = [headers.get(PAYLOAD_HEADER, _EMPTY)]
     claim = _Claim(fields["Credential"], signed_at, fields["SignedHeaders"], fields["Signature"], payload)
     return _over_request(call, claim, "AuthorizationHeaderMalformed")
@@ -89,12 +90,9 @@ def _over_request(call: Call, claim: _Claim, if_malformed: str) -> Signature:
         raise S3Error("AccessDenied", f"The header {min(unsigned)} is not among the signed ones.")
 
     def verify(secret: str) -> None:
-        key, rest = _key(secret, scope), f"{_query(call)}\n{_headers(call, names)}\n{claim.signed_headers}"
-        requests = (
-            f"{call.method}\n{path}\n{rest}\n{payload}"
-            for path in spellings_of_path(call)
-            for payload in claim.payload_hashes
-        )
+        key = _key(secret, scope)
+        spellings = product(spellings_of_path(call), _queries(call), _headers(call, names), claim.payload_hashes)
+        requests = ("\n".join([call.method, *parts, claim.signed_headers, payload]) for *parts, payload in spellings)
         hashes = (hashlib.sha256(request.encode("latin-1", "replace")).hexdigest() for request in requests)
         require_among(claim.signature, (_sign(key, f"{ALGORITHM}\n{time}\n{scope}\n{hash}") for hash in hashes))
         call.check_chunk = _chain(key, f"{time}\n{scope}", claim.signature)
@@ -114,14 +112,17 @@ def _chain(key: bytes, time_and_scope: str, previous: str) -> ChunkCheck:
     return check
 
 
-def _query(call: Call) -> str:
+def _queries(call: Call) -> set[str]:
+    """As the standard sorts and escapes it, and as it was sent, which is what curl signed before version 8."""
     signed = sorted((quote(name, safe=""), quote(value, safe="")) for name, value in call.parameters)
-    return "&".join(f"{name}={value}" for name, value in signed if name != "X-Amz-Signature")
+    return {"&".join(f"{name}={value}" for name, value in signed if name != "X-Amz-Signature"), call.head.query}
 
 
-def _headers(call: Call, names: list[str]) -> str:
+def _headers(call: Call, names: list[str]) -> set[str]:
+    """With each run of spaces as one, and as they were sent, which is what fog signs."""
     known = _REMOVED_BY_PROXIES | call.sent_headers
-    return "".join(f"{name}:{_SPACES.sub(' ', known.get(name, ''))}\n" for name in names)
+    lines = "".join(f"{name}:{known.get(name, '')}\n" for name in names)
+    return {_SPACES.sub(" ", lines), lines}
 
 
 def _split(credential: str, if_malformed: str) -> tuple[str, str]:
