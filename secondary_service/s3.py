@@ -10,6 +10,7 @@ from secondary_service.replication.lookahead import FAR_BEHIND
 from secondary_service.site import Secondary
 from secondary_service.upstream import TransferBroken
 from shared.db.catalog import StoredBlob
+from shared.db.engine import AnyRow
 from shared.s3.call import Answer, Call
 from shared.s3.objects import REPLICATION_HEADER
 from shared.s3.operations import Operation
@@ -51,14 +52,21 @@ class SecondaryService(Service):
             answer, position = await self._forward(call)
             await self._show_from(position)
             return answer
-        if await self._is_behind() and (current := await self._ask_primary(call)):
+        known, is_listing = await identity.read(self.site.db), operation.name.startswith("ListObject")
+        lacks_much = not identity.has_read(known, known.primary_position - FAR_BEHIND)
+        if (lacks_much or known.written_position) and (current := await self._ask_primary(call, known)):
             return current
+        if lacks_much and is_listing:  # a client that mirrors it would delete what is missing
+            raise GeoblobError("blob_unavailable", "This site has not read all of its primary's changes yet.")
         try:
-            return await super().perform(operation, call)
+            own = await super().perform(operation, call)
         except GeoblobError as error:
-            if error.code in ("blob_unavailable", "unknown_type") and (current := await self._ask_primary(call)):
+            if error.code in ("blob_unavailable", "unknown_type") and (current := await self._ask_primary(call, known)):
                 return current
             raise
+        if is_listing and identity.is_torn(await identity.read(self.site.db), since=known):
+            return await self._ask_primary(call, known) or own
+        return own
 
     async def _fetch_roster(self) -> None:
         """Send a heartbeat that starts after now. Callers share one, so that wrong keys cannot flood the primary."""
@@ -69,26 +77,21 @@ class SecondaryService(Service):
                 self._roster_asked_at = time.monotonic()
                 await self.site.beat()
 
-    async def _is_behind(self) -> bool:
-        """Whether the catalog lacks a write that went through this site, or lacks much."""
-        known = await identity.read(self.site.db)
-        return not identity.has_read(known, max(known.written_position, known.primary_position - FAR_BEHIND))
-
     async def _show_from(self, position: int) -> None:
         """Make sure that later reads show the feed up to here: wait for it, or else have them ask the primary."""
         deadline = time.monotonic() + _SHOWS_WITHIN
         while position:
             progress = self.site.progress.listen()
-            if (await identity.read(self.site.db)).position >= position:
+            if identity.shows(await identity.read(self.site.db), position):
                 return
             if time.monotonic() > deadline:
                 await identity.record_write(self.site.db, position)
                 return
             await wait_for(progress, _LOOK_EVERY)
 
-    async def _ask_primary(self, call: Call) -> Answer | None:
-        """The primary's answer to a read, if it gives one promptly."""
-        if not self.site.reachable:
+    async def _ask_primary(self, call: Call, known: AnyRow) -> Answer | None:
+        """The primary's answer to a read, if it gives one promptly. For a write's sake even a silent one is tried."""
+        if not (self.site.reachable or known.written_position):
             return None
         try:
             answer, _ = await asyncio.wait_for(self._forward(call), self.brief_wait)

@@ -28,6 +28,7 @@ _FORGOTTEN = dict.fromkeys(
         "lookahead_position",
         "last_contact_at",
         "written_position",
+        "torn_position",
         "read_without_attributes",
     ),
     text("DEFAULT"),

@@ -12,6 +12,7 @@ def upgrade() -> None:
         ALTER TABLE site_identity
         ADD attributes_since bigint,
         ADD read_without_attributes bigint NOT NULL DEFAULT 0,
+        ADD torn_position bigint,
         ADD written_position bigint NOT NULL DEFAULT 0
     """)
     op.execute("UPDATE site_identity SET read_without_attributes = greatest(position, lookahead_position)")
@@ -25,4 +26,7 @@ def downgrade() -> None:
     op.execute("INSERT INTO blob_purges SELECT file_name FROM upload_parts WHERE file_name IS NOT NULL")
     op.execute("DELETE FROM upload_parts")
     op.execute("DROP INDEX blob_states_outstanding")
-    op.execute("ALTER TABLE site_identity DROP attributes_since, DROP read_without_attributes, DROP written_position")
+    op.execute("""
+        ALTER TABLE site_identity
+        DROP attributes_since, DROP read_without_attributes, DROP torn_position, DROP written_position
+    """)

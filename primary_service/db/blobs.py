@@ -13,7 +13,7 @@ from primary_service.db import fence
 from shared.db.blob_rows import LIVE, select_view, with_states
 from shared.db.catalog import StoredBlob
 from shared.db.columns import Rows, Time, among, among_given
-from shared.db.engine import Connection, as_dicts
+from shared.db.engine import Connection, Database, as_dicts
 from shared.db.locks import Lock
 from shared.db.tables import blobs, states
 from shared.wire.blobs import Blob, SyncState
@@ -63,6 +63,13 @@ async def holders(
     found = {row["key"]: StoredBlob(**row) for row in as_dicts(rows.all())}
     await lock_rows(connection, [*(blob.id for blob in found.values()), *also_lock])
     return found
+
+
+async def holders_of_their_keys(db: Database, ids: Sequence[UUID]) -> set[UUID]:
+    """The live blobs of the keys that these blobs have, or had."""
+    asked = blobs.alias().c
+    holder = select(blobs.c.id).where(blobs.c.type == asked.type, blobs.c.key == asked.key, LIVE).scalar_subquery()
+    return {id for (id,) in await db.fetch(select(holder).where(among(asked.id, ids))) if id}
 
 
 async def add(connection: Connection, new: Sequence[Blob], deleted_at: datetime | None = None) -> None:

@@ -4,6 +4,8 @@ Writers leave `position` empty, and a sequencer numbers committed rows under one
 themselves would not do: a follower could pass the number of a slow writer before that one commits.
 """
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Self
 from uuid import UUID
 
@@ -25,6 +27,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, aggregate_order_by
 
 from shared.db import locks, role
+from shared.db.blob_rows import LIVE
 from shared.db.columns import to_hex
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.notices import notice
@@ -38,6 +41,7 @@ GREW = "geoblob_feed"
 _PASS_SIZE = 10_000
 _LOOK_BACK = 50_000
 _MOST_AWAITED = 10_000  # the newest blobs first, so that hopeless waits do not crowd out a fresh one
+_MOST_INSPECTED = 200
 _NO_NONCE = UUID(int=0)
 
 HEAD = select(func.coalesce(func.max(feed_passes.c.position), 0)).scalar_subquery()
@@ -45,6 +49,9 @@ READ_HEAD = select(HEAD)
 
 _unnumbered = select(blobs.c.id, blobs.c.changed_at).where(blobs.c.position.is_(None)).order_by(blobs.c.changed_at)
 _ANY_UNNUMBERED = select(_unnumbered.limit(1).subquery().c.id)
+_HEAD_AND_OLDEST = select(
+    HEAD, func.now(), _unnumbered.with_only_columns(blobs.c.changed_at).limit(1).scalar_subquery(), role.ROLE
+)
 # A locked row is being changed again, and its writer asks for another pass.
 _picked = _unnumbered.where(role.ROLE == Role.PRIMARY).limit(_PASS_SIZE).with_for_update(skip_locked=True).cte("picked")
 _ranked = select(_picked.c.id, func.row_number().over(order_by=_picked.c.changed_at).label("rank")).subquery()
@@ -79,7 +86,18 @@ _page = select(
 ).subquery()
 _READER = bindparam("reader", type_=Text)
 _unconfirmed = select(waits.c.blob_id).where(waits.c.expires_at > func.now(), all_(waits.c.confirmed_by) != _READER)
+# A changed blob is named only with its change, or a site would confirm what it had verified before.
+_has_been_sent = select((blobs.c.revision == 1) | (blobs.c.position <= _page.c.position)).where(
+    blobs.c.id == waits.c.blob_id
+)
+_awaited = _unconfirmed.where(_has_been_sent.correlate_except(blobs).scalar_subquery())
+# A row that is being changed is out of the feed, and its predecessor's tombstone may be in it.
+_waiting = _unnumbered.add_columns(blobs.c.type, blobs.c.key, blobs.c.revision).limit(_MOST_INSPECTED).subquery().c
+_tombstone = select(blobs.c.id).where(blobs.c.type == _waiting.type, blobs.c.key == _waiting.key, ~LIVE).limit(1)
+_has_a_past = (_waiting.revision > 1) | _tombstone.correlate_except(blobs).scalar_subquery().is_not(None)
+_is_in_flux = select(func.coalesce(func.bool_or(_has_a_past), False) | (func.count() == _MOST_INSPECTED))
 _PAGE = select(
+    ((_page.c.position < HEAD) | _is_in_flux.scalar_subquery()).label("is_torn"),
     _page,
     _covering_nonce(_page.c.position).label("nonce"),
     _covering_nonce(_AFTER).label("nonce_of_cursor"),
@@ -88,7 +106,7 @@ _PAGE = select(
     select(sites.c.controls).where(sites.c.name == _READER).scalar_subquery().label("controls"),
     select(sites.c.prune).where(sites.c.name == _READER).scalar_subquery().label("prune"),
     func.array(
-        _unconfirmed.order_by(waits.c.blob_id.desc()).limit(_MOST_AWAITED).scalar_subquery(), type_=ARRAY(Uuid)
+        _awaited.order_by(waits.c.blob_id.desc()).limit(_MOST_AWAITED).scalar_subquery(), type_=ARRAY(Uuid)
     ).label("awaited"),
     HEAD.label("head"),
     func.now().label("now"),
@@ -128,6 +146,18 @@ async def sequence(db: Database) -> bool:
             if numbered := (await connection.execute(_NUMBER)).rowcount:
                 await connection.execute(_RECORD_PASS, {"numbered": numbered})
     return True
+
+
+async def head_covering_all(db: Database, sequence: Callable[[], Awaitable[None]]) -> int:
+    """A position from which a page that is not torn has every change so far. `sequence` skips rows that are locked."""
+    head, started, oldest, its_role = (await db.fetch(_HEAD_AND_OLDEST))[0]
+    pause = 0.0
+    while oldest and oldest <= started:
+        role.require(Role.PRIMARY, its_role)
+        await asyncio.sleep(pause)
+        await sequence()
+        (head, _, oldest, its_role), pause = (await db.fetch(_HEAD_AND_OLDEST))[0], min(2 * pause + 0.002, 0.1)
+    return int(head) + bool(oldest)  # a row that has been changed again is in the next pass
 
 
 async def advance(connection: Connection) -> None:

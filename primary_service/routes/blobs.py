@@ -152,9 +152,10 @@ async def _answer(
     request: Request, response: Response, site: Primary, written: Written, wait: int, timeout: float
 ) -> Blob:
     """Acknowledge a write, once it has the copies that the caller or its type asks for."""
-    if wait := max(wait, written.copies_wanted):
+    if copies := max(wait, written.copies_wanted):
         stored = written.blob.model_dump(mode="json", include=set(Blob.model_fields))
-        await _while_connected(request, waiting.until_verified(site, [written.blob.id], wait, timeout, blob=stored))
+        verified = waiting.until_verified(site, [written.blob.id], copies, timeout, or_successors=not wait, blob=stored)
+        await _while_connected(request, verified)
     response.status_code = 201 if written.new_key else 200
     response.headers["ETag"] = etag(written.blob.sha256)
     return written.blob
@@ -188,14 +189,15 @@ async def upload_archive(
     refuse_conditions(request.headers)
     await site.refuse_if_fenced()
     request.auth.require(type, request.auth.prefix)
-    wait = max(wait, (await site.catalog.type_named(type)).wait_for_copies)
+    copies = max(wait, (await site.catalog.type_named(type)).wait_for_copies)
     limits = site.settings
     framing = (limits.max_archive_members + 1) * 4096 + 2**20  # headers and padding
     body = body_of(request, limits.max_archive_size + framing, "An archive")
     ids: list[UUID] = []
-    result = await archive.ingest_archive(site, type, prefix, body, request.auth, ids.extend if wait else None)
-    if wait:
-        await _while_connected(request, waiting.until_verified(site, ids, wait, timeout, **result.model_dump()))
+    result = await archive.ingest_archive(site, type, prefix, body, request.auth, ids.extend if copies else None)
+    if copies:
+        verified = waiting.until_verified(site, ids, copies, timeout, or_successors=not wait, **result.model_dump())
+        await _while_connected(request, verified)
     return result
 
 

@@ -76,5 +76,4 @@ class PrimaryService(Service):
         answer = await self.answer(call)
         if call.method in ("GET", "HEAD") or answer.status >= 400 or "partNumber" in call.query:
             return answer, 0
-        await self.site.sequence()
-        return answer, (await self.site.db.fetch(feed.READ_HEAD))[0][0]
+        return answer, await feed.head_covering_all(self.site.db, self.site.sequence)

@@ -1,6 +1,5 @@
 """What all of S3's writes share: their description, their conditions and their acknowledgement."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -9,15 +8,13 @@ from primary_service.replication import waiting
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.s3.attributes import METADATA_PREFIX, STORED_HEADERS, Attributes
-from shared.s3.call import Call
+from shared.s3.call import Call, can_be_header
 from shared.s3.conditions import names, require_as_known
 from shared.s3.errors import S3Error
 from shared.s3.objects import no_such_key
 from shared.s3.tags import tags_in_header
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, Blob
-from shared.wire.keys import CONTROL_CHARACTER
 
-_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
 _LONGEST_HEADERS = 8192
 
 
@@ -59,7 +56,9 @@ def precondition_of(call: Call) -> Precondition:
 
 async def acknowledged(site: Primary, written: Written) -> Blob:
     """The blob, once it has the copies that its type asks for."""
-    await waiting.until_verified(site, [written.blob.id], written.copies_wanted, site.settings.silence_timeout)
+    await waiting.until_verified(
+        site, [written.blob.id], written.copies_wanted, site.settings.silence_timeout, or_successors=True
+    )
     return written.blob
 
 
@@ -68,6 +67,6 @@ def _as_text(headers: Mapping[str, str], limit: int) -> dict[str, str]:
         raise S3Error("MetadataTooLarge", f"The names and values of these headers may total {limit} bytes here.")
     with suppress(UnicodeError):
         text = {name: headers[name].encode("latin-1").decode() for name in sorted(headers)}
-        if all(map(_HEADER_NAME.fullmatch, text)) and not any(map(CONTROL_CHARACTER.search, text.values())):
+        if all(map(can_be_header, text, text.values())):
             return text
     raise S3Error("InvalidArgument", "Metadata needs a header's name, and UTF-8 without control characters.")

@@ -8,7 +8,7 @@ from sqlalchemy.dialects.postgresql import insert
 from shared.db import role
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import identity, sites, tokens
-from shared.wire.replication import HeartbeatReply, Member, Roster, Term, TokenHash
+from shared.wire.replication import FeedPage, HeartbeatReply, Member, Roster, Term, TokenHash
 from shared.wire.status import Role
 
 _site = identity.c
@@ -85,7 +85,7 @@ async def store_roster(connection: Connection, roster: Roster, primary_url: str)
 async def start_relisting(db: Database, refused_cursor: str | None) -> bool:
     """Go back to the start of the feed. False if another loop or process has already moved on from that cursor."""
     anew = {"cursor": None, "position": 0, "listing": _site.listing + 1, "relisting": True} | _NO_LOOKAHEAD
-    anew |= {"written_position": 0, "read_without_attributes": 0}
+    anew |= {"written_position": 0, "torn_position": None, "read_without_attributes": 0}
     refused = (_site.cursor == refused_cursor) | (_site.lookahead_cursor == (refused_cursor or ""))
     return bool(await db.execute(update(identity).where(refused).values(anew)))
 
@@ -93,6 +93,23 @@ async def start_relisting(db: Database, refused_cursor: str | None) -> bool:
 def lacks_attributes(site: AnyRow) -> bool:
     """Whether the site, while it ran 0.1.0, has read a part of the feed in which blobs may have attributes."""
     return site.attributes_since is not None and site.attributes_since < site.read_without_attributes
+
+
+def is_torn(site: AnyRow, since: AnyRow | None = None) -> bool:
+    """Whether a key that has a blob may lack one here, or may have at some time since that earlier reading."""
+    return site.torn_position is not None and site.torn_position >= (since or site).position
+
+
+def shows(site: AnyRow, position: int) -> bool:
+    """Whether every key here is as it was at this position, or newer."""
+    return has_read(site, position) and not is_torn(site)
+
+
+async def record_wholeness(connection: Connection, page: FeedPage, site: AnyRow) -> None:
+    if page.is_torn and page.position > site.position:
+        await connection.execute(update(identity).values(torn_position=page.position))
+    elif not page.is_torn and 0 < site.written_position <= page.position:
+        await connection.execute(update(identity).values(written_position=0))
 
 
 async def record_write(db: Database, position: int) -> None:

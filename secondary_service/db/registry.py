@@ -80,6 +80,7 @@ async def apply_page(db: Database, page: FeedPage, asked_as: AnyRow) -> bool:
         await selection.apply(connection, page, site)
         await _apply_changes(connection, page, site)
         await selection.prune_if_ordered(connection, page, site)
+        await identity.record_wholeness(connection, page, site)
         await identity.record_contact(
             connection,
             page.term,

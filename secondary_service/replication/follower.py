@@ -35,8 +35,10 @@ class Follower:
             self._limit = SHORT_PAGE if any(change.revision > 1 for change in page.items) else BATCH_COUNT
             site.require_fitting(page, known.cursor, known.position)
             applied = await registry.apply_page(site.db, page, known)
-            site.obey(page.controls if applied else Controls(**(await identity.read(site.db)).controls))
-            site.awaited = set(page.awaited)
+            stored = None if applied else await identity.read(site.db)
+            site.obey(Controls(**stored.controls) if stored else page.controls)
+            if not stored or stored.position >= page.position:
+                site.awaited = set(page.awaited)
             if applied and known.relisting and page.position >= page.head:
                 await self._conclude_relisting(known.listing)
             self._last_poll_worked = True

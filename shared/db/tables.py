@@ -302,7 +302,10 @@ identity = Table(
     Column("listing", Integer, nullable=False, server_default=_ZERO),
     Column("relisting", Boolean, nullable=False, server_default="false"),
     Column("read_without_attributes", BigInteger, nullable=False, server_default=_ZERO),  # how far 0.1.0 had read
-    Column("written_position", BigInteger, nullable=False, server_default=_ZERO),  # of a write that it forwarded
+    Column(
+        "written_position", BigInteger, nullable=False, server_default=_ZERO
+    ),  # of a forwarded write, until it shows
+    Column("torn_position", BigInteger),  # of the last page that was torn
     Column("pruned_at", Time),  # by the primary's clock: the last order to prune that was carried out
     Column("last_contact_at", Time),
     Column("caught_up_at", Time, nullable=False, server_default=func.now()),

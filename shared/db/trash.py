@@ -13,6 +13,7 @@ from shared.db.engine import Database
 from shared.db.tables import blobs, states
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
+from shared.wire.keys import check_any_key
 from shared.wire.recovery import TrashedBlob
 
 PREVIEW_LIMIT = 20_000
@@ -28,6 +29,12 @@ async def trash_page(
     if deleted_since:
         only.append(func.coalesce(row.deleted_at, row.trashed_at) >= deleted_since)
     return await catalog.listing(TrashedBlob, ("key", "id"), cursor, limit, *only)
+
+
+async def has_version_in_trash(catalog: Catalog, type: str, key: str) -> bool:
+    await catalog.check_type(type)
+    of_key = (blobs.c.type == type, blobs.c.key == check_any_key(key), IN_TRASH, HELD)
+    return bool((await catalog.listing(TrashedBlob, ("key", "id"), None, 1, *of_key)).items)
 
 
 async def find_in_trash(catalog: Catalog, type: str, id: UUID) -> StoredBlob:

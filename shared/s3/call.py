@@ -11,7 +11,9 @@ from shared.s3 import xml
 from shared.s3.errors import S3Error
 from shared.wire.access import Grant
 from shared.wire.forwarding import Head
-from shared.wire.keys import MAX_KEY_BYTES, canonical_type
+from shared.wire.keys import CONTROL_CHARACTER, MAX_KEY_BYTES, canonical_type
+
+_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
 
 ChunkCheck = Callable[[str, str, str], None]
 """Given the kind of a body's next piece, its SHA-256 and its signature, raises unless they fit."""
@@ -52,10 +54,10 @@ class Call:
     @cached_property
     def headers(self) -> dict[str, str]:
         """With the `x-amz-*` parameters, which is where a presigned URL has its headers."""
-        hoisted = {
-            name.lower(): as_header(value) for name, value in self.parameters if name.lower().startswith("x-amz-")
-        }
-        return self.sent_headers | hoisted
+        hoisted = {name.lower(): value for name, value in self.parameters if name.lower().startswith("x-amz-")}
+        if not all(map(can_be_header, hoisted, hoisted.values())):  # else one could pose as two in a signature
+            raise S3Error("InvalidArgument", "An x-amz-* parameter must be able to travel as a header.")
+        return self.sent_headers | {name: as_header(value) for name, value in hoisted.items()}
 
     @cached_property
     def _address(self) -> tuple[str, str]:
@@ -107,6 +109,10 @@ def unescaped(text: str) -> str:
     if "\0" in result:
         raise S3Error("InvalidURI", "A key or parameter must not hold the character NUL.")
     return result
+
+
+def can_be_header(name: str, text: str) -> bool:
+    return bool(_HEADER_NAME.fullmatch(name)) and not CONTROL_CHARACTER.search(text)
 
 
 def as_header(text: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from urllib.parse import urlsplit
 
 from fastapi import Request, Response
 from starlette.routing import Match
@@ -49,7 +50,9 @@ class Door:
         if not (domain := self._settings.s3_domain):
             return None
         host = request.headers.get("host", "").partition(":")[0].lower()
-        return host.removesuffix(f".{domain}") if host.endswith(f".{domain}") else None
+        if not host.endswith(f".{domain}") or host == urlsplit(self._service.site.url).hostname or _has_token(request):
+            return None
+        return host.removesuffix(f".{domain}")
 
     async def _patiently(self, call: Call) -> Answer:
         """If the answer takes long, send its start and then spaces, so that no client or proxy gives up."""
@@ -76,7 +79,7 @@ def _is_for_s3(request: Request) -> bool:
     authorization = headers.get("authorization", "")
     if authorization.startswith("AWS") or _SIGNED_QUERY.search(scope["query_string"]):
         return True
-    if scope["path"].startswith("/api/") or authorization.lower().startswith(("bearer", "basic")):
+    if scope["path"].startswith("/api/") or _has_token(request):
         return False
     if request.method == "OPTIONS" or headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return True
@@ -84,6 +87,10 @@ def _is_for_s3(request: Request) -> bool:
         scope["path"].startswith(STATIC_PATH + "/") or "cookie" in headers or "text/html" in headers.get("accept", "")
     )
     return not is_browsing and all(route.matches(scope)[0] == Match.NONE for route in request.app.routes)
+
+
+def _has_token(request: Request) -> bool:
+    return request.headers.get("authorization", "").lower().startswith(("bearer", "basic"))
 
 
 def _head_of(request: Request, bucket: str | None) -> Head:

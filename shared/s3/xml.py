@@ -3,9 +3,8 @@
 import re
 from datetime import UTC, datetime
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml.ElementTree import fromstring
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
 
 from shared.s3.errors import S3Error
 
@@ -47,15 +46,27 @@ def _element(name: str, value: Any) -> str:
 
 
 def parse(content: bytes, root: str) -> Element:
-    """The document's root, with namespaces dropped. A DTD is refused, and with it every entity."""
-    if content.count(b"<") > _MOST_TAGS:
-        raise S3Error("MalformedXML", "The document has too many elements.")
+    """The document's root, without attributes. A DTD is refused, and with it every entity.
+
+    Namespaces are dropped unresolved: resolving would copy a long one into the name of every element.
+    """
+
+    def refuse_dtd(*_: object) -> None:
+        raise ValueError
+
+    if content.count(b"<") + content.count(b"=") > _MOST_TAGS:
+        raise S3Error("MalformedXML", "The document has too many tags and attributes.")
+    parser, builder = expat.ParserCreate(), TreeBuilder()
+    parser.buffer_text = True
+    parser.StartDoctypeDeclHandler = refuse_dtd
+    parser.StartElementHandler = lambda name, _: builder.start(name.rpartition(":")[2], {})
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
     try:
-        parsed = fromstring(content.lstrip(), forbid_dtd=True)
-    except (ParseError, ValueError, LookupError):
+        parser.Parse(content.lstrip(), True)
+    except (expat.ExpatError, ValueError, LookupError):
         raise S3Error("MalformedXML", f"The body is not a well-formed {root} document without a DTD.") from None
-    for element in parsed.iter():
-        element.tag = element.tag.rpartition("}")[2]
+    parsed = builder.close()
     if parsed.tag != root:
         raise S3Error("MalformedXML", f"Expected a {root} document.")
     return parsed

@@ -96,6 +96,7 @@ class FeedPage(BaseModel):
     prune: Prune | None = None
     awaited: list[UUID] = Field(default=[], description="Blobs for whose verification a writer is waiting.")
     attributes_since: int | None = Field(default=None, description="After this position, blobs may have attributes.")
+    is_torn: bool = Field(default=False, description="Whether a key may lack its blob here, though it has one.")
     cursor: str | None = Field(default=None, description="The one that was asked for; empty for the feed's start.")
     next_cursor: str
     position: int = Field(description="The position that `next_cursor` stands for.")

@@ -107,6 +107,19 @@ def test_a_presigned_url_expires(site, keys, connect, bucket, url, version):
     eventually(lambda: error_of(httpx.get(address, trust_env=False)) == (403, "AccessDenied"))
 
 
+def test_two_signed_parameters_cannot_be_folded_into_one(direct, bucket):
+    direct.put_object(Bucket=bucket, Key="source", Body=b"1")
+    place = {"Bucket": bucket, "Key": "key", "CopySource": f"{bucket}/source"}
+    copying = httpx.URL(direct.generate_presigned_url("copy_object", place | {"MetadataDirective": "COPY"}))
+    folded = copying.copy_remove_param("x-amz-copy-source").copy_remove_param("x-amz-metadata-directive")
+    as_a_put = folded.copy_add_param(f"x-amz-copy-source:{bucket}/source\nx-amz-metadata-directive", "COPY")
+    part = httpx.URL(direct.generate_presigned_url("upload_part_copy", place | {"UploadId": "u", "PartNumber": 1}))
+    as_a_copy = part.copy_remove_param("uploadId").copy_set_param("partNumber", "1&uploadId=u")
+    for changed in (as_a_put, as_a_copy):
+        assert error_of(httpx.put(changed, content=b"2", trust_env=False)) == (400, "InvalidArgument")
+    assert httpx.put(copying, trust_env=False).status_code == 200
+
+
 def test_bad_headers(keys, url):
     for headers, expected in (
         ({"Content-MD5": base64.b64encode(bytes(16)).decode()}, (400, "BadDigest")),

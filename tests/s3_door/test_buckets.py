@@ -127,7 +127,10 @@ def test_a_signature_decides_whose_request_it_is(direct, primary):
 @pytest.mark.parametrize("version", ["s3", "s3v4"])
 def test_a_bucket_in_the_host_name(sites, connect, version):
     pair = sites.unstarted_pair()
-    primary, secondary = pair.primary.start(), pair.secondary.start("--s3-domain", "S3.Example.")
+    primary, secondary = (
+        pair.primary.start(),
+        pair.secondary.start("--s3-domain", "S3.Example.", "--public-url", "http://own.s3.example"),
+    )
     keys = new_keys(primary)
     eventually(lambda: secondary.status()["in_sync"])
     signer = connect("http://s3.example", keys, s3={"addressing_style": "virtual"}, signature_version=version)
@@ -136,6 +139,8 @@ def test_a_bucket_in_the_host_name(sites, connect, version):
     assert url.host == "job-artifact.s3.example"
     assert httpx.put(address, content=b"1", headers={"Host": url.host}, trust_env=False).status_code == 200
     assert keys_in(connect(secondary, keys), "job-artifact") == ["docs"]
+    assert secondary.http.get("status", headers={"Host": "other.s3.example"}).is_success
+    assert httpx.get(f"{secondary.url}/healthz", headers={"Host": "own.s3.example"}, trust_env=False).is_success
 
 
 def test_removed_buckets_leave_no_row_and_a_thousand_is_the_limit(sites, connect):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import tracemalloc
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
@@ -114,6 +115,16 @@ def test_documents(text, edits):
         root = xml.parse(edited(written, edits), "Root")
         cors.rules_in(root)
         tags.tags_in(root.iter("Tag"), 10)
+
+
+def test_a_long_namespace_is_not_copied_into_each_element():
+    body = b'<Root xmlns="%s">%s</Root>' % (b"n" * 100_000, b"".join(b"<a%d/>" % number for number in range(1500)))
+    tracemalloc.start()
+    try:
+        assert len(xml.parse(body, "Root")) == 1500
+        assert tracemalloc.get_traced_memory()[1] < 50 * len(body)
+    finally:
+        tracemalloc.stop()
 
 
 def signed_head(signer, key, prefix, note):

@@ -65,6 +65,8 @@ def test_rest_lists_and_deletes_odd_keys_and_no_file_leaves_its_target(direct, p
     pair.settle()
     assert len(pair.assert_same_blobs(type)) == len(ODD_KEYS) + 2
     assert pair.primary.http.get(f"blobs/{type}/a//b").content == b"1"
+    for key in ODD_KEYS:
+        assert pair.primary.http.get(f"{pair.primary.url}/blob", params={"type": type, "key": key}).status_code == 200
     assert problem_of(pair.primary.http.put(f"blobs/{type}/a//b")) == (422, "invalid_key")
 
     assert pair.primary.run("pull", type, tmp_path / "in/pulled").returncode == 1

@@ -4,11 +4,15 @@ import base64
 import hmac
 import re
 
+from shared.s3.attributes import STORED_HEADERS
 from shared.s3.call import Call, as_header
 from shared.s3.errors import S3Error
 from shared.s3.operations import SUBRESOURCES
 from shared.s3.signatures.common import Signature, require_among, require_recent, require_unexpired, spellings_of_path
 from shared.web.conditions import http_date
+
+_SIGNED = SUBRESOURCES | {f"response-{name}" for name in ("content-type", *STORED_HEADERS)}
+_POSING = re.compile(f"&({'|'.join(_SIGNED)})([=&]|$)")
 
 
 def in_header(call: Call, credentials: str) -> Signature:
@@ -48,7 +52,9 @@ def _resources(call: Call) -> list[str]:
     paths = [in_host + path for path in spellings_of_path(call)]
     if call.bucket and not call.key:
         paths = [f"/{call.bucket}", f"/{call.bucket}/"]
-    signed = sorted(pair for pair in call.parameters if pair[0] in SUBRESOURCES or pair[0].startswith("response-"))
+    signed = sorted(pair for pair in call.parameters if pair[0] in _SIGNED)
+    if any(_POSING.search(value) for _, value in signed):
+        raise S3Error("InvalidArgument", "A parameter's value holds what a signature would take for another one.")
     query = as_header("&".join(f"{name}={value}" if value else name for name, value in signed))
     return [f"{path}?{query}" if query else path for path in paths]
 

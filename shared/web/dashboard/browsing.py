@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from shared.db.search import CopyState, FoundBlob, Search, search_blobs, search_trash
-from shared.db.trash import preview_restore, trash_page
+from shared.db.trash import has_version_in_trash, preview_restore
 from shared.site import Site
 from shared.web.dashboard.rendering import render
 from shared.web.dashboard.summary import takes_writes
@@ -43,7 +43,7 @@ async def blob(request: Request, site: ThisSite, type: TypeRef = "", key: str = 
     if not (type and key):
         raise GeoblobError("invalid_request", "The address of a blob's page needs its type and its key.")
     request.auth.require(type, key)
-    in_trash = any(each.key == key for each in (await trash_page(site.catalog, type, key, None, 1, None)).items)
+    in_trash = await has_version_in_trash(site.catalog, type, key)
     shown = {"status": await site.status(), "name": f"{type}/{key}", "in_trash": in_trash}
     try:
         found, copy = [await site.catalog.find(view, type, key) for view in (FoundBlob, site.copy_view)]
