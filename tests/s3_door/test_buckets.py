@@ -143,6 +143,7 @@ def test_a_bucket_in_the_host_name(sites, connect, version):
     assert httpx.get(f"{secondary.url}/healthz", headers={"Host": "own.s3.example"}, trust_env=False).is_success
 
 
+@pytest.mark.long
 def test_removed_buckets_leave_no_row_and_a_thousand_is_the_limit(sites, connect):
     primary, secondary = pair = sites.pair(poll_interval=0.05)
     client = connect(primary, new_keys(primary))

@@ -5,6 +5,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
+
 from tests.support.s3_clients import keys_in, new_keys, read, refused
 from tests.support.sites import archive_of, problem_of
 from tests.support.waiting import eventually
@@ -78,6 +80,7 @@ def test_a_write_shows_through_a_secondary_whose_polls_fail(sites, connect, prox
     eventually(lambda: secondary.sql("SELECT written_position FROM site_identity") == [(0,)])
 
 
+@pytest.mark.long
 def test_a_secondary_that_is_far_behind_confirms_no_change_and_lists_no_half(sites, connect, proxy):
     primary, secondary = pair = sites.pair(through=proxy)
     client = connect(secondary, new_keys(primary))

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.buckets import S3
 from tests.support.damage import flip_a_byte
 from tests.support.s3_clients import MIB, keys_in, new_keys, read, refused
 from tests.support.waiting import eventually
@@ -49,7 +50,7 @@ def test_a_copy_keeps_or_replaces_its_description(client, bucket):
     assert copied(source["Key"], **replacing) == ("c/d", {}, 0)
 
 
-@pytest.mark.parametrize("store_kind", ["folder", "s3"])
+@pytest.mark.parametrize("store_kind", ["folder", S3])
 def test_a_copy_moves_no_bytes_and_outlives_its_source(sites, connect, store_kind):
     primary, secondary = pair = sites.pair(trash_retention=0.5)
     client, sources = connect(primary, new_keys(primary)), {"small": b"small", "large": LARGE}

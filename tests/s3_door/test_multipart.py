@@ -9,6 +9,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from primary_service.blobs import multipart
+from tests.support.buckets import S3
 from tests.support.damage import flip_a_byte
 from tests.support.s3_clients import MIB, keys_in, new_keys, read, refused, send, signed, upload_parts
 from tests.support.waiting import eventually
@@ -91,7 +92,7 @@ def test_uploads_are_listed_in_pages(client, bucket):
     )
 
 
-@pytest.mark.parametrize("store_kind", ["folder", "s3"])
+@pytest.mark.parametrize("store_kind", ["folder", S3])
 def test_parts_outlive_a_crash_work_across_processes_and_leave_no_file(sites, connect):
     first = sites.new("primary").start()
     second, keys = sites.another_process_of(first).start(), new_keys(first)
@@ -107,6 +108,7 @@ def test_parts_outlive_a_crash_work_across_processes_and_leave_no_file(sites, co
     eventually(lambda: len(first.blob_files()) == 1)
 
 
+@pytest.mark.long
 def test_an_abandoned_upload_expires_and_until_then_is_no_unknown_file(sites, connect):
     site = sites.new("primary").start()
     client = connect(site, new_keys(site))
@@ -145,6 +147,7 @@ def join_slowly():
     patch.object(multipart, "sources_of", slowly).start()
 
 
+@pytest.mark.long
 def test_a_slow_completion_keeps_its_client_waiting(sites, connect):
     pair = sites.unstarted_pair(silence_timeout=1.5)
     pair.primary.sabotage = join_slowly

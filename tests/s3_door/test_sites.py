@@ -4,6 +4,8 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from shared.wire.replication import MOST_EXCEPTIONS
 from tests.support.damage import flip_a_byte
 from tests.support.s3_clients import MIB, keys_in, new_keys, read, refused, upload_parts
@@ -57,6 +59,7 @@ def test_the_replication_status_is_true(sites, connect):
     assert status_of(client, "key") is None
 
 
+@pytest.mark.long
 def test_a_backlog_that_no_receipt_can_name_is_pending(sites, connect):
     primary, secondary = pair = sites.pair()
     client = connect(primary, new_keys(primary))
