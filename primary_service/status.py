@@ -20,11 +20,16 @@ from shared.wire.status import SILENCE_LIMIT, PrimaryCounts, PrimaryStatus, Seco
 _SUMMARY = select(
     identity.c.name,
     identity.c.epoch,
+    identity.c.attributes_since,
     identity.c.restored_at.label("database_restored_at"),
     feed.HEAD.label("position"),
     func.now().label("as_of"),
     counts.unverified_since().label("unverified_since"),
     counts.open_requests().label("open_request_count"),
+)
+_OUTDATED = SiteProblem(
+    code="outdated",
+    message="It runs 0.1.0, which copies live blobs but keeps no ETags, tags, versions or locks. Upgrade it.",
 )
 
 
@@ -40,6 +45,9 @@ async def read_status(db: Database, problems: list[SiteProblem], unknown_files: 
     for group in groups:
         _add(types[group.type], group)
     secondaries = [_as_seen_from_here(report, site.position, site.as_of, url) for report in reports]
+    for secondary, report in zip(secondaries, reports, strict=True):
+        if site.attributes_since is not None and report.last_status and not report.receipt:
+            secondary.problems.append(_OUTDATED)
     if fenced and fenced.term:
         secondaries = [_after_a_failover(secondary, fenced) for secondary in secondaries]
     return PrimaryStatus(

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, aclosing
 
 from secondary_service.db import identity
 from secondary_service.replication.lookahead import FAR_BEHIND
@@ -43,8 +43,10 @@ class SecondaryService(Service):
         """A key that is unknown here may have been made a moment ago, so the roster is fetched first."""
         if (holder := await super().holder_of(access_key_id)) or not hash_start_in(access_key_id):
             return holder
-        with suppress(GeoblobError, TimeoutError):
+        try:
             await asyncio.wait_for(self._fetch_roster(), self.brief_wait)
+        except (GeoblobError, TimeoutError):
+            raise GeoblobError("primary_unreachable", "The primary has not said yet whether this key is new.") from None
         return await super().holder_of(access_key_id)
 
     async def perform(self, operation: Operation, call: Call) -> Answer:

@@ -107,6 +107,7 @@ class UnknownFiles:
             candidates += unknown[: _MOST_TRACKED - len(candidates)]
             count += len(unknown)
             if not self._site.unknown_file_count and (foreign := list(filter(_is_foreign, unknown))):
+                self._candidates = foreign
                 self._report(foreign, len(foreign))  # at once, since whoever has just started the site is looking
             await asyncio.sleep(4 * (time.monotonic() - started))  # it has all day
         self._candidates, self._untracked = candidates, count - len(candidates)

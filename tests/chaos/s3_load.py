@@ -22,6 +22,8 @@ class S3Writer:
             ]
             for site in cluster.members
         }
+        for site in cluster.members:  # one that is cut off before it has heard of the key would refuse it
+            site.processes[0].http.get("status", params={"refresh": True}).raise_for_status()
 
     def close(self):
         for clients in self._clients.values():

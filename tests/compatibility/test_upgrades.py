@@ -129,7 +129,11 @@ def test_an_old_secondary_copies_s3s_objects_and_gets_their_attributes_with_its_
         client.delete_bucket(Bucket="removed")
         etag = client.put_object(Bucket="upload", Key="key", Body=b"1", Tagging="a=1")["ETag"]
         upload_parts(client, "upload", "unfinished", [b"1"])
-    assert_settled(primary, secondary)
+        client.put_object(Bucket="job-artifact", Key="../odd//key/")
+    pair.settle()
+    assert secondary.counts("job_artifact")["verified_count"] == 1
+    assert [problem["code"] for problem in primary.status()["secondaries"][0]["problems"]] == ["outdated"]
+    primary.client.delete_prefix("job_artifact", "")
     refusal = secondary.http.post("promote", json={})
     assert problem_of(refusal) and "Upgrade it first" in refusal.text
 
@@ -139,6 +143,7 @@ def test_an_old_secondary_copies_s3s_objects_and_gets_their_attributes_with_its_
     eventually(lambda: secondary.client.checksum("upload", "key").attributes)
     pair.settle()
     assert secondary.status()["downloaded_bytes"] == 1
+    eventually(lambda: primary.status()["secondaries"][0]["healthy"])
     primary.stop()
     with closing(boto(secondary.url, keys)) as client:
         assert client.head_object(Bucket="upload", Key="key")["ETag"] == etag

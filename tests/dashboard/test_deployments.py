@@ -36,7 +36,8 @@ def certificates(tmp_path):
 def nginx(site, folder, port, prefix):
     [server] = re.findall(r"```nginx\n(.*?)```", MANUAL, re.DOTALL)
     here = {"listen 443": f"listen 127.0.0.1:{port}", "8470": site.port, "/etc/geoblob": folder}
-    here["location /geoblob/"] = f"location {prefix}/"
+    if prefix:
+        here |= {"location /": f"location {prefix}/", "8470": f"{site.port}/"}
     server = re.sub("|".join(here), lambda found: str(here[found[0]]), server)
     temporary = " ".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     config = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} {server} }}"
