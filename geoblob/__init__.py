@@ -11,8 +11,10 @@ from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, Sync
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import Following, Promotion
 from shared.wire.failures import Failures
-from shared.wire.recovery import Queued, Restored, Returned, StrandedBlob, TrashedBlob
+from shared.wire.locks import Locked, LockMode, Retention
+from shared.wire.recovery import Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
 from shared.wire.status import PrimaryStatus, SecondaryStatus
+from shared.wire.versions import PastBlob, Version
 
 __all__ = [
     "ArchiveResult",
@@ -24,8 +26,11 @@ __all__ = [
     "Failures",
     "Following",
     "GeoblobError",
+    "LockMode",
+    "Locked",
     "NewSite",
     "NewToken",
+    "PastBlob",
     "PrimaryStatus",
     "Progress",
     "Promotion",
@@ -35,7 +40,9 @@ __all__ = [
     "RegisteredSite",
     "RegistryEntry",
     "Restored",
+    "Retention",
     "Returned",
+    "Rewound",
     "Scope",
     "SecondaryStatus",
     "StrandedBlob",
@@ -44,5 +51,6 @@ __all__ = [
     "TransferReport",
     "TrashedBlob",
     "VerificationState",
+    "Version",
     "__version__",
 ]

@@ -5,8 +5,9 @@ from functools import partial
 from fastapi import FastAPI
 
 from primary_service.blobs.expiry import expire
+from primary_service.blobs.lifecycle import apply_rules
 from primary_service.blobs.put import Writer
-from primary_service.routes import blobs, failover, not_secondary, replication, sites, tokens, trash, types
+from primary_service.routes import blobs, failover, locks, not_secondary, replication, sites, tokens, trash, types
 from primary_service.s3.service import PrimaryService
 from primary_service.site import Primary
 from shared.s3.door import Door
@@ -27,9 +28,11 @@ def create_app(settings: Settings) -> FastAPI:
         return [
             repeat(site.sequence, site.problems, every=every, wakeup=site.to_sequence, gap=0.01, busy_gap=0.08),
             repeat(partial(expire, site), site.problems, every=every),
+            repeat(partial(apply_rules, site), site.problems, every=every),
         ]
 
-    routers = [module.router for module in (blobs, trash, types, sites, tokens, replication, failover, not_secondary)]
+    modules = (blobs, trash, locks, types, sites, tokens, replication, failover, not_secondary)
+    routers = [module.router for module in modules]
     s3 = PrimaryService(writer := Writer(site))
     app = build_app(site, routers, loops, partial(_authenticate, site), partial(Door, s3))
     app.state.writer, app.state.s3 = writer, s3

@@ -8,14 +8,14 @@ from sqlalchemy import func, select
 from primary_service.db import feed, fence
 from primary_service.db.fence import Fence
 from shared import VERSION
-from shared.db import counts, failures
+from shared.db import counts, failures, overridden
 from shared.db.counts import Verdict
 from shared.db.engine import AnyRow, Database
 from shared.db.tables import identity, sites
 from shared.units import format_duration
 from shared.wire.admin import Controls
 from shared.wire.certainty import PROMOTED, STOPPED
-from shared.wire.status import SILENCE_LIMIT, PrimaryCounts, PrimaryStatus, SecondaryStatus, SiteProblem
+from shared.wire.status import SILENCE_LIMIT, PrimaryCounts, PrimaryStatus, Role, SecondaryStatus, SiteProblem
 
 _SUMMARY = select(
     identity.c.name,
@@ -39,6 +39,7 @@ async def read_status(db: Database, problems: list[SiteProblem], unknown_files: 
         type_rows = await counts.types_with_oldest_check(connection)
         groups = await counts.totals(connection)
         fenced = await fence.read(connection)
+        kept_locks = await overridden.problems(connection, Role.PRIMARY)
         reports = (await connection.execute(select(sites).order_by(sites.c.name))).all()
 
     types = {row.name: PrimaryCounts(**row._mapping) for row in type_rows}
@@ -58,6 +59,7 @@ async def read_status(db: Database, problems: list[SiteProblem], unknown_files: 
             *filter(None, [fenced and _fence_problem(fenced, url)]),
             *_rivals(reports),
             *problems,
+            *kept_locks,
             *failures.as_problems(groups),
         ],
         unknown_file_count=unknown_files,

@@ -192,4 +192,6 @@ class Secondary(Site):
                 async for chunk in coalesced(chunks):
                     yield chunk
         except GeoblobError as error:
+            if error.code == "blob_deleted" == self.no_copy(blob).code:
+                raise self.no_copy(blob) from error
             raise GeoblobError("blob_unavailable", f"{self.no_copy(blob).detail} {error.detail}") from error

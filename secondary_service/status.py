@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from secondary_service.db.selection import IS_CHOOSING
 from shared import VERSION
-from shared.db import counts, failures
+from shared.db import counts, failures, overridden
 from shared.db.counts import Verdict
 from shared.db.engine import AnyRow, Database
 from shared.db.tables import identity, states, traffic
@@ -16,7 +16,7 @@ from shared.units import count_of
 from shared.wire.admin import Controls
 from shared.wire.blobs import SyncState
 from shared.wire.failures import Cause
-from shared.wire.status import SILENCE_LIMIT, SecondaryCounts, SecondaryStatus, SiteProblem
+from shared.wire.status import SILENCE_LIMIT, Role, SecondaryCounts, SecondaryStatus, SiteProblem
 from shared.work.sync import sync
 
 _RATE_WINDOW = 10
@@ -61,6 +61,7 @@ async def read_status(
         site = (await connection.execute(_SUMMARY)).one()
         type_rows = await counts.types_with_oldest_check(connection)
         counted = await counts.totals(connection)
+        kept_locks = await overridden.problems(connection, Role.SECONDARY)
 
     groups = [group for group in counted if not group.stranded]
     stranded = sum(group.blobs for group in counted if group.stranded)
@@ -87,6 +88,7 @@ async def read_status(
             *problems,
             *failures.as_problems(expected, site.name if controls.paused else None),
             *_stranded_problems(stranded),
+            *kept_locks,
         ],
         as_of=site.now,
         unverified_since=site.unverified_since,

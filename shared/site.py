@@ -14,6 +14,7 @@ from shared.db import migrate, requests, role, tables, types
 from shared.db.catalog import Catalog, StoredBlob
 from shared.db.columns import with_ids
 from shared.db.engine import AnyRow, Connection, Database
+from shared.db.history import StoredVersion
 from shared.db.requests import Redo
 from shared.db.secrets import holder_in
 from shared.settings import Settings
@@ -106,7 +107,7 @@ class Site(ABC):
         """Act on verdicts, in the transaction that records them. `recovered` copies had failed before."""
 
     async def carry_out(self, connection: Connection, request: AnyRow, ids: Sequence[UUID]) -> int:
-        """Do what a request asks for one batch of live blobs, and return how many of them it applies to."""
+        """Do what a request asks for one batch of kept blobs, and return how many of them it applies to."""
         if request.action == Redo.DISTRUST:
             return len(await verification.fire_on(connection, "reset", ids))
         await verification.fire_on(connection, "recheck", ids)
@@ -152,6 +153,9 @@ class Site(ABC):
         """End the requests that would wait on."""
 
     def no_copy(self, blob: StoredBlob) -> GeoblobError:
+        if isinstance(blob, StoredVersion) and blob.missing:
+            detail = f"What {blob.type}/{blob.key} held then has been purged at {self.name}. Another site may have it."
+            return GeoblobError("blob_deleted", detail)
         return GeoblobError("blob_unavailable", f"The site {self.name} has no good copy of {blob.type}/{blob.key}.")
 
     async def user_of(self, token: str) -> Grant | None:

@@ -1,37 +1,58 @@
 """ls and rm."""
 
 from typing import Annotated
+from uuid import UUID
 
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Places, Recursive, blobs_named, places_in, split_place
+from geoblob.cli.options import AsOf, Bypass, Json, Places, Recursive, blobs_named, moment, places_in, split_place
 from geoblob.cli.output import format_time, print_blobs, print_result
 from shared.units import count_of
-from shared.wire.blobs import Affected
+from shared.wire.blobs import Affected, Blob
 from shared.wire.errors import GeoblobError
+from shared.wire.keys import canonical_type
+from shared.wire.versions import PastBlob
 
 app = SiteCommands(rich_help_panel="Blobs")
 
 
 @app.command()
-def ls(place: Places = None, json: Json = False) -> None:
+def ls(place: Places = None, as_of: AsOf = None, json: Json = False) -> None:
     """List blobs: size, time of upload, start of the SHA-256, and name."""
+    then = moment(as_of, "--as-of")
     with connect() as client:
-        blobs = (blob for type, prefix in places_in(client, place) for blob in client.blobs(type, prefix))
-        print_blobs(blobs, lambda blob: f"{format_time(blob.created_at)}  {blob.sha256[:12]}", json)
+        listings = (client.blobs(type, prefix, as_of=then) for type, prefix in places_in(client, place))
+        print_blobs((blob for listing in listings for blob in listing), _details, json)
+
+
+def _details(blob: Blob) -> str:
+    is_missing = isinstance(blob, PastBlob) and blob.missing
+    return f"{format_time(blob.created_at)}  {'(missing)' if is_missing else blob.sha256[:12]:<12}"
 
 
 @app.command()
 def rm(
-    name: Annotated[str, typer.Argument(metavar="TYPE/KEY")], recursive: Recursive = False, json: Json = False
+    name: Annotated[str, typer.Argument(metavar="TYPE/KEY")],
+    recursive: Recursive = False,
+    version: Annotated[UUID | None, typer.Option(metavar="ID", help="Move this version to the trash.")] = None,
+    bypass_governance: Bypass = False,
+    json: Json = False,
 ) -> None:
-    """Move a blob, or all under a prefix, to the trash."""
+    """Move a blob, or all under a prefix, to the trash. With versioning they stay as versions."""
     type, rest = split_place(name)
     key = blobs_named(name, recursive).key
+    if (version and not key) or (bypass_governance and not version):
+        raise GeoblobError("invalid_setting", "--version needs one key, and --bypass-governance needs --version.")
     with connect() as client:
+        if version and key:
+            client.delete(type, key, version=version, bypass_governance=bypass_governance)
+            return print_result(Affected(count=1), json, "Moved 1 version to the trash.")
+        is_versioned = any(each.name == canonical_type(type) and each.versioning for each in client.types())
         count = client.delete_keys(type, [key]) if key else client.delete_prefix(type, rest)
         if not count:
             hint = " To delete what is under it, add --recursive." if next(client.blobs(type, rest), None) else ""
             raise GeoblobError("not_found", f"There is no blob {name}.{hint}")
-    print_result(Affected(count=count), json, f"Moved {count_of(count, 'blob')} to the trash.")
+    blobs = count_of(count, "blob")
+    done = f"Deleted {blobs}. The versions stay." if is_versioned else f"Moved {blobs} to the trash."
+    return print_result(Affected(count=count), json, done)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Place, Timeout, split_place, wait_limit
+from geoblob.cli.options import AsOf, DryRun, Json, Place, Timeout, moment, split_place, wait_limit
 from geoblob.cli.output import print_json, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import print_report
@@ -20,7 +20,6 @@ from shared.wire.keys import check_key
 app = SiteCommands(rich_help_panel="Blobs")
 
 MaxDelete = Annotated[int | None, typer.Option(metavar="N", min=0, help="Delete none if more would go.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="List what would be done.")]
 
 
 @app.command()
@@ -71,10 +70,11 @@ def pull(
     delete: Annotated[bool, typer.Option("--delete", help="Delete, for good, the files that have no blob.")] = False,
     max_delete: MaxDelete = None,
     dry_run: DryRun = False,
+    as_of: AsOf = None,
     json: Json = False,
 ) -> None:
     """Download blobs, checking each by SHA-256. With --local and no --url, from this machine's secondary."""
-    type, prefix = split_place(place)
+    (type, prefix), then = split_place(place), moment(as_of, "--as-of")
     mirroring = _mirroring(delete, max_delete, dry_run)
     if path == "-" and json:
         raise GeoblobError("invalid_setting", "With `-`, standard output is the blob's; leave out --json.")
@@ -82,10 +82,10 @@ def pull(
         raise GeoblobError("invalid_setting", "--delete and --dry-run need files, not `-`.")
     with connect(secondary=local) as client:
         if path == "-":
-            client.pull_stream(type, _one_key(place), sys.stdout.buffer, local=local)
+            client.pull_stream(type, _one_key(place), sys.stdout.buffer, local=local, as_of=then)
             return
         with transfer_bar("Pulling") as progress:
-            report = client.pull(type, prefix, path, local=local, progress=progress, **mirroring)
+            report = client.pull(type, prefix, path, local=local, progress=progress, as_of=then, **mirroring)
     if json:
         print_json(report)
     else:

@@ -21,6 +21,7 @@ from geoblob.cli import (
     trash,
     types,
     up,
+    versions,
 )
 from geoblob.cli.output import warn
 from shared import VERSION
@@ -31,7 +32,8 @@ _FAILED, _WRONG_USAGE = 1, 2
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown", add_completion=False
 )
-for commands in (up, host, data, copying, blobs, trash, health, healing, stranded, failover, types, sites, tokens, s3):
+_FOR_BLOBS = (copying, blobs, versions, trash)
+for commands in (up, host, data, *_FOR_BLOBS, health, healing, stranded, failover, types, sites, tokens, s3):
     for command in commands.app.registered_commands:
         command.rich_help_panel = commands.app.rich_help_panel  # typer passes it on only to a named group
     app.add_typer(commands.app)

@@ -1,5 +1,6 @@
 """Options and arguments that several commands take."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -22,6 +23,9 @@ Place = Annotated[str, typer.Argument(metavar="TYPE[/PREFIX]", help="For example
 Places = Annotated[str | None, typer.Argument(metavar="[TYPE[/PREFIX]]", help="Default: every type.")]
 Names = Annotated[str | None, typer.Argument(metavar="[TYPE/KEY]", help="Default: every blob.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every blob.")]
+AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="As it was at this time, or so long ago, like 2h.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="List what would be done.")]
+Bypass = Annotated[bool, typer.Option("--bypass-governance", help="As an admin, override a governance lock.")]
 Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Take the name as a prefix.")]
 
 
@@ -51,12 +55,18 @@ def moment(text: str | None, flag: str, *, ahead: bool = False) -> datetime | No
         if not text.strip().isdigit():  # 20261225 could be either
             with suppress(ValueError):
                 return datetime.now(UTC) + (1 if ahead else -1) * timedelta(seconds=parse_duration(text))
-            return datetime.fromisoformat(text.strip()).astimezone()
+            return _in_a_zone(datetime.fromisoformat(re.sub(r" ?(UTC|GMT)$", "Z", text.strip().upper())), flag)
     except (ValueError, OverflowError):
         pass
     raise GeoblobError(
         "invalid_setting", f"{flag} is not valid: give a time like 2026-01-05T10:00, or a duration like 2h."
     )
+
+
+def _in_a_zone(time: datetime, flag: str) -> datetime:
+    if not time.tzinfo and time.timestamp() != time.replace(fold=1).timestamp():
+        raise GeoblobError("invalid_setting", f"{flag} falls in a change of the clocks. Add its offset, as in +02:00.")
+    return time.astimezone()
 
 
 def split_place(place: str) -> tuple[str, str]:

@@ -31,15 +31,17 @@ def list_stranded(place: Places = None, json: Json = False) -> None:
 
 @stranded.command("return")
 def return_stranded(name: Names = None, recursive: Recursive = False, json: Json = False) -> None:
-    """Upload them to the primary. One whose key has been taken since goes to the trash."""
+    """Upload them to the primary. One whose key has been taken since becomes a version, or goes to the trash."""
     type, key, prefix = blobs_named(name, recursive)
     with connect(secondary=True) as client:
         result = client.return_stranded(type, key=key, prefix=prefix)
-    _require_some(name, result.live_count + result.trashed_count + result.failed_count)
+    _require_some(name, result.taken_count + result.failed_count)
     if json:
         print_json(result)
     else:
-        say(f"Returned {count_of(result.live_count + result.trashed_count, 'blob')}.")
+        say(f"Returned {count_of(result.taken_count, 'blob')}.")
+        if result.version_count:
+            say(f"{result.version_count:,} of them as versions; see `geoblob versions`.")
         if result.trashed_count:
             say(f"{result.trashed_count:,} went to the trash, because the key is taken. To put one in its place:")
             for blob in result.trashed:

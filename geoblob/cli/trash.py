@@ -7,8 +7,9 @@ from uuid import UUID
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Places, Recursive, blobs_named, moment, places_in, split_place
+from geoblob.cli.options import AsOf, DryRun, Json, Places, Recursive, blobs_named, moment, places_in, split_place
 from geoblob.cli.output import format_time, print_blobs, print_json, say, warn
+from geoblob.cli.rewind import rewind
 from shared.units import count_of
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import TrashedBlob
@@ -49,12 +50,23 @@ def restore(
     name: Annotated[str, typer.Argument(metavar="TYPE/KEY")],
     recursive: Recursive = False,
     since: Since = None,
-    id: Annotated[UUID | None, typer.Option(help="This version, from `geoblob trash`. TYPE alone will do.")] = None,
+    id: Annotated[UUID | None, typer.Option(help="This version, from `geoblob versions`. TYPE alone will do.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Move a key's live blob to the trash.")] = False,
+    as_of: AsOf = None,
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Bring back from the trash the blob that was deleted last, for one key or all under a prefix."""
+    """Bring back the blob that was deleted last, for one key or all under a prefix.
+
+    With --as-of, make them what they were then: earlier blobs come back, and later ones are deleted.
+    """
     type, _ = split_place(name)
+    if then := moment(as_of, "--as-of"):
+        if since or id:
+            raise GeoblobError("invalid_setting", "--as-of chooses the blobs, so leave out --since and --id.")
+        return rewind(name, recursive, then, dry_run, json)
+    if dry_run:
+        raise GeoblobError("invalid_setting", "--dry-run goes with --as-of.")
     _, key, prefix = blobs_named(name, recursive or id is not None)
     with connect() as client:
         try:

@@ -8,10 +8,12 @@ from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Name, seconds
 from geoblob.cli.output import print_list, print_result
 from geoblob.client import Client
+from geoblob.client.api import TypeChanges
 from shared.units import exact_duration
 from shared.wire.admin import BlobType
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import canonical_type
+from shared.wire.locks import LockMode
 
 types = SiteCommands(name="types", help="List and manage the types of blob.")
 app = typer.Typer()
@@ -22,7 +24,7 @@ app.add_typer(types, rich_help_panel="Administration")
 def list_types(json: Json = False) -> None:
     """List the types."""
     with connect() as client:
-        print_list(client.types(), json, ("type", "replication", "expires", "waits for"), _row)
+        print_list(client.types(), json, ("type", "replication", "expires", "waits for", "versions", "locks"), _row)
 
 
 @types.command("add")
@@ -51,23 +53,59 @@ def expire(
     json: Json = False,
 ) -> None:
     """Move a type's blobs to the trash at this age, counted from when each was last written or restored."""
-    age = None if after.strip().lower() in ("never", "none", "off") else seconds(after, "AGE")
-    if age is not None and (age < 1 or after.strip()[-1].isdigit()):  # a bare 30 is more likely days than seconds
-        raise GeoblobError("invalid_setting", "AGE needs its unit, as in 30d, and is at least 1s; or give `never`.")
-    _print_type(_change(name, expire_after=age and round(age)), json)
+    _print_type(_change(name, expire_after=_age(after, "AGE", "never")), json)
 
 
 @types.command("set")
 def set_type(
     name: Name,
     wait_for_copies: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Acknowledge a write once this many secondaries have verified it.")
-    ],
+        int | None,
+        typer.Option(metavar="N", min=0, help="Acknowledge a write once this many secondaries have verified it."),
+    ] = None,
+    versioning: Annotated[bool | None, typer.Option(help="Keep replaced and deleted blobs as versions.")] = None,
+    keep_versions: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Move a version to the trash after so long as one; or forever.")
+    ] = None,
+    retention: Annotated[
+        str | None, typer.Option(metavar="MODE:AGE", help="Lock each new blob, as in compliance:90d; or off.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Change a type's settings."""
+    """Change a type's settings. What is not given stays as it is."""
+    changes: TypeChanges = {}
+    if wait_for_copies is not None:
+        changes["wait_for_copies"] = wait_for_copies
+    if versioning is not None:
+        changes["versioning"] = versioning
+    if keep_versions is not None:
+        changes["keep_versions"] = _age(keep_versions, "--keep-versions", "forever")
+    if retention is not None:
+        changes["retention"] = _retention(retention)
+    if not changes:
+        raise GeoblobError("invalid_setting", "Give a setting to change; see `geoblob types set --help`.")
     with connect() as client:
-        _print_type(client.change_type(name, wait_for_copies=wait_for_copies), json)
+        _print_type(client.change_type(name, **changes), json)
+
+
+def _age(text: str, name: str, unset: str) -> int | None:
+    if text.strip().lower() in (unset, "none", "off"):
+        return None
+    age = seconds(text, name) or 0
+    if age < 1 or text.strip()[-1].isdigit():  # a bare 30 is more likely days than seconds
+        raise GeoblobError(
+            "invalid_setting", f"{name} needs its unit, as in 30d, and is at least 1s; or give `{unset}`."
+        )
+    return round(age)
+
+
+def _retention(text: str) -> dict[str, Any] | None:
+    mode, _, age = text.strip().lower().partition(":")
+    if mode in ("off", "none"):
+        return None
+    if mode not in set(LockMode) or not age:
+        raise GeoblobError("invalid_setting", "--retention must look like governance:30d or compliance:90d, or be off.")
+    return {"mode": mode, "seconds": _age(age, "--retention", "off")}
 
 
 def _find(client: Client, name: str) -> BlobType | None:
@@ -85,11 +123,22 @@ def _change(name: str, **changes: Any) -> BlobType:
 def _print_type(type: BlobType, json: bool) -> None:
     expiry = f" Its blobs expire {_expiry(type)}." if type.expire_after else ""
     waiting = f" A write waits for {_copies(type)}." if type.wait_for_copies else ""
-    print_result(type, json, f"Replication of {type.name} is {_switch(type)}.{expiry}{waiting}")
+    versions = f" Versions are {_versions(type)}." if type.versioning else ""
+    locks = f" Each new blob is locked: {_locks(type)}." if type.retention else ""
+    print_result(type, json, f"Replication of {type.name} is {_switch(type)}.{expiry}{waiting}{versions}{locks}")
 
 
 def _row(type: BlobType) -> tuple[str, ...]:
-    return type.name, _switch(type), _expiry(type), _copies(type) if type.wait_for_copies else ""
+    copies = _copies(type) if type.wait_for_copies else ""
+    return type.name, _switch(type), _expiry(type), copies, _versions(type), _locks(type)
+
+
+def _versions(type: BlobType) -> str:
+    return f"kept for {exact_duration(type.keep_versions) if type.keep_versions else 'good'}" if type.versioning else ""
+
+
+def _locks(type: BlobType) -> str:
+    return f"{type.retention.mode} for {exact_duration(type.retention.seconds)}" if type.retention else ""
 
 
 def _copies(type: BlobType) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
 from typing import BinaryIO
 
 from geoblob.client import waiting
@@ -66,19 +67,28 @@ class Client(Api):
         max_delete: int | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
+        as_of: datetime | None = None,
     ) -> PullReport:
         """Download the blobs under a prefix into a folder, or one blob into a file, checking each by SHA-256.
 
-        With `delete`, the folder's other files are then deleted for good, unless a guard refuses.
+        With `delete`, the folder's other files are then deleted for good, unless a guard refuses. With `as_of`, the
+        blobs are those that were live then.
         """
-        pull = Pull(self, type, local, progress or Progress(), dry_run)
+        pull = Pull(self, type, local, progress or Progress(), dry_run, as_of)
         return pull.into_path(prefix, named_path(path), delete, max_delete)
 
     def pull_stream(
-        self, type: str, key: str, output: BinaryIO, *, local: bool = False, progress: Progress | None = None
+        self,
+        type: str,
+        key: str,
+        output: BinaryIO,
+        *,
+        local: bool = False,
+        progress: Progress | None = None,
+        as_of: datetime | None = None,
     ) -> TransferReport:
         """Write one blob to `output`. What was written is right only if this returns."""
-        return Pull(self, type, local, progress or Progress()).into_stream(key, output)
+        return Pull(self, type, local, progress or Progress(), as_of=as_of).into_stream(key, output)
 
     def wait_until_verified(
         self,

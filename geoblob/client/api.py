@@ -10,6 +10,8 @@ from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 from uuid import UUID
 
+from pydantic_core import to_jsonable_python
+
 from geoblob.client.bodies import Content, Measured, chunks_of, rereader, spooled, with_checksum, with_digest_at_the_end
 from geoblob.client.session import Session
 from shared.wire.access import DEFAULT_OVERLAP, NewToken, S3Keys, Scope, Token
@@ -34,9 +36,11 @@ from shared.wire.errors import GeoblobError
 from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
 from shared.wire.failures import Failures
 from shared.wire.keys import CONTROL_CHARACTER, check_any_key, check_key, check_prefix, check_site_name, check_type_name
-from shared.wire.recovery import Queued, Restored, Returned, StrandedBlob, TrashedBlob
+from shared.wire.locks import Locked, LockMode, Retention
+from shared.wire.recovery import Discarded, Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
 from shared.wire.status import AnyStatus, Status
 from shared.wire.touch import Touched
+from shared.wire.versions import PastBlob, Version
 
 _KEYS_PER_REQUEST = 400  # of the longest keys, these fit the default limit of a JSON body
 
@@ -45,6 +49,16 @@ class TypeChanges(TypedDict, total=False):
     replication_enabled: bool
     expire_after: int | None
     wait_for_copies: int
+    versioning: bool
+    keep_versions: int | None
+    retention: Retention | Mapping[str, Any] | None
+
+
+class LockChanges(TypedDict, total=False):
+    mode: LockMode | str | None
+    until: datetime | None
+    legal_hold: bool
+    bypass_governance: bool
 
 
 class ControlChanges(TypedDict, total=False):
@@ -55,6 +69,8 @@ class ControlChanges(TypedDict, total=False):
 
 
 class Api(Session):
+    _knows_versions = False
+
     def put(
         self,
         type: str,
@@ -139,18 +155,43 @@ class Api(Session):
                     if error.code != "replication_timeout" or time.monotonic() >= deadline:
                         raise
 
-    def get(self, type: str, key: str, *, local: bool = False) -> bytes:
-        return b"".join(self.stream(type, key, local=local))
+    def get(
+        self, type: str, key: str, *, local: bool = False, version: UUID | None = None, as_of: datetime | None = None
+    ) -> bytes:
+        return b"".join(self.stream(type, key, local=local, version=version, as_of=as_of))
 
-    def stream(self, type: str, key: str, *, local: bool = False) -> Iterator[bytes]:
+    def stream(
+        self, type: str, key: str, *, local: bool = False, version: UUID | None = None, as_of: datetime | None = None
+    ) -> Iterator[bytes]:
         """The blob in chunks. They are right only if the iteration ends without an error."""
-        return self._download(_blob_path("blobs", type, key), local=local)
+        past = self._past(type, key, version=version, as_of=as_of)
+        return self._download(_blob_path("blobs", type, key), local=local, **past)
 
-    def stream_rest(self, blob: Blob, start: int, *, local: bool = False) -> Iterator[bytes]:
+    def _past(
+        self, type: str, name: str, *, version: UUID | None = None, as_of: datetime | None = None
+    ) -> dict[str, str]:
+        """The parameters that name a past blob. 0.1.0 would ignore them and take the live one, so it is refused."""
+        given = {"version": version and str(version), "as_of": _timestamp(as_of)}
+        if any(given.values()) and not self._knows_versions:
+            try:
+                self._send("GET", f"versions/{check_type_name(type)}", params={"prefix": name, "limit": 1})
+            except GeoblobError as error:
+                if is_unknown_route(error):
+                    raise GeoblobError(
+                        "unsupported_protocol", f"{self.url} runs 0.1.0, which has no versions."
+                    ) from None
+                raise
+            self._knows_versions = True
+        return {name: value for name, value in given.items() if value}
+
+    def stream_rest(
+        self, blob: Blob, start: int, *, local: bool = False, as_of: datetime | None = None
+    ) -> Iterator[bytes]:
         """The bytes from `start` on, unchecked. It raises `precondition_failed` if the key has other bytes by now."""
         headers = {"If-Match": f'"{blob.sha256}"'} | ({"Range": f"bytes={start}-"} if start else {})
         path = _blob_path("blobs", blob.type, blob.key)
-        with self._request("GET", path, params={"local": local}, headers=headers) as response:
+        query = {"local": local, **self._past(blob.type, blob.key, as_of=as_of)}
+        with self._request("GET", path, params=query, headers=headers) as response:
             unwanted = 0 if response.status_code == 206 else start  # a proxy may ignore Range
             for chunk in response.iter_bytes():
                 yield chunk[unwanted:]
@@ -159,8 +200,10 @@ class Api(Session):
     def stream_from_trash(self, type: str, id: UUID) -> Iterator[bytes]:
         return self._download(f"trash/{check_type_name(type)}/{id}")
 
-    def delete(self, type: str, key: str) -> None:
-        self._send("DELETE", _blob_path("blobs", type, key))
+    def delete(self, type: str, key: str, *, version: UUID | None = None, bypass_governance: bool = False) -> None:
+        """Delete the key's blob or, even with versioning, move one version to the trash."""
+        query = self._past(type, key, version=version) | ({"bypass_governance": "true"} if bypass_governance else {})
+        self._send("DELETE", _blob_path("blobs", type, key), params=query)
 
     def delete_keys(self, type: str, keys: Sequence[str]) -> int:
         """Move these keys' blobs to the trash, and return how many of the keys had one."""
@@ -172,9 +215,31 @@ class Api(Session):
         body = {"type": check_type_name(type), "prefix": check_prefix(prefix)}
         return self._call(Affected, "POST", "trash", json=body, timeout=None).count
 
-    def blobs(self, type: str, prefix: str = "") -> Iterator[Blob]:
-        """Live blobs, in byte order of key."""
-        return self._listing(Page[Blob], f"blobs/{check_type_name(type)}", prefix)
+    def blobs(self, type: str, prefix: str = "", *, as_of: datetime | None = None) -> Iterator[Blob]:
+        """Live blobs, in byte order of key. With `as_of`, those that were live then, each as a `PastBlob`."""
+        route = f"blobs/{check_type_name(type)}"
+        if as_of:
+            return self._listing(Page[PastBlob], route, prefix, **self._past(type, prefix, as_of=as_of))
+        return self._listing(Page[Blob], route, prefix)
+
+    def versions(self, type: str, prefix: str = "", *, exact: bool = False, trash: bool = False) -> Iterator[Version]:
+        """Each key's live blob and versions, newest first. With `exact`, the prefix is one key."""
+        return self._listing(Page[Version], f"versions/{check_type_name(type)}", prefix, exact=exact, trash=trash)
+
+    def lock(
+        self,
+        type: str,
+        *,
+        key: str | None = None,
+        prefix: str | None = None,
+        version: UUID | None = None,
+        all_versions: bool = False,
+        **changes: Unpack[LockChanges],
+    ) -> Locked:
+        """Change the lock of a key's blob, or of all under a prefix. What is not given stays as it is."""
+        which = {"type": type, "key": key, "prefix": prefix, "version": version, "all_versions": all_versions}
+        body = which | changes | ({"until": _timestamp(changes["until"])} if "until" in changes else {})
+        return self._call(Locked, "POST", "locks", json=to_jsonable_python(body), timeout=None)
 
     def inventory(self, type: str, prefix: str = "") -> Iterator[InventoryEntry]:
         """Like `blobs`, but brief and many times faster."""
@@ -231,7 +296,7 @@ class Api(Session):
 
     def change_type(self, name: str, **changes: Unpack[TypeChanges]) -> BlobType:
         """What is not given stays as it is."""
-        return self._call(BlobType, "PATCH", f"types/{check_type_name(name)}", json=changes)
+        return self._call(BlobType, "PATCH", f"types/{check_type_name(name)}", json=to_jsonable_python(changes))
 
     def sites(self) -> list[RegisteredSite]:
         return list(self._listing(Page[RegisteredSite], "sites"))
@@ -294,10 +359,18 @@ class Api(Session):
         id: UUID | None = None,
         deleted_since: datetime | None = None,
         replace: bool = False,
+        as_of: datetime | None = None,
+        dry_run: bool = False,
     ) -> Restored:
-        """Bring back the blob with this id, or for each key that is named the one that was deleted last."""
-        more = {"id": id and str(id), "deleted_since": _timestamp(deleted_since), "replace": replace}
-        return self._call(Restored, "POST", "trash/restore", json=_selection(type, key, prefix) | more, timeout=None)
+        """Bring back the blob with this id, or for each key that is named the one that was deleted last.
+
+        With `as_of`, make the key or prefix what it was then. The answer is then a `Rewound`.
+        """
+        body = _selection(type, key, prefix)
+        body |= {"id": id and str(id), "deleted_since": _timestamp(deleted_since), "replace": replace}
+        if as_of or dry_run:
+            body |= {"as_of": _timestamp(as_of), "dry_run": dry_run}
+        return self._call(Rewound if as_of else Restored, "POST", "trash/restore", json=body, timeout=None)
 
     def failures(self, limit: int = 10) -> Failures:
         """This site's failing blobs by cause, naming up to `limit` for each."""
@@ -324,7 +397,12 @@ class Api(Session):
         return self._call(Returned, "POST", "stranded/return", json=_selection(type, key, prefix), timeout=None)
 
     def discard_stranded(self, type: str | None = None, *, key: str | None = None, prefix: str | None = None) -> int:
-        return self._call(Affected, "POST", "stranded/discard", json=_selection(type, key, prefix), timeout=None).count
+        """Move them to the site's trash, and return how many. If some are locked, it then raises `locked`."""
+        result = self._call(Discarded, "POST", "stranded/discard", json=_selection(type, key, prefix), timeout=None)
+        if result.locked_count:
+            detail = f"Discarded {result.count:,}, but {result.locked_count:,} are locked. Return those, or wait."
+            raise GeoblobError("locked", detail, **result.model_dump())
+        return result.count
 
     def promote(self, *, force: bool = False, dry_run: bool = False, timeout: float = PROMOTION_TIMEOUT) -> Promotion:
         """Make this site the primary. It raises `not_ready` for the obstacles that a dry run lists."""

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -32,7 +33,7 @@ from shared.wire.keys import check_prefix, name_as_key
 from shared.wire.status import AnyStatus, PrimaryStatus
 
 _THREADS = 4
-_OF_ONE_BLOB = {"not_found", "blob_unavailable", "precondition_failed", "invalid_key"}
+_OF_ONE_BLOB = {"not_found", "blob_unavailable", "blob_deleted", "precondition_failed", "invalid_key"}
 
 Named = Iterable[tuple[Blob, str]]
 """Blobs, each with its name inside the target."""
@@ -43,7 +44,10 @@ class PullReport(MirrorReport):
 
 
 class Pull:
-    def __init__(self, api: Api, type: str, local: bool, progress: Progress, dry_run: bool = False) -> None:
+    def __init__(
+        self, api: Api, type: str, local: bool, progress: Progress, dry_run: bool = False, as_of: datetime | None = None
+    ) -> None:
+        self._as_of = as_of
         self._transfer = Transfer(progress)
         self._report = self._transfer.report = PullReport()
         self._api, self._type, self._local, self._dry_run = api._retrying(self._transfer.retry), type, local, dry_run
@@ -70,7 +74,7 @@ class Pull:
 
     def into_stream(self, key: str, output: BinaryIO) -> TransferReport:
         """Write one blob to a stream. The last chunk is held back until the whole is known to be right."""
-        blob, digest, held = self._api.checksum(self._type, key), hashlib.sha256(), b""
+        blob, digest, held = self._blob_of(key), hashlib.sha256(), b""
         self._transfer.found(blob.size)
         for chunk in self._read(blob, 0):
             output.write(held)
@@ -83,12 +87,22 @@ class Pull:
         self._transfer.copied(1, blob.size)
         return self._transfer.report
 
+    def _blob_of(self, key: str) -> Blob:
+        if not self._as_of:
+            return self._api.checksum(self._type, key)
+        if (first := next(self._api.blobs(self._type, key, as_of=self._as_of), None)) and first.key == key:
+            return first
+        raise GeoblobError("not_found", f"There was no blob {self._type}/{key} then.")
+
     def _places(self, prefix: str, path: str, delete: bool) -> tuple[Path, Named]:
         """The folder to write into, and what to write."""
         folder_only, prefix = prefix.endswith("/"), check_prefix(prefix)
-        listing = (blob for blob in self._api.blobs(self._type, prefix) if not (folder_only and blob.key == prefix))
+        blobs = self._api.blobs(self._type, prefix, as_of=self._as_of)
+        listing = (blob for blob in blobs if not (folder_only and blob.key == prefix))
         if not (first := list(islice(listing, 2))):
-            raise GeoblobError("not_found", f"There is no blob under {self._type}/{prefix}.")
+            raise GeoblobError(
+                "not_found", f"There {'was' if self._as_of else 'is'} no blob under {self._type}/{prefix}."
+            )
         if first[0].key != prefix:
             return Path(path), self._named(chain(first, listing), prefix)
         if delete:
@@ -176,7 +190,7 @@ class Pull:
         except GeoblobError as error:
             if error.code != "precondition_failed":
                 raise
-            return write(self._api.checksum(blob.type, blob.key))  # it has been replaced since it was listed
+            return write(self._blob_of(blob.key))  # it has been replaced since it was listed
 
     @contextmanager
     def _failing_alone(self, blob: Blob) -> Iterator[None]:
@@ -196,7 +210,7 @@ class Pull:
         """An attempt that brings some bytes starts the timeout anew."""
 
         def begin() -> Iterator[bytes]:
-            chunks = filter(None, self._api.stream_rest(blob, position, local=self._local))
+            chunks = filter(None, self._api.stream_rest(blob, position, local=self._local, as_of=self._as_of))
             if not (first := next(chunks, None)):
                 raise GeoblobError("connection_lost", "The answer ended early.")
             return chain([first], chunks)

@@ -86,7 +86,7 @@ class Session:
                 page = following.result()
         yield from page.items
 
-    def _download(self, path: str, **query: bool) -> Iterator[bytes]:
+    def _download(self, path: str, **query: bool | str) -> Iterator[bytes]:
         digest = hashlib.sha256()
         with self._request("GET", path, params=query) as response:
             yield from hashed(response.iter_bytes(), digest)

@@ -1,4 +1,4 @@
-"""Making each row fit for a primary, which has only tombstones, and live blobs whose copies count as in place."""
+"""Making each row fit for a primary, which has only tombstones, and kept blobs whose copies count as in place."""
 
 from uuid import UUID
 
@@ -6,10 +6,22 @@ from sqlalchemy import ColumnElement, Select, exists, func, select, update
 
 from secondary_service.db.stranded import NO_DELETE
 from shared.db import counts
-from shared.db.blob_rows import LIVE, STRANDED, UNDECIDED, of_its_state, with_states
+from shared.db.blob_rows import (
+    HELD,
+    KEPT,
+    LIVE,
+    LOCKED,
+    OVERRIDDEN,
+    STRANDED,
+    UNDECIDED,
+    of_its_state,
+    revived,
+    with_states,
+)
 from shared.db.engine import Connection, allow_whole_table_plans
-from shared.db.tables import blobs, states
+from shared.db.tables import blobs, states, types
 from shared.wire.blobs import SyncState
+from shared.wire.locks import LockMode
 from shared.work.sync import sync
 
 _blob, _state = blobs.c, states.c
@@ -17,6 +29,9 @@ _other = blobs.alias().c
 _SAME_KEY = (_other.type == _blob.type, _other.key == _blob.key)
 _KEY_IS_FREE = ~exists().where(*_SAME_KEY, _other.deleted_at.is_(None))
 _CHANGE = update(blobs).values(changed_at=func.now(), position=None)
+_ANY_TO_DECIDE = select(
+    func.coalesce(*(select(_blob.id).where(kind).limit(1).scalar_subquery() for kind in (UNDECIDED, OVERRIDDEN)))
+)
 
 
 async def settle(connection: Connection, *, forced: bool) -> None:
@@ -25,21 +40,23 @@ async def settle(connection: Connection, *, forced: bool) -> None:
     It reads whole tables, so it is skipped if there is nothing to do, as is usual after a handover.
     """
     in_place = all(group.wanted and group.state == SyncState.SYNCED for group in await counts.totals(connection))
-    if in_place and not forced and not await connection.scalar(select(_blob.id).where(UNDECIDED).limit(1)):
+    if in_place and not forced and not await connection.scalar(_ANY_TO_DECIDE):
         return
     await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
     await connection.exec_driver_sql(f"LOCK TABLE {states.name} IN EXCLUSIVE MODE")  # reads go on
     await allow_whole_table_plans(connection)
 
-    await _revive(connection, _blob.id.in_(_last_of_each_free_key(_blob.created_at, UNDECIDED, of_its_state(STRANDED))))
+    was_live = (UNDECIDED, of_its_state(STRANDED), _blob.deleted_by.is_(None))
+    await _revive(connection, _blob.id.in_(_last_of_each_free_key(_blob.created_at, *was_live)))
     if forced:
         await _undo_half_known_overwrites(connection)
+    await _keep_as_versions(connection)
     trashed = _CHANGE.where(UNDECIDED).values(revision=NO_DELETE, trashed_at=func.now(), replaced=True)
     await connection.execute(with_states(trashed, stranded_at=None))
 
     lacking = ~_state.wanted | ~sync.is_in(SyncState.SYNCED)
     await connection.execute(sync.statement("assume", _state.deleted_at.is_(None), lacking))
-    pruned = update(blobs).where(LIVE, _blob.trashed_at.is_not(None))
+    pruned = update(blobs).where(KEPT, _blob.trashed_at.is_not(None))
     await connection.execute(pruned.values(trashed_at=None, purged_at=None))
 
 
@@ -50,6 +67,18 @@ async def _undo_half_known_overwrites(connection: Connection) -> None:
     await connection.execute(update(blobs).where(orphaned).values(replaced=False))
 
 
+async def _keep_as_versions(connection: Connection) -> None:
+    """Keep what versioning or a lock protects, and make the locks that this site has promised the catalog's again."""
+    versioning = select(types.c.versioning).where(types.c.name == _blob.type).scalar_subquery()
+    protected = (UNDECIDED & (versioning | _blob.versioned | LOCKED)) | (OVERRIDDEN & ~KEPT & of_its_state(HELD))
+    version = {"is_version": True, "versioned": True, "trashed_at": None, "replaced": ~_KEY_IS_FREE}
+    keeping = _CHANGE.where(protected).values(revision=_blob.revision + 1, **version)
+    await connection.execute(with_states(keeping, stranded_at=None, **sync.effects("assume")))
+    promise = {"lock_mode": LockMode.COMPLIANCE, "retain_until": _blob.promised_until}
+    renewing = update(blobs).where(OVERRIDDEN, KEPT).values(revision=_blob.revision + 1, position=None, **promise)
+    await connection.execute(renewing)
+
+
 def _last_of_each_free_key(time: ColumnElement[object], *only: ColumnElement[bool]) -> Select[UUID]:
     age = func.row_number().over(partition_by=(_blob.type, _blob.key), order_by=time.desc()).label("age")
     candidates = select(_blob.id, age).where(~LIVE, _KEY_IS_FREE, *only).correlate(None).subquery()
@@ -58,5 +87,5 @@ def _last_of_each_free_key(time: ColumnElement[object], *only: ColumnElement[boo
 
 async def _revive(connection: Connection, which: ColumnElement[bool]) -> None:
     """Make these blobs live. They have been off the schedule, so they are verified anew."""
-    live = _CHANGE.where(which).values(revision=_blob.revision + 1, deleted_at=None, deleted_by=None, replaced=False)
+    live = _CHANGE.where(which).values(revision=_blob.revision + 1, purged_at=None, **revived(func.now()))
     await connection.execute(with_states(live, stranded_at=None, **sync.effects("assume")))

@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from uuid import UUID
 
+from primary_service.blobs.locking import first_lock
 from primary_service.blobs.upload import MayNotOverwrite, Upload, Written
 from primary_service.db import blobs
+from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
-from shared.db import types
 from shared.db.blob_rows import HELD
+from shared.db.catalog import StoredBlob
 from shared.store.drafts import Draft, Drafts
-from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
+from shared.wire.versions import VersionedBlob
 from shared.work.copies import replace_copies
 
 
@@ -21,15 +23,15 @@ async def commit(
     await drafts.stage([draft for _, draft in uploads])
     keys = [upload.key for upload, _ in uploads]
     async with site.db.transaction() as connection:
-        now = await blobs.lock_keys(connection, type, keys)
-        copies_wanted = (await types.require(connection, type)).wait_for_copies
-        holders = await blobs.holders(connection, type, keys)
+        locked = await LockedKeys.lock(connection, type, keys, by)
+        now, copies_wanted, holders = locked.now, locked.type.wait_for_copies, await locked.read_holders()
         results: dict[str, Written | GeoblobError] = {}
-        new, kept, replaced, redescribed = [], [], [], []
+        new, kept, redescribed = [], [], []
         rewritten = {}
         for upload, draft in uploads:
             holder, description = holders.get(key := upload.key), upload.description._asdict()
             try:
+                lock = first_lock(upload.lock, locked.type, now)
                 upload.check(holder)
             except GeoblobError as refusal:
                 results[key] = refusal
@@ -38,28 +40,35 @@ async def commit(
                     if holder.suspect or not holder.readable:
                         rewritten[holder.id] = draft
                 continue
-            if holder and holder.sha256 == draft.sha256:
-                # The same bytes keep their id. They still replace the file, which heals damage that nobody has seen.
-                blob: Blob = holder.model_copy(update=description)
+            if holder and holder.sha256 == draft.sha256 and _keeps_its_id(holder, upload, locked):
+                # The same bytes still replace the file, which heals damage that nobody has seen.
+                blob: VersionedBlob = holder.model_copy(update=description)
                 if not (draft.is_shared and holder.readable):
                     rewritten[holder.id] = draft
                 redescribed.append(blob)
             else:
                 content = {"id": draft.name, "size": draft.size, "sha256": draft.sha256, **description}
-                blob = Blob(type=type, key=key, created_at=now, created_by=by, **content)
+                content |= {"versioned": locked.type.versioning, **vars(lock)}
+                blob = VersionedBlob(type=type, key=key, created_at=now, created_by=by, **content)
                 new.append(blob)
                 kept.append(draft)
-                if holder:
-                    replaced.append(holder.id)
             results[key] = Written(blob, holder is None, copies_wanted)
 
-        await blobs.trash(connection, replaced, now, by, replaced=True)
+        await locked.make_room({blob.key for blob in new})
         await blobs.add(connection, new)
         await blobs.redescribe(connection, redescribed, now)
         drafts.keep(kept)  # from here on a failure may hide a commit, so it must remove nothing
     site.after_write()
     failures = await _heal(site, drafts, rewritten) if rewritten else {}
     return results | {key: failures[holder.id] for key, holder in holders.items() if holder.id in failures}
+
+
+def _keeps_its_id(holder: StoredBlob, upload: Upload, locked: LockedKeys) -> bool:
+    """Whether a key's own bytes, uploaded again, stay the same blob. A version must keep its description too."""
+    if not (locked.type.versioning or holder.versioned or holder.holds_at(locked.now)):
+        return True
+    is_the_same = all(getattr(holder, name) == value for name, value in upload.description._asdict().items())
+    return is_the_same and not upload.is_distinct
 
 
 async def _heal(site: Primary, drafts: Drafts, copies: Mapping[UUID, Draft]) -> dict[UUID, GeoblobError]:

@@ -1,22 +1,27 @@
-"""Bringing blobs back from the trash. They keep their ids, so no site that still has the bytes fetches them again."""
+"""Bringing back versions, and blobs from the trash. They keep their ids, so no site downloads them again."""
 
 from collections.abc import AsyncIterator, Sequence
+from uuid import UUID
 
-from sqlalchemy import select, tuple_
+from sqlalchemy import select, true
 
-from primary_service.db import blobs
+from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
-from shared.db import tables, types
-from shared.db.blob_rows import HELD, IN_TRASH, select_columns
+from shared.db import tables
+from shared.db.blob_rows import HELD, IN_TRASH, LIVE, VERSION, select_columns
 from shared.db.catalog import selected
-from shared.db.columns import with_ids
-from shared.db.engine import AnyRow
+from shared.db.columns import given_keys, unindexed, with_ids
+from shared.db.engine import AnyRow, Connection
+from shared.db.history import TRASH_KEYS, VERSION_KEYS
+from shared.db.key_walk import KeyRange, key_batches
+from shared.db.trash import LAST_DELETED_AT
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Restored, RestoreRequest
 from shared.wire.replication import BATCH_COUNT
 
 _MAX_REPORTED = 1000
 _row = tables.blobs.c
+_RESTORABLE = IN_TRASH | VERSION
 
 
 async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
@@ -39,25 +44,17 @@ async def restore(site: Primary, request: RestoreRequest, by: str) -> Restored:
 
 async def _last_deleted(site: Primary, request: RestoreRequest) -> AsyncIterator[Sequence[AnyRow]]:
     """For each key, the most recently deleted of the blobs that the request names, a batch at a time."""
-    versions = select(_row.id, _row.key, _row.replaced, _row.deleted_at)
-    named = (IN_TRASH, selected(request))
+    only = [_RESTORABLE, *([request.deleted_since <= LAST_DELETED_AT] if request.deleted_since else [])]
+    columns = select(_row.id, _row.key, _row.replaced)
     if request.id:
-        versions = versions.where(with_ids(tables.blobs, [request.id], *named))
-    else:
-        versions = versions.where(*named).order_by(_row.key, _row.id).limit(BATCH_COUNT)
-    found, newest = await site.db.fetch(versions), dict[str, AnyRow]()
-    while found:
-        for blob in sorted([*newest.values(), *found], key=lambda blob: blob.deleted_at):
-            if not request.deleted_since or blob.deleted_at >= request.deleted_since:
-                newest[blob.key] = blob
-        if len(found) < BATCH_COUNT:
-            break
-        last = found[-1]  # its key may have more versions in the next batch
-        yield [newest.pop(key) for key in list(newest) if key != last.key]
-        found = await site.db.fetch(
-            versions.where(_row.key >= last.key, tuple_(_row.key, _row.id) > (last.key, last.id))
-        )
-    yield list(newest.values())
+        yield await site.db.fetch(columns.where(with_ids(tables.blobs, [request.id], selected(request), *only)))
+        return
+    given = given_keys()
+    of_key = columns.where(_row.type == request.type, _row.key == given.c.key, ~LIVE, unindexed(*only))
+    last = of_key.order_by(_row.deleted_at.desc()).limit(1).correlate(given).lateral()
+    keys = KeyRange.of(key=request.key, prefix=request.prefix)
+    async for batch in key_batches(site.db, request.type, keys, BATCH_COUNT, TRASH_KEYS, VERSION_KEYS):
+        yield await site.db.fetch(select(last).join_from(given, last, true()), keys=batch)
 
 
 async def _restore_batch(
@@ -65,17 +62,19 @@ async def _restore_batch(
 ) -> None:
     keys, ids = [blob.key for blob in wanted], [blob.id for blob in wanted]
     async with site.db.transaction() as connection:
-        now = await blobs.lock_keys(connection, request.type, keys)
-        await types.require(connection, request.type)
-        holders = await blobs.holders(connection, request.type, keys, also_lock=ids)
-        # A promoted site knows of deleted blobs that it never received.
-        still_there = select_columns("id", "key").where(with_ids(tables.blobs, ids, IN_TRASH, HELD))
-        found = sorted(await connection.execute(still_there), key=lambda blob: blob.key)
-        conflicts = [] if request.replace else [key for _, key in found if key in holders]
-        restored = {key: id for id, key in found if request.replace or key not in holders}
-        await blobs.trash(connection, [holders[key].id for key in restored if key in holders], now, by, replaced=True)
-        await blobs.revive(connection, list(restored.values()), now)
+        locked = await LockedKeys.lock(connection, request.type, keys, by)
+        holders = await locked.read_holders(also_lock=ids)
+        found = await still_restorable(connection, ids)
+        conflicts = [] if request.replace else sorted(found.keys() & holders.keys())
+        restored = {key: id for key, id in found.items() if request.replace or key not in holders}
+        await locked.revive(restored)
     await site.after_batch()
     result.count += len(restored)
     result.conflict_count += len(conflicts)
     result.conflicts = [*result.conflicts, *conflicts][:_MAX_REPORTED]
+
+
+async def still_restorable(connection: Connection, ids: Sequence[UUID]) -> dict[str, UUID]:
+    """Those of these blobs that can come back, by key. A promoted site knows of deleted ones that it never received."""
+    found = await connection.execute(select_columns("key", "id").where(with_ids(tables.blobs, ids, _RESTORABLE, HELD)))
+    return {blob.key: blob.id for blob in found}

@@ -5,7 +5,10 @@ from typing import Any
 
 from primary_service.db import blobs
 from primary_service.site import Primary
+from shared.db import history
+from shared.db.history import Entry, VersionName
 from shared.wire.touch import NewTime
+from shared.work.moves import lock_rows
 
 
 async def touch(site: Primary, type: str, times: Iterable[NewTime]) -> set[str]:
@@ -24,11 +27,14 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime]) -> set[str]:
     return {blob.key for blob in changed}
 
 
-async def change_attributes(site: Primary, type: str, key: str, **changes: Any) -> bool:
-    """Set these attributes of the key's blob. False if it has none."""
+async def change_attributes(site: Primary, type: str, name: VersionName, **changes: Any) -> Entry | None:
+    """Set these attributes of a version, and return it. None if there is no such blob."""
     async with site.db.transaction() as connection:
-        await blobs.lock_keys(connection, type, [key])
-        if holder := (await blobs.holders(connection, type, [key])).get(key):
-            await blobs.set_attributes(connection, holder.id, holder.attributes | changes)
+        await blobs.lock_keys(connection, type, name[:1])
+        [entry] = await history.named(connection, type, [name])
+        if not entry or entry.is_marker:
+            return None
+        await lock_rows(connection, [entry.id])
+        await blobs.set_attributes(connection, entry.id, entry.attributes | changes)
     site.after_write()
-    return holder is not None
+    return entry

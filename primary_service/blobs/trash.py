@@ -1,34 +1,58 @@
-"""Deleting blobs: their rows become tombstones, and their bytes stay in the store."""
+"""Deleting blobs and versions. Their bytes stay in the store, as versions or in the trash."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
+from uuid import UUID
 
+from primary_service.blobs.locking import require_unlocked
 from primary_service.blobs.upload import always
 from primary_service.db import blobs
+from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
+from shared.db import history
 from shared.db.catalog import StoredBlob
+from shared.db.history import Entry, VersionName
 from shared.wire.blobs import Blob
+from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key
+from shared.wire.locks import Lock
 from shared.wire.replication import BATCH_COUNT
+from shared.wire.versions import VersionedBlob
+
+
+class Deleted(NamedTuple):
+    blob_count: int
+    markers: dict[str, VersionedBlob]
+
+
+async def delete_batch(
+    site: Primary,
+    type: str,
+    keys: Sequence[str],
+    by: str,
+    check: Callable[[StoredBlob], None] = always,
+    *,
+    mark_all: bool = False,
+) -> Deleted:
+    """Delete the blobs of these keys. With `mark_all`, a key without a blob gets a delete marker too, as in S3."""
+    await site.catalog.check_type(type)
+    async with site.db.transaction() as connection:
+        locked = await LockedKeys.lock(connection, type, [check_any_key(key) for key in keys], by)
+        for holder in (holders := await locked.read_holders()).values():
+            check(holder)
+        markers = await locked.delete({*keys} if mark_all else holders)
+    site.after_write()
+    return Deleted(len(holders), markers)
 
 
 async def delete_keys(
     site: Primary, type: str, keys: Sequence[str], by: str, check: Callable[[StoredBlob], None] = always
 ) -> int:
-    """Move the blobs of these keys to the trash, and return how many there were."""
+    """Delete the blobs of any number of keys, and return how many there were."""
     await site.catalog.check_type(type)
     keys = [check_any_key(key) for key in keys]
-    deleted = 0
-    for start in range(0, len(keys), BATCH_COUNT):
-        batch = keys[start : start + BATCH_COUNT]
-        async with site.db.transaction() as connection:
-            now = await blobs.lock_keys(connection, type, batch)
-            holders = list((await blobs.holders(connection, type, batch)).values())
-            for holder in holders:
-                check(holder)
-            await blobs.trash(connection, [holder.id for holder in holders], now, by, replaced=False)
-        site.after_write()
-        deleted += len(holders)
-    return deleted
+    batches = (keys[start : start + BATCH_COUNT] for start in range(0, len(keys), BATCH_COUNT))
+    return sum([(await delete_batch(site, type, batch, by, check)).blob_count for batch in batches])
 
 
 async def delete_prefix(site: Primary, type: str, prefix: str, by: str) -> int:
@@ -37,3 +61,48 @@ async def delete_prefix(site: Primary, type: str, prefix: str, by: str) -> int:
         deleted += await delete_keys(site, type, [blob.key for blob in page], by)
         await site.after_batch()
     return deleted
+
+
+async def delete_versions(
+    site: Primary, type: str, names: Sequence[VersionName], by: str, *, bypass: bool
+) -> list[Entry | GeoblobError | None]:
+    """Move versions to the trash, and remove markers. Where a key's newest goes, the next one becomes live.
+
+    Returns for each name what it was, why it stays, or None if there is no such version.
+    """
+    await site.catalog.check_type(type)
+    async with site.db.transaction() as connection:
+        locked = await LockedKeys.lock(connection, type, [check_any_key(key) for key, _ in names], by)
+        outcomes = [_unless_locked(entry, locked, bypass) for entry in await history.named(connection, type, names)]
+        going = {entry.id: entry for entry in outcomes if isinstance(entry, Entry)}
+        next_ones = await history.newest_versions(connection, type, [*{*locked.keys}], but=[*going])
+        holders = await locked.read_holders(also_lock=[*going, *(entry.id for entry in next_ones)])
+        last_marked = {entry.key: entry.created_at for entry in _by_age(going) if entry.is_marker}
+
+        def is_uncovered(entry: Entry) -> bool:
+            if holder := holders.get(entry.key):
+                return holder.id in going
+            return bool(entry.deleted_at and entry.deleted_at < last_marked.get(entry.key, entry.deleted_at))
+
+        successors = {entry.key: entry.id for entry in next_ones if not entry.is_marker and is_uncovered(entry)}
+        # A secondary would keep a blob that goes with its lock on.
+        await blobs.set_locks(connection, {id: Lock() for id, entry in going.items() if entry.retains_at(locked.now)})
+        replaced = {holders[key].id for key in successors if key in holders}
+        await blobs.trash(connection, [*replaced], locked.now, by, replaced=True)
+        await blobs.trash(connection, [*going.keys() - replaced], locked.now, by, replaced=False)
+        await blobs.revive(connection, [*successors.values()], locked.now)
+    site.after_write()
+    return outcomes
+
+
+def _by_age(entries: dict[UUID, Entry]) -> list[Entry]:
+    return sorted(entries.values(), key=lambda entry: entry.created_at)
+
+
+def _unless_locked(entry: Entry | None, locked: LockedKeys, bypass: bool) -> Entry | GeoblobError | None:
+    try:
+        if entry:
+            require_unlocked(entry, locked.now, bypass=bypass)
+    except GeoblobError as refusal:
+        return refusal
+    return entry

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from shared.db.catalog import StoredBlob
 from shared.store.drafts import Draft
 from shared.wire.access import Grant, Scope
-from shared.wire.blobs import DEFAULT_CONTENT_TYPE, Blob
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE
 from shared.wire.errors import GeoblobError
+from shared.wire.locks import Lock
+from shared.wire.versions import VersionedBlob
 
 Precondition = Callable[[StoredBlob | None], None]
 """Given a key's live blob, raises if the write must not happen."""
@@ -60,10 +62,14 @@ class Upload(NamedTuple):
     """Further digests to compute, for `seal`."""
     seal: Callable[[Draft], Description] | None = None
     """Completes the description once the bytes are hashed, or raises if they must not be stored."""
+    lock: Lock = Lock()
+    """Without a date of its own, it gets that of its type's retention."""
+    is_distinct: bool = False
+    """With versioning, it makes a new version even if it changes nothing, as S3's clients expect."""
 
 
 class Written(NamedTuple):
-    blob: Blob
+    blob: VersionedBlob
     new_key: bool
     copies_wanted: int
     """How many secondaries must verify it, by its type's setting, before the write is acknowledged."""

@@ -3,16 +3,17 @@
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import delete, func, select, type_coerce, update
-from sqlalchemy.dialects.postgresql import JSONB, insert
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
 
 from primary_service.db.feed import HEAD
-from shared.db.blob_rows import LIVE
+from shared.db.blob_rows import LIVE, VERSION_OR_MARKER
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, identity, types
 from shared.db.types import named, require
 from shared.tokens import new_token
-from shared.wire.admin import BlobType
+from shared.wire.admin import BlobType, TypeRecord
+from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 
 
@@ -36,21 +37,27 @@ async def add_type(connection: Connection, name: str) -> bool:
 
 
 async def change_type(connection: Connection, name: str, **settings: Any) -> BlobType:
-    await require(connection, name)
-    changing = update(types).where(types.c.name == name).values(removed=False, **settings)
-    return BlobType(**(await connection.execute(changing.returning(types))).one()._mapping)
-
-
-async def describe_type(connection: Connection, name: str, **attributes: Any) -> None:
-    """Set these of the type's attributes."""
-    await change_type(connection, name, attributes=types.c.attributes.concat(type_coerce(attributes, JSONB)))
+    """Change these settings, and those of the type's `attributes` that are given. The caller has the feed's lock."""
+    old = await require(connection, name)
+    new = TypeRecord(**vars(old) | settings | {"attributes": old.attributes | settings.get("attributes", {})})
+    if new.retention and not new.versioning:
+        raise GeoblobError("invalid_request", "`retention` needs `versioning`. Switch both on, or both off.")
+    if old.versioning and not new.versioning:
+        new.attributes |= {"suspended": True, "object_lock": False}
+    if new.retention:
+        new.attributes["object_lock"] = True
+    if new.has_versions:
+        await expect_attributes(connection)
+    await connection.execute(update(types).where(types.c.name == name).values(removed=False, **new.model_dump()))
+    return BlobType(**vars(new))
 
 
 async def remove_type(connection: Connection, name: str) -> bool:
-    """Remove a type, unless it has a live blob. Its trash stays, and is found again under a new type of that name."""
+    """Remove a type, unless it has a blob or version. Its trash stays, and is found again in a new one of its name."""
     await require(connection, name)
-    if await connection.scalar(select(blobs.c.id).where(blobs.c.type == name, LIVE).order_by(blobs.c.key).limit(1)):
-        return False
+    for kind in (LIVE, VERSION_OR_MARKER):
+        if await connection.scalar(select(blobs.c.id).where(blobs.c.type == name, kind).order_by(blobs.c.key).limit(1)):
+            return False
     await connection.execute(update(types).where(types.c.name == name).values(removed=True))
     return True
 

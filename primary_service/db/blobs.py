@@ -6,18 +6,20 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Integer, bindparam, func, literal, select, true, update
+from sqlalchemy import Integer, Update, bindparam, case, false, func, literal, null, select, true, update
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from primary_service.db import fence
-from shared.db.blob_rows import LIVE, select_view, with_states
+from shared.db import locks
+from shared.db.blob_rows import LIVE, VERSION, promised_by, revived, select_view, with_states
 from shared.db.catalog import StoredBlob
 from shared.db.columns import Rows, Time, among, among_given
 from shared.db.engine import Connection, Database, as_dicts
-from shared.db.locks import Lock
 from shared.db.tables import blobs, states
 from shared.wire.blobs import Blob, SyncState
+from shared.wire.locks import Lock
 from shared.wire.replication import Offer
+from shared.wire.versions import VersionedBlob
 from shared.work.moves import lock_rows
 from shared.work.sync import sync
 
@@ -25,18 +27,30 @@ from shared.work.sync import sync
 _KEY_LOCKS = 1024
 _COPIED = ("id", "type", "size", "checksum", "deleted_at")
 _DESCRIPTION = ("content_type", "metadata", "attributes", "modified_at")
+_LOCK = tuple(Lock.model_fields)
+_VERSION = ("versioned", *_LOCK)
 
 _lock_number = func.unnest(bindparam("numbers", type_=ARRAY(Integer))).column_valued()
-_locks_taken = select(func.count(func.pg_advisory_xact_lock(Lock.KEYS.value, _lock_number))).subquery()
+_locks_taken = select(func.count(func.pg_advisory_xact_lock(locks.Lock.KEYS.value, _lock_number))).subquery()
 _LOCK_KEYS = select(func.clock_timestamp(), _locks_taken)
 
 _HOLDERS = select_view(StoredBlob).where(blobs.c.type == bindparam("of_type"), among_given(blobs.c.key, "keys"), LIVE)
 
-_NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "created_by", *_DESCRIPTION)
-_insert = _NEW.insert(changed_at=_NEW.c["created_at"], deleted_at=bindparam("deleted", type_=Time))
+_NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "created_by", *_DESCRIPTION, *_VERSION)
+_born = _NEW.c["created_at"]
+_promised = promised_by(_NEW.c["lock_mode"], _NEW.c["retain_until"])
+_insert = _NEW.insert(changed_at=_born, deleted_at=bindparam("deleted", type_=Time), promised_until=_promised)
 _added = _insert.returning(*(blobs.c[name] for name in _COPIED)).cte("added")
 _IN_PLACE = {"state": literal(SyncState.SYNCED, states.c.state.type), "has_copy": true(), "last_synced_at": func.now()}
 _ADD = states.insert().from_select([*_COPIED, *_IN_PLACE], select(_added, *_IN_PLACE.values()))
+_insert_markers = _NEW.insert(
+    **dict.fromkeys(("changed_at", "deleted_at", "trashed_at", "purged_at"), _born),
+    deleted_by=_NEW.c["created_by"],
+    is_marker=true(),
+    revision=literal(2),  # that of a deleted blob, so that no secondary takes it for a new one
+)
+_markers = _insert_markers.returning(*(blobs.c[name] for name in _COPIED)).cte("markers")
+_ADD_MARKERS = states.insert().from_select(_COPIED, select(_markers))
 
 
 async def lock_keys(connection: Connection, type: str, keys: Collection[str]) -> datetime:
@@ -65,14 +79,15 @@ async def holders(
     return found
 
 
-async def holders_of_their_keys(db: Database, ids: Sequence[UUID]) -> set[UUID]:
-    """The live blobs of the keys that these blobs have, or had."""
+async def kept_or_successors(db: Database, ids: Sequence[UUID]) -> set[UUID]:
+    """Those of these blobs that are versions, and for each other one the live blob of its key."""
     asked = blobs.alias().c
     holder = select(blobs.c.id).where(blobs.c.type == asked.type, blobs.c.key == asked.key, LIVE).scalar_subquery()
-    return {id for (id,) in await db.fetch(select(holder).where(among(asked.id, ids))) if id}
+    standing_for = case((asked.is_version, asked.id), else_=holder)
+    return {id for (id,) in await db.fetch(select(standing_for).where(among(asked.id, ids))) if id}
 
 
-async def add(connection: Connection, new: Sequence[Blob], deleted_at: datetime | None = None) -> None:
+async def add(connection: Connection, new: Sequence[VersionedBlob], deleted_at: datetime | None = None) -> None:
     if new:
         await connection.execute(_ADD, {"deleted": deleted_at, **_NEW.of(new)})
 
@@ -92,26 +107,74 @@ async def set_attributes(connection: Connection, id: UUID, attributes: Mapping[s
 
 
 async def trash(connection: Connection, ids: Sequence[UUID], now: datetime, by: str, *, replaced: bool) -> None:
-    """Turn blobs into tombstones. Their bytes stay."""
-    if not ids:
-        return
-    tombstone = {"deleted_at": now, "trashed_at": now, "deleted_by": by, "replaced": replaced} | _a_change(now)
-    await connection.execute(with_states(update(blobs).where(among(blobs.c.id, ids)).values(tombstone)))
+    """Turn live blobs, versions or markers into tombstones. Their bytes stay."""
+    if ids:
+        gone = {"trashed_at": now, "is_version": False, "is_marker": False}
+        await connection.execute(with_states(_take_keys(ids, now, by, replaced).values(gone)))
 
 
-async def revive(connection: Connection, ids: Sequence[UUID], now: datetime) -> None:
-    """Make tombstones live, to be verified anew. The caller has their files, and their keys are free."""
-    live = {"deleted_at": None, "trashed_at": None, "deleted_by": None, "replaced": False} | _a_change(now)
-    await connection.execute(
-        with_states(update(blobs).where(among(blobs.c.id, ids)).values(live), **sync.effects("assume"))
-    )
+async def keep_as_versions(
+    connection: Connection, ids: Sequence[UUID], now: datetime, by: str, *, replaced: bool, named: bool
+) -> None:
+    """Take their keys from blobs, and keep them. With `named`, S3 no longer calls any of them `null`."""
+    if ids:
+        version = {"trashed_at": None, "is_version": True} | ({"versioned": True} if named else {})
+        await connection.execute(with_states(_take_keys(ids, now, by, replaced).values(version)))
 
 
-async def outrank(connection: Connection, offers: Sequence[Offer]) -> None:
-    """Catch up with the revisions that a secondary knows, so that the next change is news to it. Undoes a purge."""
-    theirs = Rows(blobs, "id", "revision", "metadata", "attributes")
-    values = {"purged_at": None, **{name: theirs.c[name] for name in ("revision", "metadata", "attributes")}}
+def _take_keys(ids: Sequence[UUID], now: datetime, by: str, replaced: bool) -> Update:
+    """One that has lost its key before keeps the time of that."""
+    ending = {"deleted_at": func.coalesce(blobs.c.deleted_at, now), "deleted_by": by}
+    taking = update(blobs).where(among(blobs.c.id, ids))
+    return taking.values(ending | ({"replaced": True} if replaced else {}) | _a_change(now))
+
+
+async def add_markers(connection: Connection, markers: Sequence[VersionedBlob]) -> None:
+    """Add delete markers. They are never live and have no bytes, so they begin as purged."""
+    if markers:
+        await connection.execute(_ADD_MARKERS, _NEW.of(markers))
+
+
+async def revive(connection: Connection, ids: Sequence[UUID], now: datetime, *, named: bool = False) -> None:
+    """Make tombstones or versions live, to be verified anew. The caller has their files, and their keys are free.
+
+    With `named`, one from the trash gets its own version id in S3, since its key may have another `null` by now.
+    """
+    if ids:
+        live = revived(now) | _a_change(now) | ({"versioned": blobs.c.versioned | ~VERSION} if named else {})
+        reviving = update(blobs).where(among(blobs.c.id, ids)).values(live)
+        await connection.execute(with_states(reviving, **sync.effects("assume")))
+
+
+async def set_locks(connection: Connection, new_locks: Mapping[UUID, Lock]) -> None:
+    """Record locks. It is no write of the key, so a blob keeps its time and age."""
+    if new_locks:
+        new = Rows(blobs, "id", *_LOCK)
+        values = _with_lock(new) | {"revision": blobs.c.revision + 1, "position": None}
+        rows = [{"id": id, **lock.model_dump(include={*_LOCK})} for id, lock in new_locks.items()]
+        await connection.execute(update(blobs).where(blobs.c.id == new.c["id"]).values(values), new.of(rows))
+
+
+async def name_versions(connection: Connection, ids: Sequence[UUID]) -> None:
+    """Have S3 call these by their ids, and no longer `null`."""
+    if ids:
+        values = {"versioned": True, "revision": blobs.c.revision + 1, "position": None}
+        await connection.execute(update(blobs).where(among(blobs.c.id, ids)).values(values))
+
+
+async def outrank(connection: Connection, offers: Sequence[Offer], now: datetime) -> None:
+    """Take what a secondary knows of tombstones, so that the next change is news to it. Undoes a purge."""
+    as_offered = ("revision", "metadata", "attributes", "versioned", "gaps")
+    theirs = Rows(blobs, "id", "deleted_at", *as_offered, *_LOCK)
+    values = {name: theirs.c[name] for name in as_offered} | _with_lock(theirs)
+    values |= {"revision": func.greatest(blobs.c.revision, theirs.c["revision"])}
+    values |= {"deleted_at": func.least(theirs.c["deleted_at"], now), "purged_at": null(), "replaced": false()}
     await connection.execute(update(blobs).where(blobs.c.id == theirs.c["id"]).values(values), theirs.of(offers))
+
+
+def _with_lock(rows: Rows) -> dict[str, Any]:
+    promised = promised_by(rows.c["lock_mode"], rows.c["retain_until"])
+    return {name: rows.c[name] for name in _LOCK} | {"promised_until": func.greatest(blobs.c.promised_until, promised)}
 
 
 async def announce(connection: Connection, ids: Sequence[UUID]) -> None:

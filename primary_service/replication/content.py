@@ -7,7 +7,7 @@ from uuid import UUID
 from sqlalchemy import bindparam
 
 from primary_service.site import Primary
-from shared.db.blob_rows import select_columns, select_view
+from shared.db.blob_rows import GIVEN_UP_AT, select_columns, select_view
 from shared.db.catalog import StoredBlob
 from shared.db.columns import among_given
 from shared.db.tables import blobs
@@ -17,8 +17,8 @@ from shared.wire.errors import GeoblobError
 from shared.wire.frames import Answer, encode_frames
 from shared.wire.replication import SMALL_BLOB
 
-_BY_ID = select_view(StoredBlob).where(blobs.c.id == bindparam("of_id"))
-_columns = select_columns("id", "file_name", "size", "deleted_at", "readable")
+_BY_ID = select_view(StoredBlob, deleted_at=GIVEN_UP_AT.element).where(blobs.c.id == bindparam("of_id"))
+_columns = select_columns("id", "file_name", "size", "readable").add_columns(GIVEN_UP_AT)
 _SOURCES = _columns.where(among_given(blobs.c.id, "ids")).order_by(blobs.c.id)
 
 
@@ -40,7 +40,7 @@ async def frames(site: Primary, ids: Sequence[UUID]) -> AsyncGenerator[bytes]:
     """One frame for each id: first those with content, in the order of their ids, and then the rest."""
     refusals = dict.fromkeys(ids, Answer.UNKNOWN)
     sources = []
-    for id, file_name, size, deleted_at, readable in await site.db.fetch(_SOURCES, ids=ids):
+    for id, file_name, size, readable, deleted_at in await site.db.fetch(_SOURCES, ids=ids):
         if size > SMALL_BLOB:
             raise GeoblobError("too_large", f"The blob {id} is too large for a batch; ask for it alone.")
         if readable and not deleted_at:

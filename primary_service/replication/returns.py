@@ -5,6 +5,7 @@ from uuid import UUID
 
 from primary_service.blobs.batch import write_batch
 from primary_service.db import admin, blobs
+from primary_service.db.keys import LockedKeys
 from primary_service.replication.offers import receive
 from primary_service.site import Primary
 from shared.db import tables
@@ -12,6 +13,7 @@ from shared.db.blob_rows import select_columns
 from shared.db.columns import among
 from shared.db.engine import AnyRow
 from shared.store.drafts import Draft, Drafts
+from shared.wire.locks import Lock, LockMode
 from shared.wire.recovery import Returned
 from shared.wire.replication import Offer
 from shared.work.copies import still_named
@@ -41,7 +43,8 @@ async def _commit(
     site: Primary, drafts: Drafts, offers: Sequence[Offer], files: Mapping[UUID, Draft], by: str, result: Returned
 ) -> None:
     type, keys, ids = offers[0].type, [offer.key for offer in offers], [offer.id for offer in offers]
-    rows = select_columns("id", "file_name", "revision", "deleted_at", *_IDENTITY).where(among(tables.blobs.c.id, ids))
+    columns = select_columns("id", "file_name", "revision", "deleted_at", "is_version", *Lock.model_fields, *_IDENTITY)
+    rows = columns.where(among(tables.blobs.c.id, ids))
     known = {row.id: row for row in await site.db.fetch(rows)}
     news = [offer.id for offer in offers if _is_news(offer, known.get(offer.id))]
     names = {id: known[id].file_name if id in known else str(id) for id in news}
@@ -49,34 +52,68 @@ async def _commit(
         raise failure
 
     async with site.db.transaction() as connection:
-        now = await blobs.lock_keys(connection, type, keys)
-        taken = set(await blobs.holders(connection, type, keys, also_lock=ids))
+        locked = await LockedKeys.lock(connection, type, keys, by)
+        await locked.read_holders(also_lock=ids)
         placed = await still_named(connection, drafts, names)
         known = {row.id: row for row in await connection.execute(rows)}
-        live: list[Offer] = []
-        trashed: list[Offer] = []
+        returning, locks = [], {}
         for offer in offers:
             row = known.get(offer.id)
             if offer.id in placed and _is_news(offer, row):
-                (trashed if offer.key in taken else live).append(offer)
-                taken.add(offer.key)
+                returning.append(offer)
             elif row and _is_the_same(offer, row) and not _is_news(offer, row):  # the feed carries the last word
                 result.live_count += not row.deleted_at
-                result.trashed_count += bool(row.deleted_at)
-        if returning := [*live, *trashed]:
-            await blobs.add(connection, [offer for offer in returning if offer.id not in known], deleted_at=now)
-            await blobs.outrank(connection, returning)
-            await blobs.revive(connection, [offer.id for offer in live], now)
-            await blobs.trash(connection, [offer.id for offer in trashed], now, by, replaced=True)
+                result.version_count += row.is_version
+                result.trashed_count += _is_tombstone(row)
+                if offer.lock_mode == LockMode.COMPLIANCE and not _is_tombstone(row):
+                    locks[offer.id] = _with_promise(Lock(**row._mapping), offer)
+        await blobs.set_locks(connection, locks)
+        if returning:
+            await blobs.add(connection, [offer for offer in returning if offer.id not in known], locked.now)
+            await blobs.outrank(connection, returning, locked.now)
+            await _settle(locked, returning, result)
             await sync.fire(connection, "adopt", [Outcome(offer.id, offer.sha256) for offer in returning])
+
+
+async def _settle(locked: LockedKeys, offers: Sequence[Offer], result: Returned) -> None:
+    """Make each live if it was and its key is free. Else it becomes a version if anything protects it, or trash."""
+    connection, now, by = locked.connection, locked.now, locked.by
+    live: dict[str, UUID] = {}
+    versions, trashed = [], []
+    for offer in offers:
+        if not (offer.is_version or offer.key in locked.holders or offer.key in live):
+            live[offer.key] = offer.id
+        elif offer.is_version or offer.versioned or offer.holds_at(now) or locked.type.versioning:
+            versions.append(offer)
+        else:
+            trashed.append(offer)
+    await locked.revive(live)
+    for replaced in (True, False):
+        ids = [offer.id for offer in versions if (offer.key in locked.holders or offer.key in live) == replaced]
+        await blobs.keep_as_versions(connection, ids, now, by, replaced=replaced, named=True)
+    await blobs.trash(connection, [offer.id for offer in trashed], now, by, replaced=True)
     result.live_count += len(live)
+    result.version_count += len(versions)
     result.trashed_count += len(trashed)
     result.trashed += trashed
 
 
+def _with_promise(ours: Lock, offer: Offer) -> Lock:
+    """Our lock, made a compliance lock that lasts at least as long as the offer's."""
+    ends = (lock.retain_until for lock in (ours, offer) if lock.lock_mode == LockMode.COMPLIANCE and lock.retain_until)
+    return ours.model_copy(update={"lock_mode": LockMode.COMPLIANCE, "retain_until": max(ends, default=None)})
+
+
 def _is_news(offer: Offer, row: AnyRow | None) -> bool:
-    """Whether the primary has forgotten the blob, or has it only as a tombstone that is not later than the offer."""
-    return not row or (_is_the_same(offer, row) and bool(row.deleted_at) and row.revision <= offer.revision)
+    """Whether the primary has forgotten the blob, or has only a tombstone that is not later or that broke its lock."""
+    if not row:
+        return True
+    outranks = row.revision <= offer.revision or offer.lock_mode == LockMode.COMPLIANCE
+    return _is_the_same(offer, row) and _is_tombstone(row) and outranks
+
+
+def _is_tombstone(row: AnyRow) -> bool:
+    return bool(row.deleted_at) and not row.is_version
 
 
 def _is_the_same(offer: Offer, row: AnyRow) -> bool:

@@ -20,7 +20,8 @@ async def hold_writes(site: Primary, name: str, seconds: float) -> None:
         _require_free_for(name, current)
         if not (current and current.term):
             if await sites.would_drop_attributes(connection, name):
-                raise GeoblobError("not_ready", f"{name} runs 0.1.0, and lacks what S3 has recorded. Upgrade it first.")
+                detail = f"{name} runs 0.1.0, and lacks versions and what S3 has recorded. Upgrade it first."
+                raise GeoblobError("not_ready", detail)
             await fence.write(connection, Fence(by=name, until=now + timedelta(seconds=seconds)))
     await site.sequence()
 

@@ -13,7 +13,7 @@ from primary_service.db import blobs
 from primary_service.db.copies import CONFIRMATION_LASTS
 from primary_service.site import CONFIRMED, Primary
 from shared.db import locks
-from shared.db.blob_rows import LIVE
+from shared.db.blob_rows import KEPT
 from shared.db.columns import Literals, among
 from shared.db.notices import notice
 from shared.db.tables import waits
@@ -29,14 +29,14 @@ async def until_verified(
 ) -> None:
     """Wait for so many secondaries to verify these blobs. A timeout's error describes the write by `stored`.
 
-    Secondaries copy only live blobs. With `or_successors`, a blob that loses its key meanwhile is stood for by the
-    one that has it then, if any.
+    Secondaries copy nothing from the trash. With `or_successors`, a blob that goes there meanwhile is stood for by
+    the one that has its key then, if any.
     """
     deadline = time.monotonic() + timeout
     for start in range(0, len(ids) if secondaries else 0, BATCH_COUNT):
         batch, reached = {*ids[start : start + BATCH_COUNT]}, None
         while batch and (reached := await _wait(site, [*batch], secondaries, deadline, or_successors)) is None:
-            batch = await blobs.holders_of_their_keys(site.db, [*batch])
+            batch = await blobs.kept_or_successors(site.db, [*batch])
         if reached is not None and reached < secondaries:
             detail = f"Stored, but so far verified at {reached} of the {secondaries} secondaries that were asked for."
             raise GeoblobError("replication_timeout", detail, **stored)
@@ -54,7 +54,7 @@ async def confirm(site: Primary, name: str, ids: Sequence[UUID]) -> None:
 async def _wait(site: Primary, ids: list[UUID], secondaries: int, deadline: float, while_live: bool) -> int | None:
     """Wait for one batch, and return the least number of secondaries that any of its blobs has reached.
 
-    With `while_live`, None as soon as one of them is deleted or replaced.
+    With `while_live`, None as soon as one of them is in the trash.
     """
     waiter, lifetime = uuid4(), timedelta(seconds=max(deadline - time.monotonic(), 0) + 60)
     rows = select(func.unnest(bindparam("ids", ids, Literals(Uuid))), literal(waiter), func.now() + lifetime)
@@ -69,7 +69,7 @@ async def _wait(site: Primary, ids: list[UUID], secondaries: int, deadline: floa
             reached: int = (await site.db.fetch(least))[0][0]
             if reached >= secondaries or (left := deadline - time.monotonic()) <= 0 or site.stopping.is_set():
                 return reached
-            if while_live and await site.catalog.which_of(ids, ~LIVE):
+            if while_live and await site.catalog.which_of(ids, ~KEPT):
                 return None
             await wait_for(confirmed, min(left, _LOOK_FOR_DELETES if while_live else site.settings.idle_pause))
     finally:

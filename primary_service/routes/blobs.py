@@ -7,6 +7,7 @@ from uuid import UUID
 from fastapi import Query, Request, Response
 
 from primary_service.blobs import archive, trash
+from primary_service.blobs.locking import may_bypass
 from primary_service.blobs.put import Writer
 from primary_service.blobs.touch import touch
 from primary_service.blobs.upload import Upload, Written, limited_to_scope
@@ -19,10 +20,11 @@ from primary_service.routes.upload_headers import (
     precondition_in,
 )
 from primary_service.site import Primary
+from shared.db.history import Entry, no_such_version
 from shared.tasks import race
 from shared.web.conditions import etag, refuse_conditions
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
-from shared.web.requests import Key, Prefix, TypeName, api_router, body_of, file_body, header_parameters
+from shared.web.requests import Key, Prefix, TypeName, VersionId, api_router, body_of, file_body, header_parameters
 from shared.web.scopes import needs
 from shared.web.streaming import disconnected
 from shared.wire.access import Scope
@@ -83,6 +85,7 @@ async def upload(
     """Store the raw body as the key's blob. The answer means that it is on stable storage.
 
     Other bytes make a new blob and move the old one to the trash. The same bytes keep the id and heal a damaged copy.
+    With versioning the old one stays as a version.
     """
     headers = request.headers
     digests = parse_digests(",".join(headers.getlist("content-digest"))) if "content-digest" in headers else {}
@@ -233,11 +236,27 @@ async def _while_connected(request: Request, wait: Coroutine[Any, Any, None]) ->
 @router.delete(
     "/blobs/{type}/{key:path}",
     status_code=204,
-    responses=answers("unknown_type", "not_found", "precondition_failed", *FENCE_ERRORS),
+    responses=answers("unknown_type", "not_found", "precondition_failed", "locked", *FENCE_ERRORS),
     openapi_extra=header_parameters(_IF_MATCH),
 )
 @needs(Scope.WRITE)
-async def delete(request: Request, site: ThisPrimary, type: TypeName, key: Key) -> None:
-    """Move the key's blob to the trash."""
-    if not await trash.delete_keys(site, type, [key], request.user, precondition_in(request.headers)):
+async def delete(
+    request: Request,
+    site: ThisPrimary,
+    type: TypeName,
+    key: Key,
+    version: VersionId = None,
+    bypass_governance: Annotated[bool, Query(description="Lets an admin delete a version under such a lock.")] = False,
+) -> None:
+    """Move the key's blob to the trash. With versioning it becomes a version.
+
+    With `version`, that one moves to the trash. If it was live, the version before it becomes live.
+    """
+    if version:
+        refuse_conditions(request.headers)
+        bypass = may_bypass(request.auth, bypass_governance)
+        [outcome] = await trash.delete_versions(site, type, [(key, version)], request.user, bypass=bypass)
+        if not isinstance(outcome, Entry):
+            raise outcome or no_such_version(type, key, version)
+    elif not await trash.delete_keys(site, type, [key], request.user, precondition_in(request.headers)):
         raise GeoblobError("not_found", f"There is no blob {type}/{check_key(key)}.")

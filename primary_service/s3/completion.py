@@ -10,7 +10,7 @@ from primary_service.blobs.multipart import PartLost, UploadGone
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Description, Upload, Written
 from primary_service.s3.multipart import Begun, begun
-from primary_service.s3.writes import acknowledged, precondition_of, with_attributes
+from primary_service.s3.writes import acknowledged, as_s3_write, lock_asked, precondition_of, with_attributes
 from primary_service.site import Primary
 from shared.db import uploads
 from shared.db.catalog import StoredBlob
@@ -21,6 +21,7 @@ from shared.s3.call import Answer, Call, number_in
 from shared.s3.checksums import COMPOSITE, Checksum
 from shared.s3.errors import S3Error
 from shared.s3.payload import document_in, require_within
+from shared.s3.versions import version_header
 from shared.wire.errors import GeoblobError
 
 _SMALLEST_PART = 5 * 2**20
@@ -48,7 +49,8 @@ async def complete(writer: Writer, call: Call) -> Answer:
         "Key": call.key,
         "ETag": quoted(etag_of(blob)),
     }
-    return Answer.of("CompleteMultipartUploadResult", result | (checksum.elements if checksum else {}))
+    result |= checksum.elements if checksum else {}
+    return Answer.of("CompleteMultipartUploadResult", result, version_header(blob))
 
 
 async def _made_earlier(site: Primary, call: Call) -> Written | None:
@@ -67,6 +69,8 @@ async def _join(writer: Writer, call: Call, begun: Begun, listed: list[Element])
     sources = await multipart.sources_of(site, parts)
     original = next((source for source in sources.values() if multipart.are_all_of(source, parts)), None)
     upload = _upload_of(call, begun, parts, original)._replace(size=size, check=precondition_of(call))
+    late_lock = await lock_asked(site, call.type, call.headers)
+    upload = as_s3_write(upload, late_lock.model_copy(update=begun.lock.model_dump(exclude_defaults=True)))
     if original:
         return await writer.copy(call.type, upload, original, call.grant.name)
     async with aclosing(multipart.joined(site, parts, sources)) as content:

@@ -4,7 +4,14 @@ from datetime import UTC, datetime
 
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Description, Upload
-from primary_service.s3.writes import acknowledged, description_in, precondition_of, with_attributes
+from primary_service.s3.writes import (
+    acknowledged,
+    as_s3_write,
+    description_in,
+    lock_asked,
+    precondition_of,
+    with_attributes,
+)
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.s3 import objects
@@ -14,10 +21,13 @@ from shared.s3.checksums import Checksum, algorithm_named
 from shared.s3.conditions import is_unchanged, require_as_known
 from shared.s3.errors import S3Error
 from shared.s3.tags import tags_in_header
+from shared.s3.versions import version_header
 from shared.store.drafts import Draft
 from shared.wire.keys import canonical_type
+from shared.wire.locks import Lock
 
 _OF_SOURCE = "x-amz-copy-source-"
+SOURCE_VERSION_HEADER = f"{_OF_SOURCE}version-id"
 
 
 async def copy(writer: Writer, call: Call) -> Answer:
@@ -30,10 +40,13 @@ async def copy(writer: Writer, call: Call) -> Answer:
     else:
         description = Description(source.content_type, source.metadata, source.modified_at, {"headers": known.headers})
     is_itself = (source.type, source.key) == (call.type, call.key)
-    if is_itself and not (replaces or algorithm or "x-amz-storage-class" in headers):
+    lock = await lock_asked(site, call.type, headers)
+    changes = replaces or algorithm or "x-amz-storage-class" in headers or lock != Lock()
+    if is_itself and not (changes or "?versionId=" in headers["x-amz-copy-source"]):
         raise S3Error("InvalidRequest", "A copy onto itself must change something, such as the metadata.")
     tags = tags_in_header(headers) if _replaces(call, "x-amz-tagging-directive") else known.tags
-    copy_of = known.copy_of if is_itself else str(source.id)
+    stays = is_itself and not (await site.catalog.type_named(call.type)).has_versions
+    copy_of = known.copy_of if stays else str(source.id)
     description = with_attributes(
         description, etag=known.etag, checksum=known.checksum, parts=known.parts, tags=tags, copy_of=copy_of
     )
@@ -45,10 +58,11 @@ async def copy(writer: Writer, call: Call) -> Answer:
     upload = Upload(call.key, description, source.size, {"sha256": source.sha256}, precondition_of(call))
     if algorithm and not (known.checksum and known.checksum.algorithm == algorithm):
         upload = upload._replace(algorithms=[algorithm], seal=with_new_checksum)
-    blob = await acknowledged(site, await writer.copy(call.type, upload, source, call.grant.name))
+    blob = await acknowledged(site, await writer.copy(call.type, as_s3_write(upload, lock), source, call.grant.name))
     checksum = Attributes.of(blob).checksum
     result = {"ETag": quoted(etag_of(blob)), "LastModified": datetime.now(UTC)}
-    return Answer.of("CopyObjectResult", result | (checksum.elements if checksum else {}))
+    versions = version_header(blob) | version_header(source, SOURCE_VERSION_HEADER)
+    return Answer.of("CopyObjectResult", result | (checksum.elements if checksum else {}), versions)
 
 
 async def source_of(site: Primary, call: Call) -> StoredBlob:
@@ -58,7 +72,7 @@ async def source_of(site: Primary, call: Call) -> StoredBlob:
     if not (bucket and key):
         raise S3Error("InvalidArgument", "x-amz-copy-source must look like BUCKET/KEY.")
     call.grant.require(bucket, key)
-    source = await objects.find(site, canonical_type(bucket), checked_key(key), version)
+    source = await objects.find(site, canonical_type(bucket), checked_key(key), unescaped(version))
     require_as_known(call.headers, source, _OF_SOURCE)
     if is_unchanged(call.headers, source, _OF_SOURCE):
         raise S3Error("PreconditionFailed", "The source is unchanged, by if-none-match or if-modified-since.")

@@ -10,10 +10,11 @@ from uuid import UUID
 from primary_service.blobs import multipart
 from primary_service.blobs.multipart import UploadGone
 from primary_service.blobs.upload import Description
-from primary_service.s3.copying import source_of
-from primary_service.s3.writes import description_in
+from primary_service.s3.copying import SOURCE_VERSION_HEADER, source_of
+from primary_service.s3.writes import description_in, lock_asked
 from primary_service.site import Primary
 from shared.db import uploads
+from shared.db.engine import AnyRow
 from shared.db.uploads import Part
 from shared.reading import chunks_of
 from shared.s3.attributes import quoted
@@ -24,8 +25,10 @@ from shared.s3.listings import Listing
 from shared.s3.objects import MOST_LISTED
 from shared.s3.operations import OWNER
 from shared.s3.payload import content_of
+from shared.s3.versions import version_header
 from shared.store.hashing import digests_of
 from shared.wire.access import Scope
+from shared.wire.locks import Lock
 
 MOST_PARTS = 10_000
 
@@ -40,6 +43,7 @@ class Begun(NamedTuple):
     algorithm: str | None
     """The checksum that was chosen for the object and each part."""
     checksum_type: str | None
+    lock: Lock
 
     def checksum_of(self, part: Part) -> Checksum | None:
         return Checksum.among(part.digests, self.algorithm) if self.algorithm else None
@@ -47,7 +51,8 @@ class Begun(NamedTuple):
 
 async def create(site: Primary, call: Call) -> Answer:
     description, chosen = description_in(site, call.headers), _chosen_checksum(call)
-    description = description._replace(attributes={**description.attributes, "chosen": chosen})
+    lock = (await lock_asked(site, call.type, call.headers)).model_dump(mode="json")
+    description = description._replace(attributes={**description.attributes, "chosen": chosen, "lock": lock})
     id = await multipart.begin(site, call.type, call.key, description, call.grant.name)
     headers = {f"x-amz-checksum-{name}": value.upper() for name, value in chosen.items()}
     return Answer.of(
@@ -74,7 +79,8 @@ async def copy_part(site: Primary, call: Call) -> Answer:
     digests = await digests_of(chunks_of(site, source, start, stop), [upload.algorithm]) if upload.algorithm else {}
     digests["md5"] = hashlib.sha256(f"{source.sha256} {start} {stop}".encode()).hexdigest()[:32]
     await multipart.record_part(site, upload.id, part := Part(number, stop - start, digests, None, source.id, start))
-    return Answer.of("CopyPartResult", {"LastModified": datetime.now(UTC), **_identify(upload, part)})
+    result = {"LastModified": datetime.now(UTC), **_identify(upload, part)}
+    return Answer.of("CopyPartResult", result, version_header(source, SOURCE_VERSION_HEADER))
 
 
 async def abort(site: Primary, call: Call) -> Answer:
@@ -111,7 +117,7 @@ async def list_parts(site: Primary, call: Call) -> Answer:
 
 async def list_uploads(site: Primary, call: Call) -> Answer:
     marker, id_marker = call.query.get("key-marker", ""), call.query.get("upload-id-marker", "")
-    page = Listing(call, marker, "max-uploads")
+    page: Listing[AnyRow] = Listing(call, marker, "max-uploads")
     await site.catalog.type_named(call.type)
     page.take(await uploads.listed(site.db, call.type, page.keys, _id_in(id_marker), page.most + 1))
     return page.answer(
@@ -136,9 +142,9 @@ async def begun(site: Primary, call: Call) -> Begun:
         raise UploadGone
     if row.created_by != call.grant.name and call.method != "GET":
         call.grant.require_scope(Scope.WRITE)
-    chosen = row.attributes.pop("chosen")
+    chosen, lock = row.attributes.pop("chosen"), Lock(**row.attributes.pop("lock", {}))
     description = Description(row.content_type, row.metadata, attributes=row.attributes)
-    return Begun(id, description, chosen.get("algorithm"), chosen.get("type"))
+    return Begun(id, description, chosen.get("algorithm"), chosen.get("type"), lock)
 
 
 def _chosen_checksum(call: Call) -> dict[str, str]:

@@ -1,26 +1,29 @@
-"""Writing, tagging and deleting objects."""
+"""Writing and tagging objects."""
 
 from collections.abc import Callable
-from typing import Any
-from xml.etree.ElementTree import Element
 
-from primary_service.blobs import trash
 from primary_service.blobs.put import Writer
 from primary_service.blobs.touch import change_attributes
 from primary_service.blobs.upload import Description, Upload
-from primary_service.s3.writes import acknowledged, description_in, precondition_of, with_attributes
+from primary_service.s3.writes import (
+    acknowledged,
+    as_s3_write,
+    description_in,
+    found,
+    lock_asked,
+    precondition_of,
+    version_named_by,
+    with_attributes,
+)
 from primary_service.site import Primary
-from shared.s3 import tags, xml
+from shared.s3 import tags
 from shared.s3.attributes import Attributes, etag_of, quoted
-from shared.s3.call import Answer, Call, checked_key
-from shared.s3.conditions import require_as_known
-from shared.s3.errors import S3Error, in_s3_terms
-from shared.s3.objects import MOST_LISTED, no_such_key, require_null_version
+from shared.s3.call import Answer, Call
+from shared.s3.errors import S3Error
 from shared.s3.payload import Claims, content_of, document_in
+from shared.s3.versions import version_header
 from shared.store.drafts import Draft
-from shared.wire.blobs import Blob
-from shared.wire.errors import GeoblobError, printable
-from shared.wire.keys import check_any_key
+from shared.wire.versions import VersionedBlob
 
 
 async def put(writer: Writer, call: Call) -> Answer:
@@ -32,6 +35,7 @@ async def put(writer: Writer, call: Call) -> Answer:
     upload = Upload(
         call.key, size=payload.size, check=precondition_of(call), algorithms=payload.claims.algorithms, seal=seal
     )
+    upload = as_s3_write(upload, await lock_asked(site, call.type, call.headers))
     blob = await acknowledged(site, await writer.put(call.type, upload, payload.content(), call.grant.name))
     return Answer(headers=stored_as(blob))
 
@@ -41,63 +45,20 @@ def sealing(description: Description, claims: Claims) -> Callable[[Draft], Descr
     return lambda draft: with_attributes(description, checksum=claims.check(draft.digests), etag=draft.digests["md5"])
 
 
-def stored_as(blob: Blob) -> dict[str, str]:
+def stored_as(blob: VersionedBlob) -> dict[str, str]:
     checksum = Attributes.of(blob).checksum
-    return {"ETag": quoted(etag_of(blob)), **(checksum.headers if checksum else {})}
+    return {"ETag": quoted(etag_of(blob)), **version_header(blob), **(checksum.headers if checksum else {})}
 
 
 async def put_tagging(site: Primary, call: Call) -> Answer:
-    await _tag(site, call, tags.tags_in((await document_in(call, "Tagging")).iter("Tag"), tags.MOST_ON_OBJECT))
-    return Answer()
+    new = tags.tags_in((await document_in(call, "Tagging")).iter("Tag"), tags.MOST_ON_OBJECT)
+    return Answer(200, await _tag(site, call, new))
 
 
 async def delete_tagging(site: Primary, call: Call) -> Answer:
-    await _tag(site, call, {})
-    return Answer(204)
+    return Answer(204, await _tag(site, call, {}))
 
 
-async def delete(site: Primary, call: Call) -> Answer:
-    require_null_version(call.query.get("versionId"))
-    if not await trash.delete_keys(site, call.type, [call.key], call.grant.name, precondition_of(call)):
-        await site.catalog.type_named(call.type)
-    return Answer(204)
-
-
-async def delete_many(site: Primary, call: Call) -> Answer:
-    request = await document_in(call, "Delete")
-    named = [(xml.required(each, "Key"), each) for each in request.findall("Object")]
-    if not 1 <= len(named) <= MOST_LISTED:
-        raise S3Error("MalformedXML", f"A Delete names 1 to {MOST_LISTED} objects.")
+async def _tag(site: Primary, call: Call, new: dict[str, str]) -> dict[str, str]:
     await site.catalog.type_named(call.type)
-    unconditional, deleted, errors = [], [], []
-    for key, element in named:
-        result: dict[str, Any] = {"Key": key, "VersionId": element.findtext("VersionId")}
-        try:
-            if not await _delete_if_conditional(site, call, key, element):
-                unconditional.append(key)
-            deleted.append(result)
-        except GeoblobError as error:
-            errors.append(result | {"Code": in_s3_terms(error).code, "Message": printable(error.detail)})
-    await trash.delete_keys(site, call.type, unconditional, call.grant.name)
-    is_quiet = request.findtext("Quiet", "").strip().lower() == "true"
-    return Answer.of("DeleteResult", {"Deleted": None if is_quiet else deleted, "Error": errors})
-
-
-async def _delete_if_conditional(site: Primary, call: Call, key: str, element: Element) -> bool:
-    """Raise if the object must not be deleted. One that has a condition is deleted now, by itself."""
-    call.grant.require(call.type, check_any_key(checked_key(key)))
-    require_null_version(element.findtext("VersionId"))
-    if element.findtext("LastModifiedTime") or element.findtext("Size"):
-        raise S3Error("NotImplemented", "The only condition of a delete that geoblob implements is the ETag.")
-    if etag := element.findtext("ETag"):
-        await trash.delete_keys(
-            site, call.type, [key], call.grant.name, lambda holder: require_as_known({"if-match": etag}, holder)
-        )
-    return bool(etag)
-
-
-async def _tag(site: Primary, call: Call, new: dict[str, str]) -> None:
-    require_null_version(call.query.get("versionId"))
-    await site.catalog.type_named(call.type)
-    if not await change_attributes(site, call.type, call.key, tags=new):
-        raise no_such_key(call.key)
+    return version_header(found(call, await change_attributes(site, call.type, version_named_by(call), tags=new)))

@@ -6,7 +6,7 @@ from functools import partial
 
 from primary_service.blobs.put import Writer
 from primary_service.db import copies, feed
-from primary_service.s3 import buckets, completion, copying, multipart, objects
+from primary_service.s3 import buckets, completion, copying, deletes, locks, multipart, objects
 from primary_service.s3.forms.post import post
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
@@ -31,13 +31,19 @@ class PrimaryService(Service):
             "DeleteBucketTagging": partial(buckets.unset, site, "tags"),
             "PutBucketCors": partial(buckets.put_cors, site),
             "DeleteBucketCors": partial(buckets.unset, site, "cors"),
+            "PutBucketVersioning": partial(buckets.put_versioning, site),
+            "PutBucketLifecycleConfiguration": partial(buckets.put_lifecycle, site),
+            "DeleteBucketLifecycle": partial(buckets.delete_lifecycle, site),
+            "PutObjectLockConfiguration": partial(locks.put_configuration, site),
+            "PutObjectRetention": partial(locks.put_retention, site),
+            "PutObjectLegalHold": partial(locks.put_legal_hold, site),
             "PutObject": partial(objects.put, writer),
             "PostObject": partial(post, writer, self.authenticate),
             "CopyObject": partial(copying.copy, writer),
             "PutObjectTagging": partial(objects.put_tagging, site),
             "DeleteObjectTagging": partial(objects.delete_tagging, site),
-            "DeleteObject": partial(objects.delete, site),
-            "DeleteObjects": partial(objects.delete_many, site),
+            "DeleteObject": partial(deletes.delete, site),
+            "DeleteObjects": partial(deletes.delete_many, site),
             "CreateMultipartUpload": partial(multipart.create, site),
             "UploadPart": partial(multipart.upload_part, site),
             "UploadPartCopy": partial(multipart.copy_part, site),

@@ -1,19 +1,25 @@
-"""What all of S3's writes share: their description, their conditions and their acknowledgement."""
+"""What all of S3's writes share: their description, lock and conditions, and their acknowledgement."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 
-from primary_service.blobs.upload import Description, Precondition, Written, always, limited_to_scope
+from primary_service.blobs.upload import Description, Precondition, Upload, Written, always, limited_to_scope
 from primary_service.replication import waiting
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
+from shared.db.history import Entry, VersionName
 from shared.s3.attributes import METADATA_PREFIX, STORED_HEADERS, Attributes
 from shared.s3.call import Call, can_be_header
 from shared.s3.conditions import names, require_as_known
 from shared.s3.errors import S3Error
+from shared.s3.lock_headers import lock_in
+from shared.s3.locks import require_object_lock
 from shared.s3.objects import no_such_key
 from shared.s3.tags import tags_in_header
-from shared.wire.blobs import DEFAULT_CONTENT_TYPE, Blob
+from shared.s3.versions import no_such_version, version_in
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE
+from shared.wire.locks import Lock
+from shared.wire.versions import VersionedBlob
 
 _LONGEST_HEADERS = 8192
 
@@ -54,7 +60,29 @@ def precondition_of(call: Call) -> Precondition:
     return limited_to_scope(call.grant, check if is_conditional else always)
 
 
-async def acknowledged(site: Primary, written: Written) -> Blob:
+async def lock_asked(site: Primary, type: str, headers: Mapping[str, str]) -> Lock:
+    lock = lock_in(headers)
+    if lock.lock_mode or lock.legal_hold:
+        await require_object_lock(site, type)
+    return lock
+
+
+def as_s3_write(upload: Upload, lock: Lock) -> Upload:
+    return upload._replace(lock=lock, is_distinct=True)
+
+
+def version_named_by(call: Call) -> VersionName:
+    return call.key, version_in(call.query.get("versionId"))
+
+
+def found(call: Call, entry: Entry | None) -> Entry:
+    """The version that a change has found, or the error for one that has found none."""
+    if entry:
+        return entry
+    raise no_such_version() if call.query.get("versionId") else no_such_key(call.key)
+
+
+async def acknowledged(site: Primary, written: Written) -> VersionedBlob:
     """The blob, once it has the copies that its type asks for."""
     await waiting.until_verified(
         site, [written.blob.id], written.copies_wanted, site.settings.silence_timeout, or_successors=True

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Executable, Integer, Uuid, bindparam, case
 from sqlalchemy.dialects.postgresql import Insert, insert
 
 from secondary_service.db import identity, selection, stranded
-from shared.db.blob_rows import EXPECTED, LIVE, with_states
+from shared.db.blob_rows import EXPECTED, GIVEN_UP_AT, KEPT, LIVE, promised_by, with_states
 from shared.db.columns import Rows, Time, among_given, with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, states
@@ -22,17 +22,20 @@ _blob, _state = blobs.c, states.c
 _CHANGEABLE = (
     *("content_type", "metadata", "attributes", "modified_at"),
     *("deleted_at", "deleted_by", "replaced", "revision", "changed_at", "position"),
+    *("is_version", "is_marker", "versioned", "gaps", "lock_mode", "retain_until", "legal_hold"),
 )
 _NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "created_by", *_CHANGEABLE)
 _is_live = _NEW.c["deleted_at"].is_(None)
+_promised = promised_by(_NEW.c["lock_mode"], _NEW.c["retain_until"])
 
 
 def _add_states(writing: Insert) -> Insert:
     """Extend a statement that writes rows of `blobs` to their states."""
-    copied = ("id", "type", "size", "checksum", "deleted_at")
-    blob = writing.returning(*(_blob[name] for name in (*copied, "key", "position", "changed_at"))).cte("written").c
+    copied = ("id", "type", "size", "checksum")
+    written = writing.returning(GIVEN_UP_AT, *(_blob[name] for name in (*copied, "key", "position", "changed_at")))
+    blob = written.cte("written").c
     values: dict[str, ColumnElement[Any]] = {
-        **{name: blob[name] for name in copied},
+        **{name: blob[name] for name in (*copied, "deleted_at")},
         "feed_position": blob.position,
         "wanted": selection.wanted(blob.type, blob.key),
         "listing": bindparam("this_listing", type_=Integer),
@@ -42,15 +45,21 @@ def _add_states(writing: Insert) -> Insert:
 
 
 def _upsert() -> Insert:
-    adding = _NEW.insert(trashed_at=case((~_is_live, func.now())))
+    has_no_bytes = _NEW.c["deleted_at"] == _NEW.c["created_at"]  # a delete marker, or what is left of one
+    adding = _NEW.insert(
+        trashed_at=case((~_is_live & ~_NEW.c["is_version"], func.now())),
+        purged_at=case((has_no_bytes & ~_NEW.c["is_version"], func.now())),
+        promised_until=_promised,
+    )
     news = adding.excluded
-    is_tombstone = news.deleted_at.is_not(None)
-    stays_pruned = LIVE & ~is_tombstone & ~selection.wanted(news.type, news.key)
+    is_tombstone = news.deleted_at.is_not(None) & ~news.is_version
+    stays_pruned = KEPT & ~is_tombstone & ~selection.wanted(news.type, news.key)
     # The same tombstone again does not restart the retention; a later delete does.
     stays_in_trash = stays_pruned | (is_tombstone & (_blob.revision == news.revision))
     changes = {name: news[name] for name in _CHANGEABLE} | {
         "trashed_at": func.coalesce(case((stays_in_trash, _blob.trashed_at)), news.trashed_at),
         "purged_at": case((stays_pruned | is_tombstone, _blob.purged_at)),
+        "promised_until": func.greatest(_blob.promised_until, news.promised_until),
     }
     both = _add_states(adding.on_conflict_do_update(index_elements=["id"], set_=changes))
     as_the_feed_says = ("deleted_at", "feed_position", "wanted", "listing", "stranded_at")
@@ -59,7 +68,7 @@ def _upsert() -> Insert:
     )
 
 
-_ADD_NEW = _add_states(_NEW.insert(_is_live).on_conflict_do_nothing())
+_ADD_NEW = _add_states(_NEW.insert(_is_live, promised_until=_promised).on_conflict_do_nothing())
 _UPSERT = _upsert()
 
 _HAS_FAILED = sync.is_in(SyncState.FAILED)
@@ -118,18 +127,21 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
     # Most pages hold only new blobs under free keys. Otherwise the steps below take the whole page again.
     if await _write(connection, _ADD_NEW, page.items, page, site) == len(page.items):
         return
-    tombstones = [change for change in page.items if change.deleted_at]
-    live = [change for change in page.items if not change.deleted_at]
-    holders = [id for id in await connection.scalars(_OTHER_HOLDERS, _NAMED.of(live)) if id]
+    tombstones = [change for change in page.items if not change.is_kept]
+    kept = [change for change in page.items if change.is_kept]
+    live = [change for change in kept if not change.deleted_at]
+    versions = {change.id: change for change in kept if change.deleted_at}
+    holders = [id for id in await connection.scalars(_OTHER_HOLDERS, _NAMED.of(live)) if id and id not in versions]
     locked = await connection.execute(_LOCK_KNOWN, {"ids": [*(change.id for change in page.items), *holders]})
     known = {row.id: row for row in locked}
     # The upserts would hide from an unfinished change of the filters that these copies have been excluded.
     await selection.choose(
-        connection, [change.id for change in live if change.id in known and not known[change.id].deleted_at]
+        connection, [change.id for change in kept if change.id in known and not known[change.id].deleted_at]
     )
 
     outdated = await stranded.strand_if_outdated(connection, tombstones, site.listing)
-    await _write(connection, _UPSERT, [change for change in tombstones if change.id not in outdated], page, site)
+    leaving = [*versions.values(), *(change for change in tombstones if change.id not in outdated)]
+    await _write(connection, _UPSERT, leaving, page, site)
     if holders:
         # The holder's own tombstone is further on in the feed. Until then it is not in the trash, so not purged.
         displaced = update(blobs).where(with_ids(blobs, holders, LIVE))
@@ -139,7 +151,7 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
     # A delete takes the lease away, so a download in flight records nothing.
     ended = [known[id] for id in (*(change.id for change in tombstones), *holders) if id in known]
     await sync.fire_on(connection, "release", [row.id for row in ended if row.state == SyncState.STARTED])
-    again = [known[change.id] for change in live if change.id in known]
+    again = [known[change.id] for change in kept if change.id in known]
     # News of a blob that failed may mean that the primary has healed it.
     await sync.fire_on(connection, "reset", [row.id for row in again if row.state == SyncState.FAILED])
     # A copy that comes back from the trash has been off the schedule.

@@ -9,7 +9,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, insert
 
 from secondary_service.db.identity import lock as lock_identity
 from shared.db import counts, requests, tables
-from shared.db.blob_rows import EXCLUDED, LIVE, of_its_state, select_columns
+from shared.db.blob_rows import EXCLUDED, KEPT, LIVE, LOCKED, of_its_state, select_columns
 from shared.db.columns import among, among_given, unindexed, with_ids
 from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.db.requests import Redo
@@ -84,7 +84,7 @@ async def choose(connection: Connection, ids: Sequence[UUID]) -> list[UUID]:
         return []
     controls = Controls(**(await lock_identity(connection)).controls)
     current = parameters([BlobType(**row) for row in (await _known_types(connection)).values()], controls)
-    differs = with_ids(blobs, ids, LIVE, _state.wanted != wanted(_blob.type, _blob.key).self_group())
+    differs = with_ids(blobs, ids, KEPT, _state.wanted != wanted(_blob.type, _blob.key).self_group())
     flipping = (await connection.execute(select_columns("id", "wanted", "trashed_at").where(differs), current)).all()
     await lock_rows(connection, [row.id for row in flipping])
     if pruned := [row.id for row in flipping if row.trashed_at]:
@@ -107,19 +107,19 @@ async def exclude_among(db: Database, ids: Sequence[UUID]) -> list[UUID]:
 
 
 async def prune(connection: Connection, ids: Sequence[UUID], order: Prune) -> None:
-    """Move the copies that are excluded, and were when it was ordered, to this site's trash. The rows stay live."""
+    """Move the copies that are excluded, and were when it was ordered, to this site's trash, unless locked."""
     await choose(connection, ids)
     excluded = select_columns("id").where(with_ids(blobs, ids, EXCLUDED, ~wanted(_blob.type, _blob.key)))
     ids = list(await connection.scalars(excluded, parameters(order.types, order.controls)))
-    # An old version waits in the trash for its successor's copy, which an excluded key never gets.
+    # A replaced blob waits in the trash for its successor's copy, which an excluded key never gets.
     old = blobs.alias().c
-    of_its_key = select(old.id).where(old.type == _blob.type, old.key == _blob.key, old.deleted_at.is_not(None))
-    waiting = of_its_key.where(unindexed(old.replaced, old.trashed_at.is_not(None), old.purged_at.is_(None)))
-    each_waiting = select(func.unnest(func.array(waiting.scalar_subquery()))).where(among(_blob.id, ids))
+    of_its_key = select(old.id).where(old.type == _blob.type, old.key == _blob.key)
+    waiting = of_its_key.where(old.trashed_at.is_not(None), old.purged_at.is_(None), unindexed(old.replaced))
+    each_waiting = select(func.unnest(func.array(waiting.scalar_subquery()))).where(with_ids(blobs, ids, LIVE))
     versions = list(await connection.scalars(each_waiting))
 
     await lock_rows(connection, [*ids, *versions])
-    copies = with_ids(blobs, ids, of_its_state(_state.has_copy), _blob.trashed_at.is_(None))
+    copies = with_ids(blobs, ids, of_its_state(_state.has_copy), _blob.trashed_at.is_(None), ~LOCKED)
     await connection.execute(update(blobs).where(copies).values(trashed_at=func.now()))
     await connection.execute(update(blobs).where(among(_blob.id, versions)).values(replaced=False))
 
@@ -139,7 +139,7 @@ async def _store_types(connection: Connection, given: Sequence[TypeRecord]) -> l
 
 
 def _as_row(type: TypeRecord) -> dict[str, Any]:
-    return {**vars(type), "removed": False}
+    return {**type.model_dump(), "removed": False}
 
 
 def _filters_differ(page: FeedPage, site: AnyRow) -> bool:

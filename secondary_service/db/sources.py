@@ -23,4 +23,4 @@ async def sources_of(db: Database, ids: Sequence[UUID]) -> dict[UUID, AnyRow]:
     known = {
         str(row.id): row for row in await db.fetch(select_columns("id", "state", "has_copy", "file_name").where(named))
     }
-    return {copy.id: known[copy.source] for copy in copies if copy.source in known}
+    return {copy.id: known[copy.source] for copy in copies if copy.source in known and copy.source != str(copy.id)}

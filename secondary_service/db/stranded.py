@@ -7,7 +7,7 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, and_, case, func, select, update
 
 from secondary_service.db import identity
-from shared.db.blob_rows import LIVE, STRANDED, of_its_state, select_columns, with_states
+from shared.db.blob_rows import KEPT, LOCKED, STRANDED, of_its_state, select_columns, with_states
 from shared.db.columns import Rows, unindexed, with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, states
@@ -19,9 +19,11 @@ NO_DELETE = 0
 """The revision of a tombstone that no primary made. If this site is promoted, whoever has the blob keeps it."""
 
 _blob, _state = blobs.c, states.c
-_NOT_DELETED = _blob.trashed_at.is_(None) | LIVE  # a pruned copy is in the trash, but live
+_NOT_DELETED = _blob.trashed_at.is_(None) | KEPT | _blob.is_marker  # a pruned copy is in the trash, but kept
 _HAS_COPY = of_its_state(_state.has_copy)
-_OUT_OF_LIFE = {"deleted_at": func.coalesce(_blob.deleted_at, func.now()), "replaced": False}
+_OUT_OF_LIFE = {"deleted_at": func.coalesce(_blob.deleted_at, func.now())} | dict.fromkeys(
+    ("replaced", "is_version", "is_marker"), False
+)
 
 
 def order_for(type: str | None) -> tuple[str, ...]:
@@ -80,9 +82,9 @@ async def expect_no_successors(db: Database, ids: Sequence[UUID], listing: int) 
 
 
 async def discard(db: Database, ids: Sequence[UUID], by: str) -> int:
-    """Move stranded blobs into this site's trash, from where the retention removes them."""
+    """Move stranded blobs into this site's trash, from where the retention removes them. Locked ones stay."""
     trashed = {"trashed_at": func.now(), "deleted_by": by, "revision": NO_DELETE}
-    discarding = update(blobs).where(with_ids(blobs, ids, of_its_state(STRANDED))).values(trashed)
+    discarding = update(blobs).where(with_ids(blobs, ids, of_its_state(STRANDED), ~LOCKED)).values(trashed)
     async with db.transaction() as connection:
         await identity.lock(connection)
         await lock_rows(connection, ids)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
+from datetime import UTC, datetime
 
 from secondary_service.site import Secondary
 from shared.db.catalog import StoredBlob
@@ -9,11 +10,22 @@ from shared.store.contract import FileError
 from shared.streams import bounded, coalesced
 from shared.wire.errors import GeoblobError
 from shared.wire.frames import encode_offer
+from shared.wire.locks import LockMode
 from shared.wire.replication import BATCH_BYTES, Offer
 
 
 class Copy(StoredBlob):
     revision: int
+    deleted_by: str | None
+    gaps: list[datetime] | None
+    promised_until: datetime | None
+
+    def as_offer(self) -> Offer:
+        """With the compliance lock that this site has promised to keep, if that still runs."""
+        offer = Offer(**vars(self), is_version=self.deleted_by is not None)
+        if self.promised_until and self.promised_until > datetime.now(UTC):
+            offer.lock_mode, offer.retain_until = LockMode.COMPLIANCE, self.promised_until
+        return offer
 
 
 def in_batches(copies: Sequence[Copy]) -> Iterator[list[Copy]]:
@@ -33,7 +45,7 @@ async def good_ones(site: Secondary, copies: Sequence[Copy]) -> list[Copy]:
 def body_with(site: Secondary, copies: Sequence[Copy]) -> AsyncIterator[bytes]:
     async def pieces() -> AsyncIterator[bytes]:
         for copy in copies:
-            yield encode_offer(Offer(**vars(copy)))
+            yield encode_offer(copy.as_offer())
             try:
                 async with aclosing(site.store.read(copy.file_name, 0, copy.size)) as chunks:
                     async for chunk in chunks:

@@ -1,11 +1,12 @@
-"""Returning stranded blobs to the primary."""
+"""Returning stranded blobs to the primary, and those whose locks it has overridden."""
 
 import time
+from functools import partial
 
 from secondary_service.db.stranded import order_for
 from secondary_service.replication.offers import Copy, body_with, good_ones, in_batches
 from secondary_service.site import Secondary
-from shared.db.blob_rows import STRANDED
+from shared.db.blob_rows import HELD, OVERRIDDEN, STRANDED, UNDECIDED
 from shared.tasks import wait_for
 from shared.wire.recovery import Returned, Selection
 
@@ -18,16 +19,23 @@ async def return_stranded(site: Secondary, selection: Selection) -> Returned:
     only = await site.catalog.selected(selection)
     await site.beat()  # raises unless this is the site's own primary
     total = Returned()
-    async for page in site.catalog.walk(Copy, order_for(selection.type), STRANDED, only):
-        for batch in in_batches(page):
-            good = await good_ones(site, batch)
-            taken = await site.upstream.give_back(body_with(site, good)) if good else Returned()
-            total.live_count += taken.live_count
-            total.trashed_count += taken.trashed_count
-            total.trashed = [*total.trashed, *taken.trashed][:_MAX_REPORTED]
-            total.failed_count += len(batch) - taken.live_count - taken.trashed_count
+    walk = partial(site.catalog.walk, Copy, order_for(selection.type), only)
+    for pages in (walk(STRANDED), walk(OVERRIDDEN, HELD, ~UNDECIDED, sparse=True)):
+        async for page in pages:
+            for batch in in_batches(page):
+                await _give_back(site, batch, total)
     await _await_feed(site)
     return total
+
+
+async def _give_back(site: Secondary, batch: list[Copy], total: Returned) -> None:
+    good = await good_ones(site, batch)
+    taken = await site.upstream.give_back(body_with(site, good)) if good else Returned()
+    total.live_count += taken.live_count
+    total.version_count += taken.version_count
+    total.trashed_count += taken.trashed_count
+    total.trashed = [*total.trashed, *taken.trashed][:_MAX_REPORTED]
+    total.failed_count += len(batch) - taken.taken_count
 
 
 async def _await_feed(site: Secondary) -> None:

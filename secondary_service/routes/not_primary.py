@@ -12,6 +12,7 @@ _PRIMARY_ONLY = {
     "/blobs/{rest:path}": ["PUT", "POST", "DELETE"],
     "/streams/{rest:path}": ["PUT"],
     "/touch": ["POST"],
+    "/locks": ["POST"],
     "/trash": ["POST"],
     "/trash/restore": ["POST"],
     "/types/{name}": ["PUT", "PATCH"],

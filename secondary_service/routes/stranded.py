@@ -5,15 +5,15 @@ from fastapi import Request
 from secondary_service.db import stranded
 from secondary_service.replication import returns
 from secondary_service.routes import ThisSecondary
-from shared.db.blob_rows import STRANDED
+from shared.db.blob_rows import LOCKED, STRANDED
 from shared.web.listings import LISTING_ANSWERS
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.recovery import SELECTION_ANSWERS
 from shared.web.requests import Paging, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
-from shared.wire.blobs import Affected, Blob, Page
-from shared.wire.recovery import Returned, Selection, StrandedBlob
+from shared.wire.blobs import Blob, Page
+from shared.wire.recovery import Discarded, Returned, Selection, StrandedBlob
 
 router = api_router("Stranded")
 
@@ -28,15 +28,20 @@ async def list_stranded(site: ThisSecondary, paging: Paging, type: str | None = 
 
 @router.post("/stranded/return", responses=answers(*BODY_ERRORS, *STORE_ERRORS, "unknown_type", "primary_unreachable"))
 async def return_stranded(site: ThisSecondary, body: Selection) -> Returned:
-    """Upload them to the primary under their ids. One whose key is taken goes to the trash."""
+    """Upload them to the primary under their ids. One whose key is taken becomes a version, or goes to the trash.
+
+    Blobs whose locks the primary has overridden are returned too, with those locks.
+    """
     return await returns.return_stranded(site, body)
 
 
 @router.post("/stranded/discard", responses=SELECTION_ANSWERS)
-async def discard_stranded(request: Request, site: ThisSecondary, body: Selection) -> Affected:
-    """Move them to this site's trash."""
-    count, only = 0, (STRANDED, await site.catalog.selected(body))
+async def discard_stranded(request: Request, site: ThisSecondary, body: Selection) -> Discarded:
+    """Move them to this site's trash. A locked one stays."""
+    result, only = Discarded(count=0), (STRANDED, await site.catalog.selected(body))
     async for page in site.catalog.walk(Blob, stranded.order_for(body.type), *only):
-        count += await stranded.discard(site.db, [blob.id for blob in page], request.user)
+        ids = [blob.id for blob in page]
+        result.count += await stranded.discard(site.db, ids, request.user)
+        result.locked_count += len(await site.catalog.which_of(ids, LOCKED))
     site.progress.wake()
-    return Affected(count=count)
+    return result

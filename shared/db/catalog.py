@@ -24,6 +24,7 @@ from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key, check_key, check_prefix
 from shared.wire.recovery import Selection
 from shared.wire.replication import BATCH_COUNT
+from shared.wire.versions import VersionedBlob
 
 View = TypeVar("View", bound=Blob)
 
@@ -34,7 +35,7 @@ _SUCCESSOR_WITHIN = 10
 _TYPE_TRUSTED_FOR = 1
 
 
-class StoredBlob(Blob):
+class StoredBlob(VersionedBlob):
     """A blob with what it takes to serve it."""
 
     deleted_at: datetime | None
@@ -71,23 +72,23 @@ class Catalog:
     def __init__(
         self, db: Database, confirm_absence: Callable[[str], Awaitable[bool]], hears_news: Callable[[], bool]
     ) -> None:
-        self._db = db
-        self._confirm_absence, self._hears_news = confirm_absence, hears_news
+        self.db = db
+        self.confirm_absence, self._hears_news = confirm_absence, hears_news
         self._types_seen_at: dict[str, float] = {}
         self._live_rows: dict[tuple[type[Blob], str], Lookups[str, dict[str, Any]]] = {}
 
     async def types(self) -> list[TypeRecord]:
-        async with self._db.autocommit() as connection:
+        async with self.db.autocommit() as connection:
             return await types.listed(connection)
 
     async def type_named(self, name: str) -> TypeRecord:
         """The type as it is now. Raises if there is none."""
         self._types_seen_at.pop(name, None)
-        async with self._db.autocommit() as connection:
+        async with self.db.autocommit() as connection:
             found = await types.named(connection, name)
         if not found:
-            await self._confirm_absence(f"the type {name[:80]!r}")
-            async with self._db.autocommit() as connection:
+            await self.confirm_absence(f"the type {name[:80]!r}")
+            async with self.db.autocommit() as connection:
                 found = await types.require(connection, name)
         self._types_seen_at[name] = time.monotonic()
         return found
@@ -111,22 +112,22 @@ class Catalog:
         return view(**row) if row else None
 
     async def _rows_by_key(self, view: type[Blob], type: str, keys: list[str]) -> dict[str, dict[str, Any]]:
-        return {row["key"]: row for row in as_dicts(await self._db.fetch(_live_blobs(view), of_type=type, keys=keys))}
+        return {row["key"]: row for row in as_dicts(await self.db.fetch(_live_blobs(view), of_type=type, keys=keys))}
 
     async def by_ids(self, view: type[View], ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[View]:
         """The blobs with these ids, live or not."""
-        rows = await self._db.fetch(select_view(view).where(with_ids(blobs, ids, *only)))
+        rows = await self.db.fetch(select_view(view).where(with_ids(blobs, ids, *only)))
         return [view(**row) for row in as_dicts(rows)]
 
     async def which_of(self, ids: Sequence[UUID], *only: ColumnElement[bool]) -> list[UUID]:
         query = select_columns("id").where(with_ids(blobs, ids, *only))
-        return [id for (id,) in await self._db.fetch(query)]
+        return [id for (id,) in await self.db.fetch(query)]
 
     async def by_keys(self, type: str, keys: Sequence[str], *columns: str) -> dict[str, AnyRow]:
         """These columns of each key's live blob."""
         await self.check_type(type)
         live = (_row.type == type, among(_row.key, keys), LIVE)
-        return {blob.key: blob for blob in await self._db.fetch(select_columns("key", *columns).where(*live))}
+        return {blob.key: blob for blob in await self.db.fetch(select_columns("key", *columns).where(*live))}
 
     async def ids_of(self, type: str, keys: Sequence[str]) -> list[UUID]:
         found = await self.by_keys(type, keys, "id")
@@ -138,11 +139,11 @@ class Catalog:
         """The key's live blob, or the error that explains why there is none."""
         if blob := await self.live(view, type, key):
             return blob
-        if not await self._confirm_absence(f"{type}/{key}") and (blob := await self.live(view, type, key)):
+        if not await self.confirm_absence(f"{type}/{key}") and (blob := await self.live(view, type, key)):
             return blob
         # A successor that is itself being replaced is out of the feed for a moment.
         deadline = time.monotonic() + _SUCCESSOR_WITHIN
-        while (last := await self._db.fetch(_LAST_TOMBSTONE, of_type=type, of_key=key)) and last[0].replaced:
+        while (last := await self.db.fetch(_LAST_TOMBSTONE, of_type=type, of_key=key)) and last[0].replaced:
             if blob := await self.live(view, type, key):
                 return blob
             if not self._hears_news() or time.monotonic() > deadline:
@@ -157,7 +158,7 @@ class Catalog:
         written_then = (_row.created_at >= second) | (_row.revision != 2)
         deleted_then = (_row.deleted_at >= second, _row.deleted_at < second + timedelta(seconds=1))
         earlier = select(_row.id).where(_row.type == blob.type, _row.key == blob.key, *deleted_then, written_then)
-        return bool(await self._db.fetch(earlier.limit(1)))
+        return bool(await self.db.fetch(earlier.limit(1)))
 
     async def page(
         self, view: type[View], type: str, prefix: str, cursor: str | None, limit: int, *only: ColumnElement[bool]
@@ -167,7 +168,7 @@ class Catalog:
         list_them = partial(self.listing, view, ("key",), cursor, limit, *live, *only, sparse=bool(only))
         page = await list_them()
         is_absent = not (page.items or cursor or only)
-        if is_absent and prefix and not await self._confirm_absence(f"anything under {type}/{prefix}"):
+        if is_absent and prefix and not await self.confirm_absence(f"anything under {type}/{prefix}"):
             return await list_them()
         return page
 
@@ -187,7 +188,7 @@ class Catalog:
             after = decode_cursor(cursor, order)
             start = columns[0] >= after[0]  # an index cannot always start at the pair
             query = query.where(start, tuple_(*columns) > after)
-        rows = await (self._db.search if sparse else self._db.fetch)(query.order_by(*columns).limit(limit + 1))
+        rows = await (self.db.search if sparse else self.db.fetch)(query.order_by(*columns).limit(limit + 1))
         items = [view(**row) for row in as_dicts(rows[:limit])]
         return Page(items=items, next_cursor=encode_cursor(items[-1], order) if len(rows) > limit else None)
 
@@ -199,12 +200,12 @@ class Catalog:
             yield page
 
     async def walk(
-        self, view: type[View], order: Sequence[str], *only: ColumnElement[bool]
+        self, view: type[View], order: Sequence[str], *only: ColumnElement[bool], sparse: bool = False
     ) -> AsyncGenerator[list[View]]:
         """Every page of a `listing`."""
         cursor = None
         while True:
-            page = await self.listing(view, order, cursor, BATCH_COUNT, *only)
+            page = await self.listing(view, order, cursor, BATCH_COUNT, *only, sparse=sparse)
             yield page.items
             if not (cursor := page.next_cursor):
                 return

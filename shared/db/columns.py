@@ -15,6 +15,7 @@ from sqlalchemy import (
     LargeBinary,
     SmallInteger,
     Table,
+    TableValuedAlias,
     TypeDecorator,
     Uuid,
     and_,
@@ -95,6 +96,12 @@ def among(target: ColumnElement[Any], values: Sequence[object]) -> ColumnElement
 def among_given(target: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
     """`among`, for a statement that is built once and given its values each time it runs."""
     return target == any_(bindparam(parameter, type_=_array_of(target.type)))
+
+
+def given_keys() -> TableValuedAlias:
+    """The parameter `keys` as a table, with the column `key`."""
+    texts = func.unnest(bindparam("keys", type_=ARRAY(Text, dimensions=1)))
+    return texts.table_valued(column("key", Text)).render_derived()
 
 
 def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:

@@ -29,7 +29,19 @@ _IN_TRASH = "trashed_at IS NOT NULL AND purged_at IS NULL"
 _EXPECTED = "deleted_at IS NULL AND wanted"
 _STORED = "state = 2 AND verification_state"
 _LARGE = f"size > {SMALL_BLOB}"
+_UNDECIDED = "deleted_at IS NOT NULL AND trashed_at IS NULL AND NOT is_version"
+_LISTED = "is_version OR is_marker"
 _ZERO = text("0")
+
+LOCK_END = (
+    "CASE WHEN legal_hold THEN 'infinity'::timestamp with time zone ELSE GREATEST(retain_until, promised_until) END"
+)
+OVERRIDDEN_LOCK_END = f"""CASE
+    WHEN blobs.deleted_at IS NOT NULL AND NOT is_version AND (trashed_at IS NOT NULL OR NOT replaced) THEN {LOCK_END}
+    WHEN lock_mode IS DISTINCT FROM 'compliance' OR retain_until IS NULL OR retain_until < promised_until
+    THEN promised_until
+END"""
+"""Null, unless the blob was deleted or forgotten with its lock on, or its compliance lock was weakened."""
 
 metadata = MetaData()
 
@@ -79,18 +91,35 @@ blobs = Table(
     Column("revision", Integer, nullable=False, server_default=text("1")),
     Column("changed_at", Time, nullable=False),
     Column("position", BigInteger),
-    # These two are each site's own: when it learned of the delete, and when it removed the bytes.
+    # With `deleted_at`: it has lost its key but is kept, or it is one of S3's delete markers, which have no bytes.
+    *(Column(name, Boolean, nullable=False, server_default="false") for name in ("is_version", "is_marker")),
+    Column("versioned", Boolean, nullable=False, server_default="false"),  # if not, S3 calls its version `null`
+    Column("gaps", ARRAY(Time, dimensions=1)),  # each earlier time that it lost its key, and that it got it back
+    Column("lock_mode", Text),
+    Column("retain_until", Time),
+    Column("legal_hold", Boolean, nullable=False, server_default="false"),
+    # The rest is each site's own. First, the latest end of a compliance lock that it has ever heard of.
+    Column("promised_until", Time),
+    # When it learned of the delete, and when it removed the bytes.
     Column("trashed_at", Time),
     Column("purged_at", Time),
     # One live blob per key; reads and listings.
     _index("blobs_live_key", "type", "key", where="deleted_at IS NULL", unique=True),
-    # A key's last tombstone.
+    # A key's last tombstone, and what it held at some time.
     _index("blobs_deleted_key", "type", "key", "deleted_at", where="deleted_at IS NOT NULL"),
     # Listing the trash, and purging it.
     _index("blobs_trash", "type", "key", "id", where=_IN_TRASH),
     _index("blobs_purge", "trashed_at", where=_IN_TRASH),
     # Stranded and displaced blobs.
-    _index("blobs_undecided", "type", "key", "id", where="deleted_at IS NOT NULL AND trashed_at IS NULL"),
+    _index("blobs_undecided", "type", "key", "id", where=_UNDECIDED),
+    # A key's versions and markers in their order, and the one that S3 calls `null`.
+    _index("blobs_versions", "type", "key", "deleted_at", "id", where=_LISTED),
+    _index("blobs_null_versions", "type", "key", where=f"({_LISTED}) AND NOT versioned"),
+    _index(
+        "blobs_overridden",
+        f"({OVERRIDDEN_LOCK_END})",
+        where=f"purged_at IS NULL AND ({OVERRIDDEN_LOCK_END}) IS NOT NULL",
+    ),
     # The feed's pages. A row that an earlier primary numbered may share its position with another.
     _index("blobs_feed", "position", where="position IS NOT NULL"),
     # The sequencer's work.
@@ -106,6 +135,9 @@ types = Table(
     Column("replication_enabled", Boolean, nullable=False, server_default="true"),
     Column("expire_after", BigInteger),  # seconds
     Column("wait_for_copies", Integer, nullable=False, server_default=_ZERO),
+    Column("versioning", Boolean, nullable=False, server_default="false"),
+    Column("keep_versions", BigInteger),  # seconds
+    Column("retention", JSONB(none_as_null=True)),
     _attributes(),
     Column("removed", Boolean, nullable=False, server_default="false"),
 )
@@ -203,7 +235,7 @@ states = Table(
     Column("type", Name, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("checksum", Sha256, nullable=False),
-    Column("deleted_at", Time),
+    Column("deleted_at", Time),  # null for a version too, since that is kept like a live blob
     # What the feed last said. The defaults are those of a primary's own blob.
     Column("feed_position", BigInteger, nullable=False, server_default=_ZERO),  # the order of downloads
     Column("listing", Integer, nullable=False, server_default=_ZERO),  # the last one that named the blob
@@ -330,6 +362,8 @@ requests = Table(
     Column("selection", JSONB, nullable=False),
     Column("after_type", Name, nullable=False, server_default=""),
     Column("after_key", Name, nullable=False, server_default=""),
+    Column("after_version", Uuid),  # set once it is past the live blobs
+    Column("after_time", Time),
     Column("count", BigInteger, nullable=False, server_default=_ZERO),
     Column("finished_at", Time),
 )

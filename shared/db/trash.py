@@ -4,10 +4,10 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import and_, func, select
+from sqlalchemy import and_, case, func, select
 from sqlalchemy.dialects.postgresql import distinct_on
 
-from shared.db.blob_rows import HELD, IN_TRASH
+from shared.db.blob_rows import HELD, IN_TRASH, KEPT, OVERRIDDEN
 from shared.db.catalog import Catalog, StoredBlob, under_prefix
 from shared.db.engine import Database
 from shared.db.tables import blobs, states
@@ -18,6 +18,8 @@ from shared.wire.recovery import TrashedBlob
 
 PREVIEW_LIMIT = 20_000
 """How many keys the preview of a restore looks at."""
+LAST_DELETED_AT = func.greatest(blobs.c.deleted_at, blobs.c.changed_at)
+"""When a blob lost its key or, if it then was a version, when that was deleted."""
 
 
 async def trash_page(
@@ -27,7 +29,7 @@ async def trash_page(
     row = blobs.c
     only = [row.type == type, under_prefix(prefix), IN_TRASH, HELD]
     if deleted_since:
-        only.append(func.coalesce(row.deleted_at, row.trashed_at) >= deleted_since)
+        only.append(case((KEPT, row.trashed_at), else_=LAST_DELETED_AT) >= deleted_since)
     return await catalog.listing(TrashedBlob, ("key", "id"), cursor, limit, *only)
 
 
@@ -38,8 +40,9 @@ async def has_version_in_trash(catalog: Catalog, type: str, key: str) -> bool:
 
 
 async def find_in_trash(catalog: Catalog, type: str, id: UUID) -> StoredBlob:
+    """It finds any blob whose lock the primary has overridden too, so that those are read in one way."""
     await catalog.check_type(type)
-    if found := await catalog.by_ids(StoredBlob, [id], blobs.c.type == type, IN_TRASH, HELD):
+    if found := await catalog.by_ids(StoredBlob, [id], blobs.c.type == type, IN_TRASH | OVERRIDDEN, HELD):
         return found[0]
     raise GeoblobError("not_found", f"This site's trash has no {type} with the id {id}.")
 

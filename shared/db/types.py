@@ -4,7 +4,8 @@ import re
 
 from sqlalchemy import bindparam, delete, func, select
 
-from shared.db.blob_rows import UNDECIDED
+from shared.db.blob_rows import OVERRIDDEN, OVERRIDDEN_UNTIL, UNDECIDED
+from shared.db.columns import unindexed
 from shared.db.engine import Connection, Database
 from shared.db.tables import blobs, deltas, types
 from shared.wire.admin import TypeRecord
@@ -12,8 +13,9 @@ from shared.wire.errors import GeoblobError
 from shared.wire.keys import TYPE_NAME
 
 _counted = select(func.coalesce(func.sum(deltas.c.count), 0)).where(deltas.c.type == types.c.name).scalar_subquery()
-EXISTS = ~types.c.removed | (_counted != 0)
-"""A removed type lasts while a site has live or stranded blobs of it, as one that is behind does."""
+_locked = select(blobs.c.id).where(OVERRIDDEN, unindexed(blobs.c.type == types.c.name)).correlate(types)
+EXISTS = ~types.c.removed | (_counted != 0) | _locked.order_by(OVERRIDDEN_UNTIL).limit(1).scalar_subquery().is_not(None)
+"""A removed type lasts while a site has live, stranded or locked blobs of it, as one that is behind does."""
 
 _ALL = select(types).where(EXISTS).order_by(types.c.name)
 _NAMED = select(types).where(types.c.name == bindparam("named"), EXISTS)

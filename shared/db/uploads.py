@@ -69,10 +69,19 @@ async def drop_all_of(connection: Connection, type: str) -> None:
 
 async def expire(db: Database, seconds: float) -> bool:
     """Drop some of the uploads that have had no new part for so long. True if there were any."""
-    is_abandoned = _upload.active_at < func.now() - timedelta(seconds=seconds)
-    if ids := [id for (id,) in await db.fetch(select(_upload.id).where(is_abandoned).limit(_EXPIRED_AT_ONCE))]:
+    return await _drop_some(db, _upload.active_at < func.now() - timedelta(seconds=seconds))
+
+
+async def abort(db: Database, type: str, prefix: str | None, seconds: float) -> bool:
+    """Like `expire`, for those under a prefix that were begun so long ago."""
+    is_old = _upload.created_at < func.now() - timedelta(seconds=seconds)
+    return await _drop_some(db, _upload.type == type, func.starts_with(_upload.key, prefix or ""), is_old)
+
+
+async def _drop_some(db: Database, *only: ColumnElement[bool]) -> bool:
+    if ids := [id for (id,) in await db.fetch(select(_upload.id).where(*only).limit(_EXPIRED_AT_ONCE))]:
         async with db.transaction() as connection:
-            await _drop_where(connection, among(_upload.id, ids), is_abandoned)
+            await _drop_where(connection, among(_upload.id, ids), *only)
     return bool(ids)
 
 

@@ -34,10 +34,15 @@ async def head(site: Site, call: Call) -> Answer:
     return Answer(headers={"x-amz-bucket-region": "us-east-1"})
 
 
-async def get_empty(site: Site, root: str, call: Call) -> Answer:
-    """A setting that is the same for every bucket, and that an empty document stands for."""
+async def get_location(site: Site, call: Call) -> Answer:
     await site.catalog.type_named(call.type)
-    return Answer.of(root, "")
+    return Answer.of("LocationConstraint", "")
+
+
+async def get_versioning(site: Site, call: Call) -> Answer:
+    type = await site.catalog.type_named(call.type)
+    status = "Enabled" if type.versioning else "Suspended" if type.has_versions else None
+    return Answer.of("VersioningConfiguration", {"Status": status})
 
 
 async def get_tagging(site: Site, call: Call) -> Answer:

@@ -1,19 +1,24 @@
 """S3's error codes, and geoblob's own errors in their terms."""
 
+from collections.abc import Mapping
+
 from shared.wire.errors import GeoblobError
 
 _CODES_BY_STATUS = {
     400: """
         AuthorizationHeaderMalformed AuthorizationQueryParametersError BadDigest BadRequest EntityTooLarge
         EntityTooSmall IncompleteBody InvalidArgument InvalidBucketName InvalidDigest InvalidPart InvalidPartOrder
-        InvalidPolicyDocument InvalidRequest InvalidTag InvalidURI KeyTooLongError MalformedPOSTRequest
-        MalformedTrailerError MalformedXML MaxMessageLengthExceeded MaxPostPreDataLengthExceededError MetadataTooLarge
-        RequestTimeout TooManyBuckets XAmzContentSHA256Mismatch
+        InvalidPolicyDocument InvalidRequest InvalidRetentionPeriod InvalidTag InvalidURI KeyTooLongError
+        MalformedPOSTRequest MalformedTrailerError MalformedXML MaxMessageLengthExceeded
+        MaxPostPreDataLengthExceededError MetadataTooLarge RequestTimeout TooManyBuckets XAmzContentSHA256Mismatch
     """,
     403: "AccessDenied AccessForbidden InvalidAccessKeyId RequestTimeTooSkewed SignatureDoesNotMatch",
-    404: "NoSuchBucket NoSuchCORSConfiguration NoSuchKey NoSuchTagSet NoSuchUpload NoSuchVersion",
+    404: """
+        NoSuchBucket NoSuchCORSConfiguration NoSuchKey NoSuchLifecycleConfiguration NoSuchObjectLockConfiguration
+        NoSuchTagSet NoSuchUpload NoSuchVersion ObjectLockConfigurationNotFoundError
+    """,
     405: "MethodNotAllowed",
-    409: "BucketNotEmpty",
+    409: "BucketNotEmpty InvalidBucketState",
     411: "MissingContentLength",
     412: "PreconditionFailed",
     416: "InvalidRange",
@@ -25,6 +30,7 @@ _STATUS = {code: status for status, codes in _CODES_BY_STATUS.items() for code i
 _TRANSLATED = {
     "upload_incomplete": "IncompleteBody",
     "forbidden": "AccessDenied",
+    "locked": "AccessDenied",
     "not_found": "NoSuchKey",
     "unknown_type": "NoSuchBucket",
     "upload_stalled": "RequestTimeout",
@@ -40,8 +46,9 @@ _TRANSLATED = {
 
 
 class S3Error(GeoblobError):
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, code: str, detail: str, headers: Mapping[str, str] = {}) -> None:
         super().__init__(code, detail, status=_STATUS[code])
+        self.headers = headers
 
 
 def in_s3_terms(error: GeoblobError) -> S3Error:

@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC
 from email.utils import format_datetime
 from typing import Any
+from uuid import UUID
 
+from shared.db import history
 from shared.db.catalog import StoredBlob
 from shared.reading import begin_reading
 from shared.s3.attributes import METADATA_PREFIX, STORED_HEADERS, Attributes, checksum_of, etag_of, quoted
@@ -12,7 +14,9 @@ from shared.s3.call import Answer, Call, number_in
 from shared.s3.checksums import Checksum
 from shared.s3.conditions import is_unchanged, require_as_known
 from shared.s3.errors import S3Error
+from shared.s3.lock_headers import lock_headers
 from shared.s3.tags import tags_as_answer
+from shared.s3.versions import VERSION_HEADER, marker_headers, no_such_version, version_header, version_id, version_in
 from shared.site import Site
 from shared.web.conditions import wanted_range
 from shared.web.download import SANDBOX
@@ -28,14 +32,32 @@ _OF_NOT_MODIFIED = ("ETag", "Last-Modified", "Cache-Control", "Expires")
 
 
 async def find(site: Site, type: str, key: str, version: str | None = None) -> StoredBlob:
-    require_null_version(version)
+    if named := version_in(version):
+        return await _find_version(site, type, key, named)
     try:
         return await site.catalog.find(StoredBlob, type, key)
     except GeoblobError as error:
         if error.code not in ("not_found", "invalid_key"):
             raise
-    await site.catalog.type_named(type)
+    if (await site.catalog.type_named(type)).has_versions:
+        async with site.db.snapshot() as connection:
+            newest = await history.newest_versions(connection, type, [key])
+        if newest and newest[0].is_marker:
+            raise S3Error("NoSuchKey", f"The object {key} is deleted.", marker_headers(newest[0]))
     raise no_such_key(key)
+
+
+async def _find_version(site: Site, type: str, key: str, version: UUID | str) -> StoredBlob:
+    if not (blob := await history.find_version(site.catalog, type, key, version)):
+        raise no_such_version() if (await site.catalog.type_named(type)).has_versions else _never_had(key, version)
+    if blob.is_marker:
+        headers = marker_headers(blob) | {"Last-Modified": _last_modified(blob), "Allow": "DELETE"}
+        raise S3Error("MethodNotAllowed", "That version is a delete marker.", headers)
+    return blob
+
+
+def _never_had(key: str, version: UUID | str) -> S3Error:
+    return no_such_key(key) if version == history.NULL_VERSION else no_such_version()
 
 
 async def named_by(site: Site, call: Call) -> StoredBlob:
@@ -46,16 +68,11 @@ def no_such_key(key: str) -> S3Error:
     return S3Error("NoSuchKey", f"There is no object {key}.")
 
 
-def require_null_version(version: str | None) -> None:
-    if version and version != "null":
-        raise S3Error("NoSuchVersion", "The bucket has no versions, so each object's version is `null`.")
-
-
 async def get(site: Site, replication_status: ReplicationStatus, call: Call) -> Answer:
     """GetObject and HeadObject."""
     blob = await named_by(site, call)
     attributes = Attributes.of(blob)
-    headers = _describe(blob, attributes) | _overrides(call)
+    headers = _describe(blob, attributes) | _overrides(call) | _version_of(blob, call)
     require_as_known(call.headers, blob)
     if is_unchanged(call.headers, blob):
         return Answer(304, {name: headers[name] for name in _OF_NOT_MODIFIED if name in headers})
@@ -97,11 +114,18 @@ async def get_attributes(site: Site, call: Call) -> Answer:
     if not asked <= known.keys():
         raise S3Error("InvalidArgument", f"x-amz-object-attributes must name some of {', '.join(known)}.")
     content = {name: value for name, value in known.items() if name in asked}
-    return Answer.of("GetObjectAttributesResponse", content, {"Last-Modified": _last_modified(blob)})
+    headers = {"Last-Modified": _last_modified(blob), **_version_of(blob, call)}
+    return Answer.of("GetObjectAttributesResponse", content, headers)
 
 
 async def get_tagging(site: Site, call: Call) -> Answer:
-    return tags_as_answer(Attributes.of(await named_by(site, call)).tags)
+    blob = await named_by(site, call)
+    answer = tags_as_answer(Attributes.of(blob).tags)
+    return answer._replace(headers={**answer.headers, **_version_of(blob, call)})
+
+
+def _version_of(blob: StoredBlob, call: Call) -> dict[str, str]:
+    return {VERSION_HEADER: version_id(blob)} if call.query.get("versionId") else version_header(blob)
 
 
 def _describe(blob: StoredBlob, attributes: Attributes) -> dict[str, str]:
@@ -115,6 +139,7 @@ def _describe(blob: StoredBlob, attributes: Attributes) -> dict[str, str]:
         **{name.title(): value for name, value in attributes.headers.items()},
         **{METADATA_PREFIX + name: value for name, value in blob.metadata.items()},
         **({"x-amz-tagging-count": str(len(attributes.tags))} if attributes.tags else {}),
+        **lock_headers(blob),
     }
 
 

@@ -32,6 +32,12 @@ _OPERATIONS = {
     "GET /bucket?uploads": Operation("ListMultipartUploads", Scope.READ),
     "GET /bucket?location": Operation("GetBucketLocation", Scope.READ),
     "GET /bucket?versioning": Operation("GetBucketVersioning", Scope.READ),
+    "PUT /bucket?versioning": Operation("PutBucketVersioning", Scope.ADMIN),
+    "GET /bucket?object-lock": Operation("GetObjectLockConfiguration", Scope.READ),
+    "PUT /bucket?object-lock": Operation("PutObjectLockConfiguration", Scope.ADMIN),
+    "GET /bucket?lifecycle": Operation("GetBucketLifecycleConfiguration", Scope.READ),
+    "PUT /bucket?lifecycle": Operation("PutBucketLifecycleConfiguration", Scope.ADMIN),
+    "DELETE /bucket?lifecycle": Operation("DeleteBucketLifecycle", Scope.ADMIN),
     "GET /bucket?acl": Operation("GetBucketAcl", Scope.READ),
     "PUT /bucket?acl": Operation("PutBucketAcl", Scope.ADMIN),
     "GET /bucket?cors": Operation("GetBucketCors", Scope.READ),
@@ -53,6 +59,10 @@ _OPERATIONS = {
     "GET /bucket/key?tagging": Operation("GetObjectTagging", Scope.READ),
     "PUT /bucket/key?tagging": Operation("PutObjectTagging", Scope.WRITE),
     "DELETE /bucket/key?tagging": Operation("DeleteObjectTagging", Scope.WRITE),
+    "GET /bucket/key?retention": Operation("GetObjectRetention", Scope.READ),
+    "PUT /bucket/key?retention": Operation("PutObjectRetention", Scope.WRITE),
+    "GET /bucket/key?legal-hold": Operation("GetObjectLegalHold", Scope.READ),
+    "PUT /bucket/key?legal-hold": Operation("PutObjectLegalHold", Scope.WRITE),
     "POST /bucket/key?uploads": Operation("CreateMultipartUpload", Scope.CREATE),
     "PUT /bucket/key?uploadId": Operation("UploadPart", Scope.CREATE),
     "COPY /bucket/key?uploadId": Operation("UploadPartCopy", Scope.CREATE),
@@ -76,13 +86,14 @@ _MAY_BE_EMPTY = {
     *("max-keys", "max-uploads", "max-parts", "max-buckets"),
 }
 _UNKEPT_PROMISES = (
-    *("x-amz-server-side-encryption", "x-amz-copy-source-server-side-encryption", "x-amz-grant-", "x-amz-object-lock-"),
+    *(
+        "x-amz-server-side-encryption",
+        "x-amz-copy-source-server-side-encryption",
+        "x-amz-grant-",
+    ),
     *("x-amz-website-redirect-location", "x-amz-write-offset-bytes", "x-amz-mfa", "x-amz-if-match-", "x-amz-rename-"),
 )
-_ONLY_VALUES = {
-    "x-amz-acl": "private",
-    "x-amz-bucket-object-lock-enabled": "false",
-}
+_ONLY_VALUES = {"x-amz-acl": "private"}
 
 
 def operation_of(call: Call) -> Operation:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from shared.db.catalog import StoredBlob
 from shared.db.secrets import s3_holders
-from shared.s3 import buckets, cors, listings, objects
+from shared.s3 import buckets, cors, lifecycle, listings, locks, objects
 from shared.s3.call import Answer, Call
 from shared.s3.errors import S3Error, in_s3_terms
 from shared.s3.operations import Operation, operation_of, refuse_unkept_promises
@@ -34,8 +34,10 @@ class Service(ABC):
         self.handlers: dict[str, Handler] = {
             "ListBuckets": partial(buckets.list_all, site),
             "HeadBucket": partial(buckets.head, site),
-            "GetBucketLocation": partial(buckets.get_empty, site, "LocationConstraint"),
-            "GetBucketVersioning": partial(buckets.get_empty, site, "VersioningConfiguration"),
+            "GetBucketLocation": partial(buckets.get_location, site),
+            "GetBucketVersioning": partial(buckets.get_versioning, site),
+            "GetObjectLockConfiguration": partial(locks.get_configuration, site),
+            "GetBucketLifecycleConfiguration": partial(lifecycle.get, site),
             "GetBucketTagging": partial(buckets.get_tagging, site),
             "GetBucketAcl": partial(buckets.get_acl, site),
             "PutBucketAcl": partial(buckets.put_acl, site),
@@ -48,6 +50,8 @@ class Service(ABC):
             "HeadObject": get_object,
             "GetObjectAttributes": partial(objects.get_attributes, site),
             "GetObjectTagging": partial(objects.get_tagging, site),
+            "GetObjectRetention": partial(locks.get_retention, site),
+            "GetObjectLegalHold": partial(locks.get_legal_hold, site),
             "GetObjectAcl": partial(buckets.get_acl, site),
             "PutObjectAcl": partial(buckets.put_acl, site),
         }
@@ -97,7 +101,7 @@ class Service(ABC):
 
 def refusal(call: Call, cause: GeoblobError) -> Answer:
     error = in_s3_terms(cause)
-    headers = {"x-amz-request-id": call.id} | ({"Retry-After": "1"} if error.status == 503 else {})
+    headers = {"x-amz-request-id": call.id, **error.headers} | ({"Retry-After": "1"} if error.status == 503 else {})
     if cause.code == "range_not_satisfiable":
         headers["Content-Range"] = f"bytes */{cause.extra['size']}"
     content = {"Code": error.code, "Message": printable(error.detail), "RequestId": call.id}

@@ -20,7 +20,7 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 def document(root: str, content: Any) -> bytes:
     """A dictionary becomes elements, a list repeats its element, and None leaves it out.
 
-    A name may go on with attributes, after a space.
+    A name may go on with attributes, after a space. An empty one stands for no element, so that kinds can alternate.
     """
     return (
         DECLARATION
@@ -39,10 +39,25 @@ def _element(name: str, value: Any) -> str:
         case list():
             return "".join([_element(name, each) for each in value])
         case datetime():
-            inner = value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            inner = timestamp(value)
         case _:
             inner = str(value).lower()
-    return f"<{name}>{inner}</{name.partition(' ')[0]}>"
+    return f"<{name}>{inner}</{name.partition(' ')[0]}>" if name else inner
+
+
+def timestamp(time: datetime, precision: str = "milliseconds") -> str:
+    return time.astimezone(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def time_in(text: str, name: str) -> datetime:
+    """A time in ISO 8601, which is in UTC unless it says otherwise."""
+    try:
+        time = datetime.fromisoformat(text.strip())
+        if 1 < time.year < 9999:
+            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except ValueError:
+        pass
+    raise S3Error("InvalidArgument", f"{name} must be a time such as 2030-01-31T00:00:00Z.")
 
 
 def parse(content: bytes, root: str) -> Element:
@@ -75,6 +90,20 @@ def parse(content: bytes, root: str) -> Element:
 def required(parent: Element, name: str) -> str:
     if (text := parent.findtext(name)) is None:
         raise S3Error("MalformedXML", f"Each {parent.tag} needs a {name}.")
+    return text
+
+
+def only(parent: Element, *names: str) -> dict[str, Element]:
+    """An element's children by name. Any other, or a second one, is refused, since ignoring it could lose data."""
+    children = {child.tag: child for child in parent}
+    if len(children) < len(parent) or not children.keys() <= {*names}:
+        raise S3Error("MalformedXML", f"A {parent.tag} holds nothing but {', '.join(names)}, each at most once.")
+    return children
+
+
+def one_of(parent: Element, name: str, *choices: str) -> str:
+    if (text := required(parent, name).strip()) not in choices:
+        raise S3Error("MalformedXML", f"{name} must be {' or '.join(choices)}.")
     return text
 
 

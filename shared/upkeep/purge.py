@@ -7,7 +7,7 @@ from uuid import UUID
 import structlog
 from sqlalchemy import ColumnElement, and_, case, delete, func, insert, literal_column, select, update
 
-from shared.db.blob_rows import IN_TRASH, LIVE, select_columns
+from shared.db.blob_rows import IN_TRASH, KEPT, LOCKED, VERSION, select_columns
 from shared.db.columns import among, unindexed, with_ids
 from shared.db.tables import blobs, identity, purges, states
 from shared.site import Site
@@ -51,7 +51,7 @@ async def _commit_purges(site: Site, ids: Sequence[UUID], trashed_until: datetim
             await connection.execute(insert(purges), [{"file_name": row.file_name} for row in still_due])
             # A pruned copy's blob lives on, and keeps its description.
             slim = {
-                name: case((LIVE, blobs.c[name]), else_=func.jsonb_build_object())
+                name: case((KEPT, blobs.c[name]), else_=func.jsonb_build_object())
                 for name in ("metadata", "attributes")
             }
             ids = [row.id for row in still_due]
@@ -82,7 +82,7 @@ def _due(site: Site) -> ColumnElement[bool]:
     successor, its_state = blobs.alias().c, states.alias().c
     is_unverified = select(its_state.verified_at.is_(None)).where(its_state.id == successor.id).scalar_subquery()
     live = (successor.type == row.type, successor.key == row.key, successor.deleted_at.is_(None))
-    awaits_its_successor = unindexed(row.replaced, select(is_unverified).where(*live).scalar_subquery())
+    awaits_its_successor = unindexed(row.replaced, ~VERSION, select(is_unverified).where(*live).scalar_subquery())
     # A secondary knows of every restore only up to when it last reached the end of the feed.
     informed_until = select(case((identity.c.role == Role.PRIMARY, func.now()), else_=identity.c.caught_up_at))
     return and_(
@@ -90,4 +90,5 @@ def _due(site: Site) -> ColumnElement[bool]:
         row.trashed_at > trusted_after,
         row.trashed_at < informed_until.scalar_subquery() - retention,
         ~awaits_its_successor,
+        ~LOCKED,
     )

@@ -43,7 +43,7 @@ def build_app(
     )
     app.state.site, app.state.unknown_files = site, unknown_files
     common = [download.router, listings.blobs, listings.checksums, status.router, status.probes]
-    common += [recovery.trash, recovery.healing, listings.types, s3_keys.router]
+    common += [listings.versions, recovery.trash, recovery.healing, listings.types, s3_keys.router]
     for router in (*common, *routers, metrics.router, pages.router, login.router, api_docs.router):
         app.include_router(router)
     app.mount(f"{STATIC_PATH}/dashboard", StaticFiles(directory=rendering.STATIC_FOLDER))

@@ -52,7 +52,7 @@ async def is_unchanged(headers: Headers, blob: StoredBlob, catalog: Catalog) -> 
 def refuse_conditions(headers: Headers) -> None:
     """Refuse conditions on a write to many keys, since a guard that the caller relies on must not be ignored."""
     if name := next((name for name in WRITE_CONDITIONS if name in headers), None):
-        raise GeoblobError("invalid_request", f"{name} guards one key, so it goes with a PUT or a DELETE.")
+        raise GeoblobError("invalid_request", f"{name} guards one key's live blob, so it goes with its PUT or DELETE.")
 
 
 def _list_in(headers: Headers, name: str) -> str:

@@ -6,17 +6,20 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
+from shared.db.as_of import find_then
 from shared.db.catalog import StoredBlob
+from shared.db.history import find_version, no_such_version
 from shared.reading import begin_reading
 from shared.site import Site
 from shared.web.conditions import etag, is_unchanged, wanted_range
 from shared.web.problems import STORE_ERRORS, answers
-from shared.web.requests import Key, ThisSite, TypeName, api_router, header_parameters
+from shared.web.requests import AsOf, Key, ThisSite, TypeName, VersionId, api_router, header_parameters
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.blobs import METADATA_HEADER_PREFIX, METADATA_WISH_HEADER, MODIFIED_AT_HEADER
 from shared.wire.digests import format_digest
+from shared.wire.errors import GeoblobError
 
 router = api_router("Blobs")
 
@@ -30,6 +33,7 @@ CONTENT_ANSWERS: dict[int | str, dict[str, Any]] = {
     **answers(
         "not_found",
         "unknown_type",
+        "blob_deleted",
         "precondition_failed",
         "range_not_satisfiable",
         "blob_unavailable",
@@ -56,12 +60,24 @@ async def download(
     type: TypeName,
     key: Key,
     local: Annotated[bool, Query(description="Answer from this site's copy or not at all.")] = False,
+    version: VersionId = None,
+    as_of: AsOf = None,
 ) -> Response:
     """The blob's bytes. `ETag` is the quoted SHA-256, and `Geoblob-Site` says whose copy this is.
 
     A whole download is hashed as it is sent, and is broken off before its end if it does not match.
     """
-    return await serve(request, site, await site.catalog.find(StoredBlob, type, key), local=local)
+    if version and as_of:
+        raise GeoblobError("invalid_request", "Give either `version` or `as_of`.")
+    if as_of:
+        blob: StoredBlob = await find_then(site.catalog, type, key, as_of)
+    elif not version:
+        blob = await site.catalog.find(StoredBlob, type, key)
+    elif not (blob_or_marker := await find_version(site.catalog, type, key, version)) or blob_or_marker.is_marker:
+        raise no_such_version(type, key, version)
+    else:
+        blob = blob_or_marker
+    return await serve(request, site, blob, local=local)
 
 
 async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, hashed: bool = True) -> Response:

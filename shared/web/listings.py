@@ -1,22 +1,27 @@
-"""Listings of blobs, checksums and types."""
+"""Listings of blobs, versions, checksums and types."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated, Literal
 
 from fastapi import Query, Response
 
+from shared.db.as_of import page_then
 from shared.db.cursors import page_by_name
+from shared.db.history import versions_page
 from shared.db.inventory import inventory_page
+from shared.db.key_walk import KeyRange
 from shared.db.tables import states
 from shared.web.problems import answers
-from shared.web.requests import DEFAULT_LIMIT, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
+from shared.web.requests import DEFAULT_LIMIT, AsOf, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.admin import BlobType
 from shared.wire.blobs import Blob, Checksum, InventoryEntry, Page, SiteTime, VerificationState, manifest_line
+from shared.wire.versions import Version
 
 blobs = api_router("Blobs")
+versions = api_router("Versions")
 checksums = api_router("Checksums")
 types = api_router("Types")
 
@@ -25,11 +30,29 @@ LOOKUP_ANSWERS = answers("unknown_type", "not_found", "blob_unavailable")
 _MANIFEST_EXAMPLE = "5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f6be03  hello.txt\n"
 
 
-@blobs.get("/blobs/{type}", responses=LISTING_ANSWERS)
+@blobs.get("/blobs/{type}", response_model=Page[Blob], responses=LISTING_ANSWERS)
 @needs(Scope.READ)
-async def list_blobs(site: ThisSite, type: TypeName, paging: Paging) -> Page[Blob]:
-    """Live blobs, in byte order of key."""
-    return await site.catalog.page(Blob, type, paging.prefix, paging.cursor, paging.limit)
+async def list_blobs(site: ThisSite, type: TypeName, paging: Paging, as_of: AsOf = None) -> Page[Blob] | Response:
+    """Live blobs, in byte order of key. With `as_of`, one whose bytes this site no longer has is `"missing": true`."""
+    if not as_of:
+        return await site.catalog.page(Blob, type, paging.prefix, paging.cursor, paging.limit)
+    page = await page_then(site.catalog, type, paging.prefix, as_of, paging.cursor, paging.limit)
+    present = {index: {"missing"} for index, blob in enumerate(page.items) if not blob.missing}
+    return Response(page.model_dump_json(exclude={"items": present}), media_type="application/json")
+
+
+@versions.get("/versions/{type}", responses=LISTING_ANSWERS)
+@needs(Scope.READ)
+async def list_versions(
+    site: ThisSite,
+    type: TypeName,
+    paging: Paging,
+    exact: Annotated[bool, Query(description="Take `prefix` as one key.")] = False,
+    trash: Annotated[bool, Query(description="Also list what this site has in its trash.")] = False,
+) -> Page[Version]:
+    """Each key's live blob and versions, newest first, with who wrote and who deleted each, and its lock."""
+    keys = KeyRange.of(key=paging.prefix) if exact else KeyRange.of(prefix=paging.prefix)
+    return await versions_page(site.catalog, type, keys, paging.cursor, paging.limit, trash=trash)
 
 
 @blobs.get("/inventory/{type}", response_model=Page[InventoryEntry], responses=LISTING_ANSWERS)

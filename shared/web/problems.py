@@ -19,6 +19,7 @@ _MEANINGS = {
     "unsupported_protocol": "The two sites speak different versions of the protocol.",
     "unauthorized": "The token is missing, unknown or expired.",
     "forbidden": "The token's kind, scope, types or prefix do not allow this.",
+    "locked": "A lock or a legal hold protects the blob.",
     "not_found": "There is nothing by that name.",
     "unknown_type": "There is no such type.",
     "upload_stalled": "The body stopped arriving.",

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
+from uuid import UUID
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.routing import APIRoute
@@ -13,7 +14,7 @@ from shared.site import Site
 from shared.units import format_size
 from shared.web.json_body import parse_json
 from shared.web.scopes import admit, need_of
-from shared.wire.blobs import DEFAULT_CONTENT_TYPE, MAX_PAGE
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE, MAX_PAGE, SiteTime
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import TypeRef
 
@@ -29,6 +30,8 @@ Key = Annotated[
     Path(description="1 to 1,024 bytes of UTF-8; may hold slashes.", openapi_examples={"key": {"value": "hello.txt"}}),
 ]
 Prefix = Annotated[str, Query(description="Matches whole segments: `a/b` matches `a/b/c`, but not `a/bc`.")]
+VersionId = Annotated[UUID | None, Query(description="One of the key's versions, by its `id`.")]
+AsOf = Annotated[SiteTime | None, Query(description="What was live at this time, from versions and the trash.")]
 Cursor = Annotated[str | None, Query(description="The previous page's `next_cursor`.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 

@@ -6,6 +6,9 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
 from shared.wire.blobs import RequestBody
 from shared.wire.keys import SITE_NAME, check_prefix, check_type_name
+from shared.wire.locks import Retention
+
+_LONGEST_AGE = 1000 * 365 * 86_400
 
 
 class TypeSettings(RequestBody):
@@ -13,7 +16,7 @@ class TypeSettings(RequestBody):
     expire_after: int | None = Field(
         default=None,
         gt=0,
-        le=1000 * 365 * 86_400,
+        le=_LONGEST_AGE,
         description="Blobs move to the trash this many seconds after they were last written or restored.",
     )
     wait_for_copies: int = Field(
@@ -22,6 +25,11 @@ class TypeSettings(RequestBody):
         le=1000,
         description="A write is acknowledged once this many secondaries have verified it. PUT keeps it if left out.",
     )
+    versioning: bool = Field(default=False, description="Replaced and deleted blobs stay as versions.")
+    keep_versions: int | None = Field(
+        default=None, gt=0, le=_LONGEST_AGE, description="A version moves to the trash after this many seconds as one."
+    )
+    retention: Retention | None = Field(default=None, description="The lock of each new blob. It needs versioning.")
 
 
 class BlobType(BaseModel):
@@ -29,12 +37,24 @@ class BlobType(BaseModel):
     replication_enabled: bool
     expire_after: int | None = None
     wait_for_copies: int = 0
+    versioning: bool = False
+    keep_versions: int | None = None
+    retention: Retention | None = None
 
 
 class TypeRecord(BlobType):
     """A type as sites keep it."""
 
-    attributes: dict[str, Any] = Field(default={}, description="When it was made, and its bucket's tags and CORS.")
+    attributes: dict[str, Any] = Field(default={}, description="When it was made, and what only S3 cares about.")
+
+    @property
+    def has_versions(self) -> bool:
+        """Whether versioning is on, or has been. S3 calls the latter suspended."""
+        return self.versioning or bool(self.attributes.get("suspended"))
+
+    @property
+    def has_object_lock(self) -> bool:
+        return self.versioning and bool(self.attributes.get("object_lock"))
 
 
 def _check_selector(selector: str) -> str:

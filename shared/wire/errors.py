@@ -12,6 +12,7 @@ STATUS_OF_CODE = {
     "unsupported_protocol": 400,
     "unauthorized": 401,
     "forbidden": 403,
+    "locked": 403,
     "not_found": 404,
     "unknown_type": 404,
     "method_not_allowed": 405,

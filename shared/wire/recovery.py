@@ -56,6 +56,16 @@ class RestoreRequest(Selection):
     id: UUID | None = None
     deleted_since: SiteTime | None = None
     replace: bool = Field(default=False, description="Move a key's live blob to the trash to make room.")
+    as_of: SiteTime | None = Field(default=None, description="Make the key or prefix what it was at this time.")
+    dry_run: bool = Field(default=False, description="With `as_of`: only say what would change.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.as_of and (self.id or self.deleted_since):
+            raise ValueError("`as_of` chooses the blobs, so leave out `id` and `deleted_since`")
+        if self.dry_run and not self.as_of:
+            raise ValueError("`dry_run` goes with `as_of`")
+        return self
 
 
 class Restored(Affected):
@@ -63,8 +73,29 @@ class Restored(Affected):
     conflicts: list[str] = Field(default=[], description="The first 1,000 of them.")
 
 
+class Rewound(Restored):
+    """What a restore with `as_of` has done, or in a dry run would do. `count` is of the blobs that came back."""
+
+    restored: list[str] = Field(default=[], description="The first 1,000 of their keys.")
+    deleted_count: int = Field(default=0, description="Keys that had no blob then, and now have none again.")
+    deleted: list[str] = Field(default=[], description="The first 1,000 of them.")
+    unchanged_count: int = 0
+    missing_count: int = Field(default=0, description="Keys that were left alone, because their bytes are purged.")
+    missing: list[str] = Field(default=[], description="The first 10,000 of them. A listing with `as_of` has all.")
+    began_at: AwareDatetime = Field(description="A restore to this time undoes this one.")
+
+
 class Returned(BaseModel):
     live_count: int = Field(default=0, description="Blobs that are live on the primary again.")
     trashed_count: int = Field(default=0, description="Blobs that went to its trash, because their key is taken.")
     trashed: list[Blob] = Field(default=[], description="The first 1,000 of them.")
+    version_count: int = Field(default=0, description="Blobs that are versions there.")
     failed_count: int = Field(default=0, description="Blobs that stay stranded, because the copy here is bad.")
+
+    @property
+    def taken_count(self) -> int:
+        return self.live_count + self.version_count + self.trashed_count
+
+
+class Discarded(Affected):
+    locked_count: int = Field(default=0, description="Blobs that stay stranded, because they are locked.")

@@ -7,12 +7,13 @@ from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from shared.wire.access import Token
 from shared.wire.admin import BlobType, Controls, TypeRecord
-from shared.wire.blobs import Blob, Instant, Sha256
+from shared.wire.blobs import Instant, Sha256
 from shared.wire.errors import GeoblobError
 from shared.wire.failures import FailureGroup
 from shared.wire.keys import CONTROL_CHARACTER, TYPE_NAME, check_any_key
 from shared.wire.status import SecondaryStatus, SiteProblem
 from shared.wire.urls import SiteUrl
+from shared.wire.versions import VersionedBlob
 
 PROTOCOL_VERSION = 1
 PROTOCOL_HEADER = "geoblob-protocol"
@@ -50,8 +51,8 @@ class Term(BaseModel):
             raise GeoblobError("rival_primary", f"{detail} Choose one, and have each other site `geoblob follow` it.")
 
 
-class Change(Blob):
-    """A blob as of its last change. With `deleted_at` it is a tombstone."""
+class Change(VersionedBlob):
+    """A blob as of its last change. With `deleted_at` it is a version, a delete marker or a tombstone."""
 
     position: int
     revision: int
@@ -59,9 +60,16 @@ class Change(Blob):
     deleted_at: AwareDatetime | None
     deleted_by: str | None
     replaced: bool = Field(description="Whether it was deleted by a write to its key.")
+    is_version: bool = False
+    is_marker: bool = False
+    gaps: list[AwareDatetime] | None = Field(default=None, description="Each earlier time that it went and came back.")
+
+    @property
+    def is_kept(self) -> bool:
+        return self.is_version or not self.deleted_at
 
 
-class Offer(Blob):
+class Offer(VersionedBlob):
     """A secondary's copy, on its way to the primary."""
 
     type: str = Field(pattern=TYPE_NAME)
@@ -69,6 +77,10 @@ class Offer(Blob):
     modified_at: Instant | None
     created_at: Instant
     revision: int = Field(ge=1, lt=2**30)
+    retain_until: Instant | None = None
+    deleted_at: Instant | None = Field(default=None, description="When it lost its key there.")
+    is_version: bool = Field(default=False, description="Whether a primary had taken its key from it.")
+    gaps: Annotated[list[Instant], Field(fail_fast=True)] | None = None
 
     @model_validator(mode="after")
     def _as_an_upload_would_have_it(self) -> Self:
@@ -146,7 +158,7 @@ class Roster(BaseModel):
 
 
 class Receipt(BaseModel):
-    """What a secondary has verified: every live blob that it wants, up to a position, with some exceptions."""
+    """What a secondary has verified: every blob and version that it wants, up to a position, with exceptions."""
 
     through: int
     pending: list[UUID] = Field(max_length=MOST_EXCEPTIONS, fail_fast=True)

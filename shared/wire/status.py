@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, computed_field
 
+from shared.wire.locks import Retention
+
 SILENCE_LIMIT = timedelta(seconds=15)
 """Two sites that have not heard from each other for this long are out of contact."""
 
@@ -26,7 +28,7 @@ class SiteProblem(BaseModel):
 
 
 class TypeCounts(BaseModel):
-    count: int = Field(default=0, description="Live blobs that the site should hold.")
+    count: int = Field(default=0, description="Live blobs and versions that the site should hold.")
     bytes: int = 0
     oldest_verified_at: AwareDatetime | None = None
     rechecking_count: int = Field(default=0, description="Blobs that have a verdict and are being read again.")
@@ -36,6 +38,9 @@ class PrimaryCounts(TypeCounts):
     replication_enabled: bool = True
     expire_after: int | None = None
     wait_for_copies: int = 0
+    versioning: bool = False
+    keep_versions: int | None = None
+    retention: Retention | None = None
     checksum_pending_count: int = 0
     checksummed_count: int = 0
     checksum_failed_count: int = 0

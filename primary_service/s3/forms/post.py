@@ -8,7 +8,7 @@ from primary_service.blobs.upload import Upload, limited_to_scope
 from primary_service.s3.forms import policy
 from primary_service.s3.forms.body import read_form
 from primary_service.s3.objects import sealing, stored_as
-from primary_service.s3.writes import acknowledged, description_in, with_attributes
+from primary_service.s3.writes import acknowledged, as_s3_write, description_in, lock_asked, with_attributes
 from shared.s3 import tags, xml
 from shared.s3.call import Answer, Call, as_header, checked_key
 from shared.s3.errors import S3Error
@@ -37,6 +37,7 @@ async def post(writer: Writer, authenticate: Callable[[Signature], Awaitable[Gra
         given = xml.parse(tagging.encode(), "Tagging").iter("Tag")
         description = with_attributes(description, tags=tags.tags_in(given, tags.MOST_ON_OBJECT))
     upload = Upload(key, check=limited_to_scope(grant), algorithms=claims.algorithms, seal=sealing(description, claims))
+    upload = as_s3_write(upload, await lock_asked(site, call.type, headers))
     written = await writer.put(call.type, upload, _within(form.content, smallest, largest), grant.name)
     return _success(fields, stored_as(await acknowledged(site, written)) | {"Location": call.url_of(key)})
 

@@ -1,0 +1,80 @@
+"""Taking keys from their blobs, which go to the trash or stay as versions, as their type says."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import Self
+from uuid import UUID, uuid4
+
+from primary_service.db import blobs
+from shared.db import history, types
+from shared.db.catalog import StoredBlob
+from shared.db.engine import Connection
+from shared.db.history import Entry
+from shared.wire.admin import TypeRecord
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE
+from shared.wire.versions import VersionedBlob
+
+_NO_CONTENT = {"size": 0, "sha256": sha256().hexdigest(), "content_type": DEFAULT_CONTENT_TYPE, "modified_at": None}
+
+
+class LockedKeys:
+    """Some keys of one type, which only this transaction can change."""
+
+    def __init__(self, connection: Connection, type: TypeRecord, keys: Sequence[str], now: datetime, by: str) -> None:
+        self.connection, self.type, self.keys, self.now, self.by = connection, type, keys, now, by
+        self.holders: dict[str, StoredBlob] = {}
+        self._null_versions: list[Entry] = []
+
+    @classmethod
+    async def lock(cls, connection: Connection, type: str, keys: Sequence[str], by: str) -> Self:
+        """Raises if the site takes no writes, or the type is gone."""
+        now = await blobs.lock_keys(connection, type, keys)
+        return cls(connection, await types.require(connection, type), keys, now, by)
+
+    async def read_holders(self, also_lock: Sequence[UUID] = ()) -> dict[str, StoredBlob]:
+        """Lock the states of all rows that may change, in one step, and return each key's live blob."""
+        if self.type.has_versions and not self.type.versioning:
+            self._null_versions = await history.null_versions(self.connection, self.type.name, self.keys)
+        others = [*also_lock, *(entry.id for entry in self._null_versions)]
+        self.holders = await blobs.holders(self.connection, self.type.name, self.keys, others)
+        return self.holders
+
+    async def make_room(self, keys: Collection[str]) -> None:
+        """Free these keys for new blobs."""
+        await self._vacate(keys, replaced=True)
+        await self._drop_null_versions(keys)
+
+    async def revive(self, ids: dict[str, UUID]) -> None:
+        """Give each key to that version, or that blob from the trash."""
+        await self._vacate(ids, replaced=True)
+        await blobs.revive(self.connection, [*ids.values()], self.now, named=self.type.has_versions)
+
+    async def delete(self, keys: Collection[str]) -> dict[str, VersionedBlob]:
+        """Leave these keys without a blob. Returns the delete markers, which only a type with versions gets."""
+        await self._vacate(keys, replaced=False)
+        if not self.type.has_versions:
+            return {}
+        await self._drop_null_versions(keys)
+        # Versions are in the order of the times at which they lost their key, and the marker goes above them.
+        made = {"created_at": self.now + timedelta(microseconds=1), "created_by": self.by, "metadata": {}}
+        common = {"type": self.type.name, "versioned": self.type.versioning, **made, **_NO_CONTENT}
+        markers = {key: VersionedBlob.model_validate({"id": uuid4(), "key": key, **common}) for key in keys}
+        await blobs.add_markers(self.connection, [*markers.values()])
+        return markers
+
+    async def _vacate(self, keys: Collection[str], *, replaced: bool) -> None:
+        holders, versioning = [self.holders[key] for key in keys if key in self.holders], self.type.versioning
+        kept = {blob.id for blob in holders if versioning or blob.versioned or blob.holds_at(self.now)}
+        trashed = [blob.id for blob in holders if blob.id not in kept]
+        await blobs.trash(self.connection, trashed, self.now, self.by, replaced=replaced)
+        await blobs.keep_as_versions(
+            self.connection, [*kept], self.now, self.by, replaced=replaced, named=not versioning
+        )
+
+    async def _drop_null_versions(self, keys: Collection[str]) -> None:
+        """While versioning is suspended, a write or a delete takes the place of the key's `null` version."""
+        displaced = [entry for entry in self._null_versions if entry.key in keys]
+        await blobs.name_versions(self.connection, [entry.id for entry in displaced if entry.locked])
+        unlocked = [entry.id for entry in displaced if not entry.locked]
+        await blobs.trash(self.connection, unlocked, self.now, self.by, replaced=False)

@@ -1,0 +1,100 @@
+"""What keys held at a time. Rows stay for good, so the answer never changes, though the bytes may be purged."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from datetime import UTC, datetime
+from functools import cache
+from types import SimpleNamespace
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, Executable, Uuid, any_, bindparam, func, select
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from shared.db.blob_rows import select_view
+from shared.db.catalog import Catalog
+from shared.db.columns import Time, given_keys, unindexed
+from shared.db.cursors import decode_cursor, encode_cursor
+from shared.db.engine import Database, as_dicts
+from shared.db.history import StoredVersion
+from shared.db.key_walk import LIVE_KEYS, KeyRange, key_batches, keys_with
+from shared.db.tables import blobs
+from shared.wire.blobs import Blob, Page
+from shared.wire.errors import GeoblobError
+from shared.wire.keys import check_any_key
+from shared.wire.replication import BATCH_COUNT
+from shared.wire.versions import PastBlob
+
+View = TypeVar("View", bound=Blob)
+
+_ORDER = ("key",)
+_MOST_KEYS_FOR_A_PAGE = 50_000
+_THEN = bindparam("then", type_=Time)
+_DELETED_SINCE = keys_with(blobs.c.deleted_at > _THEN)
+
+
+def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:
+    """The id of the key's blob at that time.
+
+    Two can claim a time: 0.1.0 recorded no gaps, and a stranded blob lived in another history. The first to go wins.
+    """
+    row = blobs.alias().c
+    was_away = func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 1
+    of_key = select(row.id).where(row.type == bindparam("of_type"), row.key == key).correlate_except(row.id.table)
+    had_it = of_key.where(unindexed(row.created_at <= _THEN, ~was_away))
+    deleted_since = had_it.where(row.deleted_at > _THEN).order_by(row.deleted_at).limit(1)
+    return func.coalesce(deleted_since.scalar_subquery(), had_it.where(row.deleted_at.is_(None)).scalar_subquery())
+
+
+@cache
+def _blobs_then(view: type[Blob]) -> Executable:
+    given = given_keys()
+    ids = func.array(select(_holder_then(given.c.key)).select_from(given).scalar_subquery(), type_=ARRAY(Uuid))
+    return select_view(view).where(blobs.c.id == any_(ids))
+
+
+async def require_past(db: Database, then: datetime) -> datetime:
+    """Return the time by the site's clock, unless that is before `then`."""
+    now: datetime = (await db.fetch(select(func.clock_timestamp())))[0][0]
+    if then > now:
+        times = (time.astimezone(UTC).isoformat(timespec="seconds") for time in (then, now))
+        raise GeoblobError("invalid_request", "{} is in the future. At this site it is {}.".format(*times))
+    return now
+
+
+async def blobs_then(db: Database, view: type[View], type: str, keys: Sequence[str], then: datetime) -> dict[str, View]:
+    rows = await db.fetch(_blobs_then(view), of_type=type, keys=keys, then=then)
+    return {row["key"]: view(**row) for row in as_dicts(rows)}
+
+
+def keys_since(db: Database, type: str, keys: KeyRange, then: datetime, size: int) -> AsyncGenerator[list[str]]:
+    """The keys that have had a blob at any time from then on, in batches."""
+    return key_batches(db, type, keys, size, LIVE_KEYS, _DELETED_SINCE, then=then)
+
+
+async def find_then(catalog: Catalog, type: str, key: str, then: datetime) -> StoredVersion:
+    await catalog.check_type(type)
+    await require_past(catalog.db, then)
+    await catalog.confirm_absence(f"{type}/{key}")
+    if blob := (await blobs_then(catalog.db, StoredVersion, type, [check_any_key(key)], then)).get(key):
+        return blob.as_it_was()
+    raise GeoblobError("not_found", f"There was no blob {type}/{key} at {then.isoformat()}.")
+
+
+async def page_then(
+    catalog: Catalog, type: str, prefix: str, then: datetime, cursor: str | None, limit: int
+) -> Page[PastBlob]:
+    """The blobs that were live then, in order of key. A page ends early after many keys that had none."""
+    await catalog.check_type(type)
+    await require_past(catalog.db, then)
+    await catalog.confirm_absence(f"anything under {type}/{prefix}")
+    keys = KeyRange.of(prefix=prefix)._replace(after=str(decode_cursor(cursor, _ORDER)[0]) if cursor else "")
+    items: list[PastBlob] = []
+    seen = 0
+    async with aclosing(keys_since(catalog.db, type, keys, then, min(max(limit + 1, 100), BATCH_COUNT))) as batches:
+        async for batch in batches:
+            found = await blobs_then(catalog.db, PastBlob, type, batch, then)
+            items += [found[key] for key in batch if key in found]
+            if items[limit:] or (seen := seen + len(batch)) >= _MOST_KEYS_FOR_A_PAGE:
+                last = SimpleNamespace(key=items[limit - 1].key if items[limit:] else batch[-1])
+                return Page[PastBlob](items=items[:limit], next_cursor=encode_cursor(last, _ORDER))
+    return Page[PastBlob](items=items)

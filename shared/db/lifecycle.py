@@ -1,0 +1,75 @@
+"""A type's lifecycle rules, which are kept among its attributes. Every site stores them, so they are a format."""
+
+from datetime import datetime
+from operator import attrgetter
+from typing import Any
+
+from pydantic import BaseModel
+
+from shared.wire.admin import TypeRecord
+
+DAY = 86_400
+SETTINGS = ("expire_after", "keep_versions")
+
+
+class Rule(BaseModel):
+    """Times are in seconds."""
+
+    id: str
+    enabled: bool = True
+    prefix: str | None = None
+    tags: dict[str, str] = {}
+    larger_than: int | None = None
+    smaller_than: int | None = None
+    has_filter: bool = True
+    """False for S3's older form, in which the rule itself has the prefix."""
+
+    expire_after: int | None = None
+    expire_at: datetime | None = None
+    expire_markers: bool | None = None
+    """Removes a delete marker that has no version left under it."""
+    keep_versions: int | None = None
+    keep_newest: int | None = None
+    """How many of a key's versions `keep_versions` spares."""
+    abort_uploads_after: int | None = None
+
+    settings: list[str] = []
+    """Its actions that are the type's own settings, and are stored only there."""
+
+    def selects(self, key: str, size: int, tags: dict[str, str]) -> bool:
+        fits = (self.larger_than is None or size > self.larger_than) and size < (self.smaller_than or size + 1)
+        return self.enabled and fits and key.startswith(self.prefix or "") and self.tags.items() <= tags.items()
+
+    @property
+    def is_general(self) -> bool:
+        return self.enabled and not (self.prefix or self.tags or self.smaller_than) and self.larger_than is None
+
+    @property
+    def has_action(self) -> bool:
+        actions = (self.expire_after, self.expire_at, self.expire_markers, self.keep_versions, self.abort_uploads_after)
+        return any(action is not None for action in actions)
+
+
+def rules_of(type: TypeRecord) -> list[Rule]:
+    """The stored rules with the type's settings filled in, and a rule for each setting that none of them shows."""
+    rules = [Rule(**stored) for stored in type.attributes.get("lifecycle") or ()]
+    for setting in SETTINGS:
+        if not (showing := [rule for rule in rules if setting in rule.settings]):
+            name = f"geoblob-{setting}".replace("_", "-")
+            rules += (showing := [Rule(id=name, prefix="", settings=[setting])])
+        setattr(showing[0], setting, getattr(type, setting))
+    return [rule for rule in rules if rule.has_action]
+
+
+def as_settings(rules: list[Rule]) -> dict[str, Any]:
+    """The changes to a type that give it these rules. One for all of its blobs becomes `expire_after` or the like."""
+    changes: dict[str, Any] = dict.fromkeys(SETTINGS)
+    for setting in SETTINGS:
+        general = [rule for rule in rules if rule.is_general and getattr(rule, setting)]
+        if general := [rule for rule in general if setting == "expire_after" or not rule.keep_newest]:
+            shortest = min(general, key=attrgetter(setting))
+            changes[setting] = getattr(shortest, setting)
+            shortest.settings = [*shortest.settings, setting]
+            setattr(shortest, setting, None)
+    stored = [rule.model_dump(mode="json", exclude_defaults=True) for rule in rules]
+    return changes | {"attributes": {"lifecycle": stored}}
