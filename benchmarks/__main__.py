@@ -12,7 +12,9 @@ from benchmarks import chart
 from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
 
-_NAMES = "copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth s3"
+_NAMES = """
+    copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth s3 versions
+"""
 SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
 SCENARIOS["bulk_unanalyzed"] = partial(SCENARIOS["bulk"], statistics=False)
 SCENARIOS["s3_memory"] = import_module("benchmarks.scenarios.s3").measure_memory

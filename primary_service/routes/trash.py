@@ -31,9 +31,17 @@ async def delete_many(request: Request, site: ThisPrimary, body: TrashRequest) -
     raise GeoblobError("invalid_request", "Give either `prefix` or `keys`.")
 
 
-@router.post("/trash/restore", responses=answers(*BODY_ERRORS, *FENCE_ERRORS, "unknown_type", "not_found", "key_taken"))
+@router.post(
+    "/trash/restore",
+    response_model=None,
+    responses={
+        200: {"model": Restored},
+        "2XX": {"model": Rewound, "description": "With `as_of`, the answer has these further fields."},
+        **answers(*BODY_ERRORS, *FENCE_ERRORS, "unknown_type", "not_found", "key_taken"),
+    },
+)
 @needs(Scope.WRITE, checks_names=True)
-async def restore_from_trash(request: Request, site: ThisPrimary, body: RestoreRequest) -> Rewound | Restored:
+async def restore_from_trash(request: Request, site: ThisPrimary, body: RestoreRequest) -> Restored:
     """Bring back the blob with this `id`, or for each key that is named the one that was deleted last.
 
     With `as_of`, make the key or prefix what it was then: earlier blobs come back, and later ones are deleted.

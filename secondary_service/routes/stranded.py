@@ -12,7 +12,7 @@ from shared.web.recovery import SELECTION_ANSWERS
 from shared.web.requests import Paging, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
-from shared.wire.blobs import Blob, Page
+from shared.wire.blobs import Affected, Blob, Page
 from shared.wire.recovery import Discarded, Returned, Selection, StrandedBlob
 
 router = api_router("Stranded")
@@ -35,9 +35,9 @@ async def return_stranded(site: ThisSecondary, body: Selection) -> Returned:
     return await returns.return_stranded(site, body)
 
 
-@router.post("/stranded/discard", responses=SELECTION_ANSWERS)
+@router.post("/stranded/discard", response_model=None, responses={200: {"model": Affected}, **SELECTION_ANSWERS})
 async def discard_stranded(request: Request, site: ThisSecondary, body: Selection) -> Discarded:
-    """Move them to this site's trash. A locked one stays."""
+    """Move them to this site's trash. Locked ones stay, and are counted in `locked_count`."""
     result, only = Discarded(count=0), (STRANDED, await site.catalog.selected(body))
     async for page in site.catalog.walk(Blob, stranded.order_for(body.type), *only):
         ids = [blob.id for blob in page]

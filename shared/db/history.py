@@ -89,6 +89,8 @@ async def entries(
 ) -> list[Entry]:
     """The first rows of the range, with only some of each group. `after` is the last one of `keys.after` so far."""
     async with db.snapshot() as connection:
+        if kinds is WITH_TRASH:  # its index has the time, but not the id that settles a tie
+            await connection.exec_driver_sql("SET LOCAL enable_incremental_sort = on")
         found = await _rest_of_key(connection, type, keys, after, most, kinds) if after else []
         while len(found) < most and (names := await first_keys(connection, type, keys, most, *kinds.sources)):
             found += await _of_keys(connection, type, names, most - len(found), kinds, keys)

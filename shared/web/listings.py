@@ -37,8 +37,7 @@ async def list_blobs(site: ThisSite, type: TypeName, paging: Paging, as_of: AsOf
     if not as_of:
         return await site.catalog.page(Blob, type, paging.prefix, paging.cursor, paging.limit)
     page = await page_then(site.catalog, type, paging.prefix, as_of, paging.cursor, paging.limit)
-    present = {index: {"missing"} for index, blob in enumerate(page.items) if not blob.missing}
-    return Response(page.model_dump_json(exclude={"items": present}), media_type="application/json")
+    return Response(page.model_dump_json(), media_type="application/json")
 
 
 @versions.get("/versions/{type}", responses=LISTING_ANSWERS)

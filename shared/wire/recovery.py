@@ -1,5 +1,6 @@
 """The trash, stranded blobs and requests to redo work, as the API shows them."""
 
+from operator import not_
 from typing import Self
 from uuid import UUID
 
@@ -89,7 +90,7 @@ class Returned(BaseModel):
     live_count: int = Field(default=0, description="Blobs that are live on the primary again.")
     trashed_count: int = Field(default=0, description="Blobs that went to its trash, because their key is taken.")
     trashed: list[Blob] = Field(default=[], description="The first 1,000 of them.")
-    version_count: int = Field(default=0, description="Blobs that are versions there.")
+    version_count: int = Field(default=0, exclude_if=not_, description="Blobs that are versions there, if any.")
     failed_count: int = Field(default=0, description="Blobs that stay stranded, because the copy here is bad.")
 
     @property
@@ -98,4 +99,4 @@ class Returned(BaseModel):
 
 
 class Discarded(Affected):
-    locked_count: int = Field(default=0, description="Blobs that stay stranded, because they are locked.")
+    locked_count: int = Field(default=0, exclude_if=not_, description="Blobs that stay, because they are locked.")

@@ -1,6 +1,7 @@
 """A key's past, as the API shows it."""
 
 from enum import StrEnum
+from operator import not_
 
 from pydantic import AwareDatetime, Field
 
@@ -29,4 +30,4 @@ class Version(Lock, Blob):
 class PastBlob(Blob):
     """A blob that was live at some time."""
 
-    missing: bool = Field(default=False, description="This site no longer has its bytes. Left out if false.")
+    missing: bool = Field(default=False, exclude_if=not_, description="This site no longer has its bytes.")

@@ -97,15 +97,16 @@ def test_what_is_not_implemented_is_refused_and_changes_nothing(direct, primary,
         {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": "k" * 32},
         {"ACL": "public-read"},
         {"GrantRead": "id=other"},
-        {"ObjectLockLegalHoldStatus": "ON"},
         {"WebsiteRedirectLocation": "/other"},
     ):
         with refused(501, "NotImplemented"):
             direct.put_object(Bucket=bucket, Key="key", Body=b"2", **asked)
     with refused(501, "NotImplemented"):
         direct.put_bucket_policy(Bucket=bucket, Policy="{}")
-    with refused(501, "NotImplemented"):
-        direct.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True)
+    with refused(400, "InvalidRequest"):
+        direct.put_object(Bucket=bucket, Key="key", Body=b"2", ObjectLockLegalHoldStatus="ON")
+    with refused(409, "InvalidBucketState"):
+        direct.create_bucket(Bucket=bucket, ObjectLockEnabledForBucket=True)
     with refused(403, "AccessDenied"):
         direct.delete_object(Bucket=bucket, Key="key", ExpectedBucketOwner="other")
     for method in ("PUT", "DELETE"):
