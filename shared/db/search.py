@@ -1,4 +1,4 @@
-"""Searching a site's blobs and its trash, by a name as a person reads it and by the state of this site's copy."""
+"""Searching a site's blobs, deleted keys and trash, by a name as a person reads it and by the state of the copy."""
 
 import re
 import unicodedata
@@ -8,14 +8,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, and_, false, or_, true
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, and_, false, func, or_, select, true, tuple_
 
-from shared.db.blob_rows import EXCLUDED, EXPECTED, FAILURE, HELD, IN_TRASH, LIVE
+from shared.db.blob_rows import EXCLUDED, EXPECTED, FAILURE, HELD, IN_TRASH, LIVE, VERSION, VERSION_OR_MARKER
 from shared.db.catalog import Catalog, under_prefix
+from shared.db.cursors import decode_cursor, encode_cursor
+from shared.db.engine import as_dicts
 from shared.db.tables import blobs, states
 from shared.wire.blobs import Blob, Page
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER, MAX_KEY_BYTES, check_prefix
+from shared.wire.locks import Lock
 from shared.wire.recovery import TrashedBlob
 
 _SPACES = "".join(character for character in map(chr, range(0x3001)) if unicodedata.category(character) == "Zs")
@@ -30,7 +34,7 @@ class CopyState(StrEnum):
     EXCLUDED = "excluded"
 
 
-class FoundBlob(Blob):
+class FoundBlob(Lock, Blob):
     expected: bool
     verified_at: datetime | None
     failure: str | None
@@ -40,6 +44,15 @@ class FoundBlob(Blob):
         if not self.expected:
             return CopyState.EXCLUDED
         return CopyState.FAILED if self.failure else CopyState.VERIFIED if self.verified_at else CopyState.WAITING
+
+
+class DeletedKey(BaseModel):
+    """A key that has versions, but no live blob."""
+
+    type: str
+    key: str
+    version_count: int
+    deleted_at: datetime
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,10 @@ class Search:
         return folders
 
     @property
+    def searched_types(self) -> set[str]:
+        return {*self._chosen_types, *(self._named or ())[:1]}
+
+    @property
     def _chosen_types(self) -> Sequence[str]:
         return [self.type] if self.type else self.visible_types
 
@@ -83,6 +100,21 @@ async def search_blobs(
 ) -> Page[FoundBlob]:
     only = [LIVE, search.matches(), _in_state(state)]
     return await catalog.listing(FoundBlob, ("type", "key"), cursor, limit, *only)
+
+
+async def search_deleted(catalog: Catalog, search: Search, cursor: str | None, limit: int) -> Page[DeletedKey]:
+    row, live, order = blobs.c, blobs.alias("live").c, ("type", "key")
+    only = [VERSION_OR_MARKER, search.matches()]
+    if cursor:
+        after = decode_cursor(cursor, order)
+        only += [row.type >= after[0], tuple_(row.type, row.key) > after]
+    totals = func.count().filter(VERSION).label("version_count"), func.max(row.deleted_at).label("deleted_at")
+    keys = select(row.type, row.key, *totals).where(*only).group_by(*order).order_by(*order).subquery().c
+    holder = select(live.id).where(live.type == keys.type, live.key == keys.key, live.deleted_at.is_(None))
+    deleted = select(*keys).where(keys.version_count > 0, holder.scalar_subquery().is_(None))
+    rows = await catalog.db.fetch(deleted.order_by(keys.type, keys.key).limit(limit + 1))
+    items = [DeletedKey(**row) for row in as_dicts(rows[:limit])]
+    return Page(items=items, next_cursor=encode_cursor(items[-1], order) if rows[limit:] else None)
 
 
 async def search_trash(catalog: Catalog, search: Search, cursor: str | None, limit: int) -> Page[TrashedBlob]:

@@ -2,7 +2,7 @@ import re
 import signal
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 import httpx
@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from geoblob.host.children import spawn, stop
+from tests.dashboard.downloads import download
 from tests.support.browser import sign_in
 from tests.support.buckets import on_s3
 from tests.support.damage import flip_a_byte
@@ -57,12 +58,6 @@ def is_up(url):
         return False
 
 
-def download(page):
-    with page.expect_download() as started:
-        page.get_by_role("link", name="Download").click()
-    return started.value.suggested_filename, Path(started.value.path()).read_bytes()
-
-
 def use_every_page(page, site, url):
     """Signs in, and leaves the page signed out. No request may leave the site's address."""
     eventually(lambda: is_up(url))
@@ -75,16 +70,26 @@ def use_every_page(page, site, url):
     [cookie] = page.context.cookies()
     assert (cookie["secure"], cookie["path"]) == (url.startswith("https"), httpx.URL(url).path)
     page.get_by_role("link", name=f"upload/{KEY}").click()
-    assert download(page) == saved
+    assert download(page.locator("main")) == saved
     page.get_by_role("button", name="Reverify").click()
     expect(notice).to_have_text(f"upload/{KEY} will be read again.")
 
     site.http.delete(blob).raise_for_status()
     page.get_by_role("link", name="Show it in the trash").click()
-    assert download(page) == saved
+    assert download(page.locator("main")) == saved
     page.get_by_role("link", name="a folder").click()
     page.get_by_role("button", name="Restore folder").click()
     expect(notice).to_have_text("Restored upload/a folder/: 1 blob.")
+
+    before = datetime.now(UTC)
+    site.http.put(blob, content=b"overwritten").raise_for_status()
+    page.get_by_role("link", name="Restore to a time").click()
+    page.get_by_label("Time, in UTC").fill(before.isoformat())
+    page.get_by_role("button", name="Preview").click()
+    page.get_by_role("button", name="Restore to this time").click()
+    expect(page.get_by_role("link", name="Preview the undo")).to_be_visible()
+    page.get_by_role("link", name=KEY).click()
+    assert download(page.get_by_role("region", name="History")) == saved
 
     for name, heading in (("Failures", "Failures"), ("Overview", re.compile("no copies|verified"))):
         page.get_by_role("link", name=name).click()
@@ -135,4 +140,4 @@ def test_on_s3(page, sites):
     expect(page.locator(".heading .badge")).to_have_text("failed")
     primary.client.control_site("secondary", paused=False)
     expect(page.locator(".heading .badge")).to_have_text("verified")
-    assert download(page)[1] == b"content"
+    assert download(page.locator("main"))[1] == b"content"

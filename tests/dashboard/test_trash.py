@@ -132,7 +132,7 @@ def test_on_a_phone_versions_can_be_told_apart_and_a_deleted_blobs_page_leads_to
     versions = [primary.client.put(type, HEX_KEY, content) for content in (b"one", b"three")]
     page.set_viewport_size({"width": 390, "height": 800})
     sign_in(page, primary, f"/blob?type={type}&key={HEX_KEY}")
-    expect(page.get_by_role("link", name="Earlier versions in the trash")).to_be_visible()
+    expect(page.get_by_role("region", name="History").locator(".badge")).to_have_text(["live", "trash"])
     primary.client.delete(type, HEX_KEY)
     refresh(page)
     assert overflow(page) == 0

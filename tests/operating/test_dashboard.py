@@ -53,7 +53,7 @@ def test_an_operator_sees_what_is_wrong_and_acts(sites):
         page.get_by_role("button", name="Search").click()
         page.get_by_role("link", name=HTML_KEY).click()
         expect(headline).to_have_text(f"upload/{HTML_KEY}")
-        page.goto(page.get_by_role("link", name="Download").evaluate("link => link.href"))  # it must not run
+        page.goto(page.get_by_role("link", name="Download").first.evaluate("link => link.href"))  # it must not run
 
         primary.client.delete("upload", HTML_KEY)
         page.goto(f"{primary.url}/trash")

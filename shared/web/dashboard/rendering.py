@@ -10,17 +10,18 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from shared.units import count_of, format_duration, format_size
+from shared.units import count_of, exact_duration, format_duration, format_size
 from shared.web import sessions
 from shared.web.dashboard.summary import takes_writes
 from shared.web.problems import problem_response
 from shared.wire.certainty import PROMOTED, counts_are_current, outage_of, problem_of, replacement_of
 from shared.wire.errors import GeoblobError, printable
 from shared.wire.failures import NOT_BLOBS
+from shared.wire.keys import CONTROL_CHARACTER
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 PAGES = {"/": "Overview", "/blobs": "Blobs", "/failures": "Failures", "/trash": "Trash"}
-PATHS = (*PAGES, "/blob")
+PATHS = (*PAGES, "/blob", "/restore")
 
 _NOT_PAGES = ("/api/", "/static/", "/metrics", "/healthz", "/readyz", "/openapi.json")
 _COMMAND = re.compile(r"`((?:geoblob |--)[^`]+)`")
@@ -56,6 +57,8 @@ _templates = Environment(
 _templates.filters |= {
     "size": lambda size: format_size(int(size)),
     "duration": format_duration,
+    "exact_duration": exact_duration,
+    "utc": lambda time: time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
     "number": "{:,}".format,
     "count_of": count_of,
     "ago": _ago,
@@ -68,6 +71,8 @@ _templates.filters |= {
 _templates.globals["NOT_BLOBS"] = NOT_BLOBS
 _templates.tests |= {
     "time": lambda value: isinstance(value, datetime),
+    "past": lambda time: time <= datetime.now(UTC),
+    "only_for_s3": lambda key: bool(CONTROL_CHARACTER.search(key)),
     "current": counts_are_current,
     "promoted": lambda site: bool(problem_of(site, PROMOTED)),
     "writable": takes_writes,

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from shared.units import count_of
+from shared.wire.access import Grant, Scope
 from shared.wire.certainty import replacement_of
 from shared.wire.failures import FailureGroup
 from shared.wire.status import (
@@ -18,6 +19,10 @@ from shared.wire.status import (
 
 def takes_writes(site: AnyStatus) -> bool:
     return isinstance(site, PrimaryStatus) and not site.fenced
+
+
+def may_restore(site: AnyStatus, grant: Grant) -> bool:
+    return takes_writes(site) and grant.has(Scope.WRITE)
 
 
 class Trouble(NamedTuple):

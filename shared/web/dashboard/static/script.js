@@ -120,8 +120,11 @@ async function act({ request, body, done, confirm: question, ifTaken, counted })
   await refresh();
 }
 
+function countOf(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
 function tally({ count, conflict_count: taken }) {
-  const countOf = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
   return `${countOf(count, "blob")}.${taken ? ` Left alone: ${countOf(taken, "key")} with a new blob.` : ""}`;
 }
 
