@@ -33,6 +33,7 @@ def tally(entries):
         "acknowledged writes": sum(entry.status in (200, 201, 204) for entry in writes),
         "in doubt": sum(map(is_in_doubt, writes)),
         "refused": sum(map(is_refused, writes)),
+        "refused by a lock": sum(entry.code == "locked" for entry in writes),
         "whole downloads": sum(entry.action == "read" and entry.status == 200 for entry in entries),
     }
 

@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 
 from tests.chaos.expiry import expires
 from tests.chaos.history import History
+from tests.chaos.version_audit import histories_at, lost_bytes, wrong_histories, wrong_reads
 
 _WHEN_ALL_IS_WELL = {
     "primary": ("count", "checksummed_count"),
@@ -73,7 +74,7 @@ class Subject(NamedTuple):
                 yield from page["items"]
 
     def blobs(self):
-        return {f"{blob['type']}/{blob['key']}": blob for blob in self.listing("blobs")}
+        return {_name(blob): blob for blob in self.listing("blobs")}
 
     def walk(self):
         """The checksum and size of each file, by the id in its name."""
@@ -101,17 +102,22 @@ def unsettled(entries, primary, *others):
     files = {store: site.walk() for store, site in {site.store: site for site in sites}.items()}
     try:
         blobs = {site: site.blobs() for site in sites}
+        histories = {site: histories_at(site) for site in sites}
+        kept = {site: _with_versions(blobs[site], histories[site]) for site in sites}
         for site in sites:
             held = files[site.store]
-            wanted = {name: blob for name, blob in blobs[site].items() if site.selection.wants(name)}
+            wanted = [blob for blob in kept[site] if site.selection.wants(_name(blob))]
             found = [
                 *_keys(blobs[site], history),
                 *_differences(blobs[primary], blobs[site]),
+                *wrong_histories(histories[site], history.versions),
+                *_differences(histories[primary], histories[site], "histories"),
                 *_copies(wanted, held),
-                *_excluded(site, entries, blobs[site], held),
-                *_status(site, blobs[site], wanted, held),
+                *lost_bytes(site, history.versions, held),
+                *_excluded(site, entries, kept[site], held),
+                *_status(site, kept[site], wanted, held),
                 *_leftovers(site),
-                *_unpurged(site, entries, blobs[primary], held),
+                *_unpurged(site, entries, kept[primary], held),
             ]
             violations += [f"{site.name}: {violation}" for violation in found]
     except (OSError, HTTPException) as error:
@@ -119,12 +125,20 @@ def unsettled(entries, primary, *others):
     return violations
 
 
-def _differences(ours, theirs):
-    return [f"the sites differ: {name}" for name in sorted(ours | theirs) if ours.get(name) != theirs.get(name)]
+def _name(blob):
+    return f"{blob['type']}/{blob['key']}"
+
+
+def _with_versions(blobs, histories):
+    return [*blobs.values(), *(item for items in histories.values() for item in items if item["state"] != "live")]
+
+
+def _differences(ours, theirs, what="sites"):
+    return [f"the {what} differ: {name}" for name in sorted(ours | theirs) if ours.get(name) != theirs.get(name)]
 
 
 def _excluded(site, entries, blobs, files):
-    names = {entry.id: entry.name for entry in entries} | {blob["id"]: name for name, blob in blobs.items()}
+    names = {entry.id: entry.name for entry in entries} | {blob["id"]: _name(blob) for blob in blobs}
     for id in sorted(names.keys() & files.keys()):
         if not site.selection.wants(names[id]):
             yield f"excluded file: {id} of {names[id]}"
@@ -133,7 +147,7 @@ def _excluded(site, entries, blobs, files):
 def _unpurged(site, entries, blobs, files):
     """Of a secondary, only expired blobs are asked: a worker that wakes after a purge may leave a file there."""
     made = {entry.id for entry in entries if site.role == "primary" or expires(entry.name)}
-    deleted = made - {blob["id"] for blob in blobs.values()}
+    deleted = made - {blob["id"] for blob in blobs}
     return [f"file not purged: {id}" for id in sorted(deleted & files.keys())]
 
 
@@ -150,9 +164,9 @@ def _is_intact(blob, files):
 
 
 def _copies(blobs, files):
-    for name, blob in blobs.items():
+    for blob in blobs:
         if not _is_intact(blob, files):
-            yield f"{'damaged' if blob['id'] in files else 'missing'} file: {blob['id']} of {name}"
+            yield f"{'damaged' if blob['id'] in files else 'missing'} file: {blob['id']} of {_name(blob)}"
 
 
 def _status(site, blobs, wanted, files):
@@ -166,10 +180,11 @@ def _status(site, blobs, wanted, files):
         if secondary["role"] == "secondary" and not (secondary["in_sync"] and secondary["healthy"]):
             yield f"out of sync: {secondary['name']} {secondary['problems']}"
     for type, counts in status["types"].items():
-        sizes = [blob["size"] for blob in wanted.values() if blob["type"] == type and _is_intact(blob, files)]
+        sizes = [blob["size"] for blob in wanted if blob["type"] == type and _is_intact(blob, files)]
         walked = {"bytes": sum(sizes)} | dict.fromkeys(_WHEN_ALL_IS_WELL[site.role], len(sizes))
         if site.role == "secondary":
-            walked["excluded_count"] = sum(blobs[name]["type"] == type for name in blobs.keys() - wanted.keys())
+            excluded = (blob for blob in blobs if not site.selection.wants(_name(blob)))
+            walked["excluded_count"] = sum(blob["type"] == type for blob in excluded)
         if (reported := {field: counts[field] for field in walked}) != walked:
             yield f"wrong counts: {type} has {reported}, but its files make {walked}"
 
@@ -195,3 +210,4 @@ def _downloads(site, history):
             expected = (200, blobs[name]["sha256"]) if name in blobs else (404, None)
         if found != expected:
             yield f"{site.name}: wrong download: {name} gives {found}"
+    yield from (f"{site.name}: {violation}" for violation in wrong_reads(site, history.versions))

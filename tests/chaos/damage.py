@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 
 from tests.chaos.load import WRITERS
+from tests.chaos.versions import VERSIONED
 from tests.support.waiting import eventually
 
 
@@ -44,12 +45,11 @@ class Vandal:
 
     def damage(self, role, fault, random):
         """Returns the site that it hit, and the blob's name."""
+        return _insist(self._attempt, role, fault, random)
 
-        def attempt():
-            with suppress(httpx.HTTPError, FileNotFoundError):
-                return self._attempt(role, fault, random)
-
-        return eventually(attempt, 60)
+    def damage_version(self, role, fault, random):
+        """Returns the site that it hit, and the version's id."""
+        return _insist(self._attempt_on_version, role, fault, random)
 
     def _attempt(self, role, fault, random):
         primary, secondary = pair = self._cluster.pair
@@ -70,6 +70,31 @@ class Vandal:
             return None
         fault(files[site], random)
         return site, name
+
+    def _attempt_on_version(self, role, fault, random):
+        """Only on one with a compliance lock. Another could be deleted, and restored once its good copy is purged."""
+        primary, secondary = pair = self._cluster.pair
+        site = primary if role == "primary" else secondary
+        listed = _get(secondary, f"versions/{VERSIONED}")["items"]
+        if not (versions := [each for each in listed if each["state"] == "version" and each["lock_mode"]]):
+            return None
+        version = random.choice(versions)
+        files = {each: _good_file(each, version) for each in pair}
+        if not all(files.values()):
+            return None
+        for each in pair:  # each must also know that it has a good copy
+            query = {"version": version["id"], "local": True}
+            each.http.head(f"blobs/{VERSIONED}/{version['key']}", params=query).raise_for_status()
+        fault(files[site], random)
+        return site, version["id"]
+
+
+def _insist(attempt, *arguments):
+    def succeeds():
+        with suppress(httpx.HTTPError, FileNotFoundError):
+            return attempt(*arguments)
+
+    return eventually(succeeds, 60)
 
 
 def _get(site, path, **query):

@@ -10,6 +10,8 @@ from tests.chaos.cluster import Cluster, PairedSite
 from tests.chaos.expiry import EXPIRING, LIFETIME
 from tests.chaos.load import READERS, WRITERS
 from tests.chaos.network import SILENCE_TIMEOUT
+from tests.chaos.version_load import VERSION_WRITER
+from tests.chaos.versions import VERSIONED
 from tests.support.machine import program
 from tests.support.proxy import Proxy
 from tests.support.sites import Sites
@@ -20,7 +22,7 @@ _SETTINGS = {"lease": 2, "silence_timeout": SILENCE_TIMEOUT, "reverify_every": 4
 _FOR_A_CROWD = {"lease": 4, "silence_timeout": 5, "reverify_every": 15}
 # While `a` is the primary the others purge first, so some restores make them download a blob again.
 _TRASH_RETENTION = {"a": 3, "b": 1, "c": 1}
-_SELECTION = Selection(include=("upload", EXPIRING), exclude=("upload/b/hot",))
+_SELECTION = Selection(include=("upload", EXPIRING, VERSIONED), exclude=("upload/b/hot", f"{VERSION_WRITER}/0"))
 
 
 @contextmanager
@@ -34,6 +36,8 @@ def plain(folder, s3, sabotage):
         for member, site, proxy in zip(members, pair, proxies, strict=True):
             site.settings["public_url"] = proxy.aim_at(site.url)
             _launch(member, sabotage)
+        pair.primary.await_serving()
+        _ask(members[0], "PUT", f"types/{VERSIONED}", versioning=True)
         yield _in_sync(Cluster(members, proxies=proxies))
 
 
@@ -56,6 +60,7 @@ def with_all_features(folder, s3, sabotage):
         b = launch("b", "secondary", primary_url=a.public_url, site_token=token)
         a.processes[0].await_serving()
         _ask(a, "PUT", f"types/{EXPIRING}", expire_after=LIFETIME)
+        _ask(a, "PUT", f"types/{VERSIONED}", versioning=True)
         tokens = _scoped_tokens(a)
         token = _ask(a, "POST", "sites", name="c")["token"]
         _ask(a, "PATCH", "sites/c", **_SELECTION._asdict())
@@ -90,7 +95,7 @@ def _over_tls(site):
 def _scoped_tokens(primary):
     """The readers' comes last, so a site that knows it knows them all."""
     grants = {}
-    for home in WRITERS:
+    for home in (*WRITERS, VERSION_WRITER):
         type, _, prefix = home.partition("/")
         grants[home] = {"scope": "write", "types": [type], "prefix": prefix}
     grants[EXPIRING] = {"scope": "create", "types": [EXPIRING]}

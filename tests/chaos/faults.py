@@ -68,6 +68,8 @@ class Inflicter:
                 self._note(f"{fault} hit {name} at {site.name}")
                 if "/hot/" in name:
                     self._readers[site].read(name)  # before it is healed or overwritten
+                site, id = self._vandal.damage_version(fault.target, fault.action, random)
+                self._note(f"{fault} hit the version {id} at {site.name}")
         elif fault.action in network.FAULTS:
             with self._alone("proxies", fault):
                 network.spoil(self._cluster.proxies, fault.action, random)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tests.chaos.expiry import early_expiries, expires
+from tests.chaos.versions import Versions, is_versioned
 
 # The answer was lost, the upload stalled, or the database went away, perhaps just after the commit.
 _IN_DOUBT = (None, 408, 503)
@@ -28,11 +29,17 @@ class State(NamedTuple):
 
 class History:
     def __init__(self, entries):
-        self.violations = list(early_expiries(entries))
+        answered = (entry for entry in entries if not (is_refused(entry) or is_in_doubt(entry)))
+        self.versions = Versions(entry for entry in answered if is_versioned(entry.name))
+        self.violations = [*early_expiries(entries), *self.versions.violations]
         self._states = defaultdict(lambda: {State()})
         self._sent = {(entry.name, entry.sha256) for entry in entries if entry.action in ("put", "member", "s3_write")}
         for entry in entries:
-            (self._read if entry.action == "read" else self._write)(entry)
+            if not is_versioned(entry.name):
+                (self._read if entry.action == "read" else self._write)(entry)
+        live = self.versions.live()
+        for name in self.versions.kept():
+            self._states[name] = {State(live[name].sha256, live=True) if name in live else State()}
 
     def names(self):
         return set(self._states)

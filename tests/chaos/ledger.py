@@ -2,20 +2,27 @@
 
 import json
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
 class Entry(NamedTuple):
-    action: str  # put, member (of an archive), delete, restore, read, s3_write or s3_delete
-    name: str  # TYPE/KEY
+    # put, member (of an archive), delete, restore, read, s3_write or s3_delete;
+    # with versioning also delete_version, lock, hold, release or rewind (a restore to a time)
+    action: str
+    name: str  # TYPE/KEY, or a rewind's TYPE/PREFIX
     status: int | None  # None if the answer was lost
     sha256: str | None = None  # of the bytes that were sent, or received
-    id: str | None = None  # of the blob that a put made
+    id: str | None = None  # of the blob that a put made, or the version that a request named
     etag: str | None = None  # what a read was said to be
     code: str | None = None  # of the error that a write was answered with
     stored: int = 0  # members of an archive that, by that error, were stored before it
     site: str = ""
     at: str = ""
+    repeated: bool = False  # after an attempt in doubt, whose time it keeps
+    until: str | None = None  # the end that a lock asked for
+    as_of: str | None = None  # the time that a rewind asked for
+    missing: Sequence[str] = ()  # the names that it left alone, because their bytes were purged
 
 
 class Ledger:

@@ -17,6 +17,7 @@ from tests.chaos.expiry import EXPIRING
 from tests.chaos.ledger import Ledger
 from tests.chaos.load import WRITERS, ExpiryWatcher, Reader, Writer
 from tests.chaos.s3_load import S3Writer
+from tests.chaos.version_load import VersionWriter
 from tests.support.waiting import eventually
 
 _PAUSE = 0.01  # for each process, between one client's requests, which leaves the sites time for their own work
@@ -53,7 +54,9 @@ def _storm(cluster, ledger, random, fault_count, log):
         writers.append(ExpiryWatcher(cluster, ledger, Random(random.random())))
     pause = _PAUSE * len(cluster.subjects())
     s3_writer = S3Writer(cluster, ledger, Random(random.random()))
-    with closing(s3_writer), _running([*writers, s3_writer, *readers.values()], pause):
+    version_writer = VersionWriter(cluster, ledger, Random(random.random()))
+    version_writer.begin()
+    with closing(s3_writer), _running([*writers, s3_writer, version_writer, *readers.values()], pause):
         faults.Inflicter(cluster, readers, log).inflict(planned, random)
     return planned
 

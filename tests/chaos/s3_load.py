@@ -77,9 +77,9 @@ class S3Writer:
             request(self._random.choice(self._clients[site]), entry.name.partition("/")[2])
             entry = entry._replace(status=200)
         except ClientError as error:
-            entry = entry._replace(
-                status=error.response["ResponseMetadata"]["HTTPStatusCode"], code=error.response["Error"].get("Code")
-            )
+            status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
+            # A slow copy or completion sends its error after a 200, and botocore calls every such error a 500.
+            entry = entry._replace(status=503 if (status, code) == (500, "ServiceUnavailable") else status, code=code)
         except (EndpointConnectionError, HTTPClientError, SSLError, ResponseParserError):
             pass  # the answer was lost
         self._ledger.add(entry)

@@ -3,6 +3,7 @@
 import json
 from unittest.mock import patch
 
+from primary_service.blobs import locking
 from primary_service.replication import changes
 from secondary_service.db import registry
 from shared.work import verifier
@@ -36,4 +37,29 @@ def ignored_deletes():
     patch.object(registry, "apply_page", apply_without_deletes).start()
 
 
-SABOTAGES = {each.__name__.replace("_", "-"): each for each in (trusting_verifier, skipping_feed, ignored_deletes)}
+def yielding_locks():
+    """An admin can bypass a compliance lock, as if it were a governance lock."""
+    require = locking._require_no_weakening
+
+    def require_unless_bypassed(*arguments, bypass):
+        if not bypass:
+            require(*arguments, bypass=bypass)
+
+    patch.object(locking, "_require_no_weakening", require_unless_bypassed).start()
+
+
+def dropped_versions():
+    """The secondary takes a version without a lock for a deleted blob, and so purges it."""
+    apply_page = registry.apply_page
+
+    async def apply_without_versions(db, page, *arguments):
+        items = [each if each.lock_mode else each.model_copy(update={"is_version": False}) for each in page.items]
+        return await apply_page(db, page.model_copy(update={"items": items}), *arguments)
+
+    patch.object(registry, "apply_page", apply_without_versions).start()
+
+
+SABOTAGES = {
+    each.__name__.replace("_", "-"): each
+    for each in (trusting_verifier, skipping_feed, ignored_deletes, yielding_locks, dropped_versions)
+}

@@ -15,6 +15,7 @@ from tests.chaos.faults import FAILOVER
 from tests.chaos.history import History
 from tests.chaos.ledger import Entry
 from tests.chaos.run import run
+from tests.chaos.versions import is_versioned
 from tests.support.machine import ROOT
 from tests.support.sites import Sites
 from tests.support.waiting import eventually
@@ -27,8 +28,12 @@ def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
     assert result.violations == []
     assert FAILOVER in result.faults
     assert {"put", "member", "delete", "restore", "read", "s3_write", "s3_delete"} == {
-        entry.action for entry in result.entries
+        entry.action for entry in result.entries if not is_versioned(entry.name)
     }
+    assert {"put", "delete", "delete_version", "lock", "hold", "release", "rewind"} == {
+        entry.action for entry in result.entries if is_versioned(entry.name)
+    }
+    assert {"delete_version", "lock"} == {entry.action for entry in result.entries if entry.code == "locked"}
     assert any((entry.action, entry.status) == ("s3_write", 200) for entry in result.entries)
 
 
@@ -37,7 +42,9 @@ def test_no_write_is_lost_in_a_short_chaos_run_with_all_features(tmp_path, s3):
     result = run(tmp_path, seed=31, fault_count=2, s3=s3, deployment=with_all_features)
     assert result.violations == []
     assert FAILOVER in result.faults
-    assert {expires(entry.name) for entry in result.entries if entry.status == 201} == {True, False}
+    assert {
+        expires(entry.name) for entry in result.entries if entry.status == 201 and not is_versioned(entry.name)
+    } == {True, False}
 
 
 def test_the_audit_imports_only_the_standard_library():
