@@ -11,6 +11,7 @@ from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, Sync
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import Following, Promotion
 from shared.wire.failures import Failures
+from shared.wire.links import Link
 from shared.wire.locks import Locked, LockMode, Retention
 from shared.wire.recovery import Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
 from shared.wire.status import PrimaryStatus, SecondaryStatus
@@ -26,6 +27,7 @@ __all__ = [
     "Failures",
     "Following",
     "GeoblobError",
+    "Link",
     "LockMode",
     "Locked",
     "NewSite",

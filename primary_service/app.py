@@ -7,10 +7,12 @@ from fastapi import FastAPI
 from primary_service.blobs.expiry import expire
 from primary_service.blobs.lifecycle import apply_rules
 from primary_service.blobs.put import Writer
+from primary_service.lfs import PrimaryLfs
 from primary_service.routes import blobs, failover, locks, not_secondary, replication, sites, tokens, trash, types
+from primary_service.routes.positions import TellPositions
 from primary_service.s3.service import PrimaryService
 from primary_service.site import Primary
-from shared.s3.door import Door
+from shared.doors import doors_of
 from shared.settings import Settings
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
@@ -34,7 +36,8 @@ def create_app(settings: Settings) -> FastAPI:
     modules = (blobs, trash, locks, types, sites, tokens, replication, failover, not_secondary)
     routers = [module.router for module in modules]
     s3 = PrimaryService(writer := Writer(site))
-    app = build_app(site, routers, loops, partial(_authenticate, site), partial(Door, s3))
+    app = build_app(site, routers, loops, partial(_authenticate, site), doors_of(s3, PrimaryLfs(writer)))
+    app.add_middleware(TellPositions, site=site)
     app.state.writer, app.state.s3 = writer, s3
     return app
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from fastapi import FastAPI
 
+from secondary_service.lfs import SecondaryLfs
 from secondary_service.replication.confirmations import confirm
 from secondary_service.replication.follower import Follower
 from secondary_service.replication.heartbeat import keep_beating
@@ -13,7 +14,7 @@ from secondary_service.routes import not_primary, registry, stranded
 from secondary_service.s3 import SecondaryService
 from secondary_service.site import Secondary
 from secondary_service.sync.worker import SyncWorker
-from shared.s3.door import Door
+from shared.doors import doors_of
 from shared.settings import Settings
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
@@ -36,7 +37,8 @@ def create_app(settings: Settings) -> FastAPI:
         ]
 
     routers = [registry.router, registry.healing, stranded.router, not_primary.router]
-    return build_app(site, routers, loops, partial(_authenticate, site), partial(Door, SecondaryService(site)))
+    doors = doors_of(SecondaryService(site), SecondaryLfs(site))
+    return build_app(site, routers, loops, partial(_authenticate, site), doors)
 
 
 async def _authenticate(site: Secondary, path: str, token: str) -> Grant | None:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 
 from secondary_service.db import identity
+from secondary_service.forwarding import show_from
 from secondary_service.replication.lookahead import FAR_BEHIND
 from secondary_service.site import Secondary
 from secondary_service.upstream import TransferBroken
@@ -16,7 +17,6 @@ from shared.s3.objects import REPLICATION_HEADER
 from shared.s3.operations import Operation
 from shared.s3.service import Service
 from shared.streams import ByteReader
-from shared.tasks import wait_for
 from shared.tokens import hash_start_in
 from shared.wire.access import Grant, S3Keys
 from shared.wire.errors import GeoblobError
@@ -24,7 +24,6 @@ from shared.wire.forwarding import Reply, decode_line, encode_line
 
 _REPLICA = "REPLICA"
 _SHOWS_WITHIN = 1
-_LOOK_EVERY = 0.05
 _BETWEEN_ROSTERS = 0.2
 
 
@@ -52,7 +51,7 @@ class SecondaryService(Service):
     async def perform(self, operation: Operation, call: Call) -> Answer:
         if operation.name not in self.handlers:
             answer, position = await self._forward(call)
-            await self._show_from(position)
+            await show_from(self.site, position, _SHOWS_WITHIN)
             return answer
         known, is_listing = await identity.read(self.site.db), operation.name.startswith("ListObject")
         lacks_much = not identity.has_read(known, known.primary_position - FAR_BEHIND)
@@ -78,18 +77,6 @@ class SecondaryService(Service):
                 await asyncio.sleep(self._roster_asked_at + _BETWEEN_ROSTERS - time.monotonic())
                 self._roster_asked_at = time.monotonic()
                 await self.site.beat()
-
-    async def _show_from(self, position: int) -> None:
-        """Make sure that later reads show the feed up to here: wait for it, or else have them ask the primary."""
-        deadline = time.monotonic() + _SHOWS_WITHIN
-        while position:
-            progress = self.site.progress.listen()
-            if identity.shows(await identity.read(self.site.db), position):
-                return
-            if time.monotonic() > deadline:
-                await identity.record_write(self.site.db, position)
-                return
-            await wait_for(progress, _LOOK_EVERY)
 
     async def _ask_primary(self, call: Call, known: AnyRow) -> Answer | None:
         """The primary's answer to a read, if it gives one promptly. For a write's sake even a silent one is tried."""

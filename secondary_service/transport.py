@@ -10,6 +10,7 @@ from typing import Any
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from shared.tls import explain_distrust
 
@@ -35,10 +36,19 @@ class Transport:
         )
 
     async def send(
-        self, method: str, url: str, upload: AsyncIterator[bytes] | None = None, **options: Any
+        self,
+        method: str,
+        url: str | URL,
+        upload: AsyncIterator[bytes] | None = None,
+        patience: float = 0,
+        **options: Any,
     ) -> aiohttp.ClientResponse:
-        """Send a request. aiohttp has no timeout for writing an `upload`, and blames the connection if that fails."""
+        """Send a request, whose answer may take `patience` seconds longer than others.
+
+        aiohttp has no timeout for writing an `upload`, and blames the connection if that fails.
+        """
         connect, read = min(5, self._silence), self._silence * (10 if upload else 1)  # it is answered once it is synced
+        read += patience
         failures = []
 
         async def watched(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -10,6 +10,7 @@ from uuid import UUID
 import httpx
 from aiohttp import ClientResponse
 from pydantic import BaseModel
+from yarl import URL
 
 from secondary_service.transport import NETWORK_ERRORS, ONE_READ, Transport, in_words
 from shared import VERSION
@@ -17,7 +18,7 @@ from shared.intermediaries import error_in, proxy_for, through, unsupported
 from shared.settings import Settings
 from shared.tls import trusting
 from shared.wire import frames
-from shared.wire.blobs import REQUEST_ID_HEADER
+from shared.wire.blobs import LONGEST_WAIT, REQUEST_ID_HEADER
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import FenceRequest, Handover, Introduction, Standing, Succession
 from shared.wire.recovery import Returned
@@ -74,9 +75,8 @@ class Upstream:
             self._bad_proxy = error.detail
         self._place = url + through(self._proxy)
         self._long_poll = min(10, settings.silence_timeout / 3)
+        self._credentials = {"Authorization": f"Bearer {token}", PROTOCOL_HEADER: str(PROTOCOL_VERSION)}
         headers = {
-            "Authorization": f"Bearer {token}",
-            PROTOCOL_HEADER: str(PROTOCOL_VERSION),
             "Accept-Encoding": "identity",
             "Cache-Control": "no-cache, no-store",  # a primary of 0.1.0 does not forbid caching itself
             "User-Agent": f"geoblob/{VERSION}",
@@ -162,6 +162,30 @@ class Upstream:
             async for chunk in response.content.iter_chunked(ONE_READ):
                 yield chunk
 
+    @asynccontextmanager
+    async def relay(
+        self, method: str, target: str, headers: list[tuple[str, str]], body: bytes | AsyncIterator[bytes] | None
+    ) -> AsyncIterator[ClientResponse]:
+        """Pass on a client's request as it is, without this site's token. It may wait for copies, or be a long job."""
+        content = {"data": body} if isinstance(body, bytes) else {"upload": body}
+        options = {"headers": headers, "skip_auto_headers": ["Content-Type"], "auto_decompress": False, **content}
+        response = await self._send(method, URL(self.url + target, encoded=True), patience=LONGEST_WAIT, **options)
+        try:
+            yield response
+        except NETWORK_ERRORS as error:
+            raise TransferBroken(in_words(error)) from None
+        finally:
+            response.release()
+
+    async def _send(self, method: str, url: str | URL, **options: Any) -> ClientResponse:
+        if self._bad_proxy:
+            raise GeoblobError("primary_unreachable", self._bad_proxy)
+        try:
+            return await self._transport.send(method, url, **options)
+        except NETWORK_ERRORS as error:
+            detail = f"Cannot reach the primary at {self._place}: {in_words(error)}."
+            raise GeoblobError("primary_unreachable", detail) from None
+
     async def _tell(self, path: str, body: BaseModel) -> None:
         async with self._request("POST", path, body) as response:
             await response.read()
@@ -179,17 +203,11 @@ class Upstream:
     async def _request(
         self, method: str, path: str, body: BaseModel | None = None, *, of_one_blob: bool = False, **options: Any
     ) -> AsyncIterator[ClientResponse]:
-        if self._bad_proxy:
-            raise GeoblobError("primary_unreachable", self._bad_proxy)
         url, request_id = f"{self.url}{REPLICATION_PATH}/{path}", secrets.token_hex(8)
-        options["headers"] = {REQUEST_ID_HEADER: request_id, **options.get("headers", {})}
+        options["headers"] = {REQUEST_ID_HEADER: request_id, **self._credentials, **options.get("headers", {})}
         if body:
             options["data"], options["headers"]["Content-Type"] = body.model_dump_json(), "application/json"
-        try:
-            response = await self._transport.send(method, url, **options)
-        except NETWORK_ERRORS as error:
-            detail = f"Cannot reach the primary at {self._place}: {in_words(error)}."
-            raise GeoblobError("primary_unreachable", detail) from None
+        response = await self._send(method, url, **options)
         try:
             # A blob's bytes never change, so a cached copy does no harm. A primary of 0.1.0 echoes no id.
             is_success = 200 <= response.status < 300

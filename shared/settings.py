@@ -82,6 +82,7 @@ class Settings(BaseSettings):
     s3_instance_credentials: bool = False
     s3_domain: Annotated[str, AfterValidator(_domain)] | None = None
     no_migrate: bool = False
+    forward_writes: bool = False
 
     admin_token: Token | None = None
     primary_url: SiteUrl | None = None

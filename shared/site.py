@@ -120,6 +120,10 @@ class Site(ABC):
         await types.forget_removed(self.db)
         return False
 
+    async def acting_role(self) -> Role | None:
+        """Its role, unless it is giving that up."""
+        return self.role
+
     async def require_writable(self) -> None:
         """Raise if the database is a standby. Reads alone would never show it."""
         await self.db.execute(delete(tables.requests).where(false()))

@@ -13,6 +13,9 @@ from shared.wire.access import S3Keys
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER
 
+HASH_START = 18
+"""How many digits of its hash name a token in an S3 key or a link."""
+
 
 def new_token() -> str:
     # The prefix lets secret scanners spot a token, and keeps it from looking like a flag.
@@ -27,12 +30,12 @@ def hash_token(token: str) -> str:
 def s3_keys_of(token_hash: str) -> S3Keys:
     """A token's S3 keys. They come from its hash, since every site needs the secret itself to check a signature."""
     secret = hmac.new(bytes.fromhex(token_hash), b"geoblob S3 secret", "sha256").hexdigest()[:40]
-    return S3Keys(access_key_id=f"GB{token_hash[:18].upper()}", secret_access_key=secret)
+    return S3Keys(access_key_id=f"GB{token_hash[:HASH_START].upper()}", secret_access_key=secret)
 
 
 def hash_start_in(access_key_id: str) -> str | None:
     """How the hash of the token with this access key begins."""
-    return access_key_id[2:].lower() if re.fullmatch("GB[0-9A-F]{18}", access_key_id) else None
+    return access_key_id[2:].lower() if re.fullmatch(f"GB[0-9A-F]{{{HASH_START}}}", access_key_id) else None
 
 
 def read_secret(path: Path) -> str:

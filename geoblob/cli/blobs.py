@@ -1,13 +1,25 @@
-"""ls and rm."""
+"""ls, rm and link."""
 
+import math
 from typing import Annotated
 from uuid import UUID
 
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import AsOf, Bypass, Json, Places, Recursive, blobs_named, moment, places_in, split_place
-from geoblob.cli.output import format_time, print_blobs, print_result
+from geoblob.cli.options import (
+    AsOf,
+    Bypass,
+    Json,
+    Places,
+    Recursive,
+    blobs_named,
+    moment,
+    places_in,
+    seconds,
+    split_place,
+)
+from geoblob.cli.output import format_time, print_blobs, print_result, warn
 from shared.units import count_of
 from shared.wire.blobs import Affected, Blob
 from shared.wire.errors import GeoblobError
@@ -56,3 +68,21 @@ def rm(
     blobs = count_of(count, "blob")
     done = f"Deleted {blobs}. The versions stay." if is_versioned else f"Moved {blobs} to the trash."
     return print_result(Affected(count=count), json, done)
+
+
+@app.command()
+def link(
+    name: Annotated[str, typer.Argument(metavar="TYPE/KEY")],
+    method: Annotated[str, typer.Option(metavar="GET|PUT", help="PUT makes a link for uploading.")] = "GET",
+    expires_in: Annotated[str, typer.Option("--expires-in", "--expires", metavar="DURATION")] = "1h",
+    json: Json = False,
+) -> None:
+    """Print a link that needs no token. It works at every site, until it expires or your token does."""
+    (type, key), lifetime = split_place(name), seconds(expires_in, "--expires-in") or 0
+    if not key or key.endswith("/"):
+        raise GeoblobError("invalid_setting", f"A link is for one blob, and {name} is not TYPE/KEY.")
+    with connect() as client:
+        made = client.link(type, key, method=method, expires_in=math.ceil(lifetime))
+        if method.upper() == "GET" and not ((first := next(client.blobs(type, key), None)) and first.key == key):
+            warn(f"There is no blob {name} now.", "Warning: ")
+    print_result(made, json, made.url)

@@ -20,8 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def connect(*, secondary: bool = False) -> Client:
     """A client for the site that the options name. With `secondary`, the default is this machine's secondary."""
     client = Client(os.environ.get("GEOBLOB_URL") or (local_secondary_url() if secondary else None))
-    if is_in_the_clear(client.url):
-        warn(f"The token goes to {client.url} unencrypted. Use https.", "Warning: ")
+    for url in filter(is_in_the_clear, client.urls):
+        warn(f"The token goes to {url} unencrypted. Use https.", "Warning: ")
     return client
 
 
@@ -40,7 +40,9 @@ def _option_for(variable: str, metavar: str, help: str) -> Any:
 
 
 def _which_site(
-    url: Annotated[str | None, _option_for("GEOBLOB_URL", "URL", "Default: the site on this machine.")] = None,
+    url: Annotated[
+        str | None, _option_for("GEOBLOB_URL", "URL", "Or several, with commas. Default: the site on this machine.")
+    ] = None,
     token: Annotated[str | None, _option_for("GEOBLOB_TOKEN", "TOKEN", "Default: its admin token.")] = None,
     ca_file: Annotated[str | None, _option_for("GEOBLOB_CA_FILE", "FILE", "A private authority to trust.")] = None,
 ) -> None: ...

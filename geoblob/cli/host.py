@@ -33,6 +33,9 @@ def serve(
     reverify_every: Annotated[str | None, text_option("DURATION", "How often each blob is read. Default: 30d.")] = None,
     public_url: Annotated[str | None, text_option("URL", "The address by which others reach this site.")] = None,
     s3_domain: Annotated[str | None, text_option("DOMAIN", "Also serve each S3 bucket as BUCKET.DOMAIN.")] = None,
+    forward_writes: Annotated[
+        bool | None, typer.Option("--forward-writes", help="As a secondary, pass REST's writes on to the primary.")
+    ] = None,
     tls_cert: Annotated[str | None, text_option("FILE", "Serve https with this certificate chain, in PEM.")] = None,
     tls_key: Annotated[str | None, text_option("FILE", "Its private key.")] = None,
     ca_file: CaFile = None,

@@ -24,7 +24,9 @@ app.add_typer(types, rich_help_panel="Administration")
 def list_types(json: Json = False) -> None:
     """List the types."""
     with connect() as client:
-        print_list(client.types(), json, ("type", "replication", "expires", "waits for", "versions", "locks"), _row)
+        print_list(
+            client.types(), json, ("type", "replication", "expires", "waits for", "versions", "locks", "access"), _row
+        )
 
 
 @types.command("add")
@@ -70,6 +72,7 @@ def set_type(
     retention: Annotated[
         str | None, typer.Option(metavar="MODE:AGE", help="Lock each new blob, as in compliance:90d; or off.")
     ] = None,
+    public: Annotated[bool | None, typer.Option(help="Let anyone read its live blobs, at URL/TYPE/KEY.")] = None,
     json: Json = False,
 ) -> None:
     """Change a type's settings. What is not given stays as it is."""
@@ -82,6 +85,8 @@ def set_type(
         changes["keep_versions"] = _age(keep_versions, "--keep-versions", "forever")
     if retention is not None:
         changes["retention"] = _retention(retention)
+    if public is not None:
+        changes["public"] = public
     if not changes:
         raise GeoblobError("invalid_setting", "Give a setting to change; see `geoblob types set --help`.")
     with connect() as client:
@@ -125,12 +130,15 @@ def _print_type(type: BlobType, json: bool) -> None:
     waiting = f" A write waits for {_copies(type)}." if type.wait_for_copies else ""
     versions = f" Versions are {_versions(type)}." if type.versioning else ""
     locks = f" Each new blob is locked: {_locks(type)}." if type.retention else ""
-    print_result(type, json, f"Replication of {type.name} is {_switch(type)}.{expiry}{waiting}{versions}{locks}")
+    public = " Anyone may read its live blobs." if type.public else ""
+    print_result(
+        type, json, f"Replication of {type.name} is {_switch(type)}.{expiry}{waiting}{versions}{locks}{public}"
+    )
 
 
 def _row(type: BlobType) -> tuple[str, ...]:
     copies = _copies(type) if type.wait_for_copies else ""
-    return type.name, _switch(type), _expiry(type), copies, _versions(type), _locks(type)
+    return type.name, _switch(type), _expiry(type), copies, _versions(type), _locks(type), "public" * type.public
 
 
 def _versions(type: BlobType) -> str:

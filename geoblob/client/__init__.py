@@ -17,7 +17,8 @@ from shared.wire.status import AnyStatus
 class Client(Api):
     """A site's REST API, and the jobs that take many requests. Failures raise `GeoblobError`.
 
-    `url` and `token` default to `GEOBLOB_URL` and `GEOBLOB_TOKEN`, and then to the site on this machine.
+    `url` and `token` default to `GEOBLOB_URL` and `GEOBLOB_TOKEN`, and then to the site on this machine. Given
+    several addresses with commas, it uses the primary, follows a failover, and reads from any site that is up.
     """
 
     def push(

@@ -6,13 +6,24 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
-from geoblob.client.bodies import Content, Measured, chunks_of, rereader, spooled, with_checksum, with_digest_at_the_end
+from geoblob.client.bodies import (
+    Content,
+    Measured,
+    Repeatable,
+    Reread,
+    chunks_of,
+    rereader,
+    spooled,
+    with_checksum,
+    with_digest_at_the_end,
+)
 from geoblob.client.session import Session
 from shared.wire.access import DEFAULT_OVERLAP, NewToken, S3Keys, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
@@ -36,6 +47,7 @@ from shared.wire.errors import GeoblobError
 from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
 from shared.wire.failures import Failures
 from shared.wire.keys import CONTROL_CHARACTER, check_any_key, check_key, check_prefix, check_site_name, check_type_name
+from shared.wire.links import DEFAULT_LIFETIME, Link
 from shared.wire.locks import Locked, LockMode, Retention
 from shared.wire.recovery import Discarded, Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
 from shared.wire.status import AnyStatus, Status
@@ -52,6 +64,7 @@ class TypeChanges(TypedDict, total=False):
     versioning: bool
     keep_versions: int | None
     retention: Retention | Mapping[str, Any] | None
+    public: bool
 
 
 class LockChanges(TypedDict, total=False):
@@ -100,7 +113,7 @@ class Api(Session):
             return send(content)
         if read := rereader(content):
             return send(Measured.of(read))
-        if not self._takes_stream(stream_path, headers):
+        if self._sites.are_several or not self._takes_stream(stream_path, headers):  # another site may need it again
             with spooled(chunks_of(content)) as read:
                 return send(Measured.of(read))
         stream = with_digest_at_the_end(chunks_of(content), digest := hashlib.sha256())
@@ -121,13 +134,20 @@ class Api(Session):
         """Upload a tar archive (plain, gzip, bzip2 or xz) as one blob per file. A damaged one stores nothing."""
         path, prefix = f"blobs/{check_type_name(type)}", check_prefix(prefix)
         headers = _guarded(type, prefix, {b"content-type": DEFAULT_CONTENT_TYPE.encode()})
-        body: Iterable[bytes]
-        if read := rereader(archive):
+        send = partial(self._call, ArchiveResult, "POST", path, params={"prefix": prefix})
+
+        def send_measured(read: Reread) -> ArchiveResult:
             body = Measured.of(lambda: with_checksum(read()))
-            headers[b"content-length"] = b"%d" % body.size
-        else:
-            body = with_checksum(chunks_of(archive))
-        return self._call(ArchiveResult, "POST", path, params={"prefix": prefix}, content=body, headers=headers)
+            return send(content=body, headers=headers | {b"content-length": b"%d" % body.size})
+
+        if isinstance(archive, Repeatable):
+            return send(content=Repeatable(lambda: with_checksum(archive)), headers=headers)
+        if read := rereader(archive):
+            return send_measured(read)
+        if not self._sites.are_several:
+            return send(content=with_checksum(chunks_of(archive)), headers=headers)
+        with spooled(chunks_of(archive)) as read:  # another site may need it again
+            return send_measured(read)
 
     def touch(self, type: str, times: Iterable[tuple[str, str, datetime]]) -> list[str]:
         """Set the modification time of blobs, each given as its key, its SHA-256 and the time. No bytes are sent.
@@ -196,6 +216,11 @@ class Api(Session):
             for chunk in response.iter_bytes():
                 yield chunk[unwanted:]
                 unwanted = max(unwanted - len(chunk), 0)
+
+    def link(self, type: str, key: str, *, method: str = "GET", expires_in: int = DEFAULT_LIFETIME) -> Link:
+        """A link that lets anyone download the key's blob or, with the method PUT, upload one."""
+        body = {"type": check_type_name(type), "key": check_key(key), "method": method, "expires_in": expires_in}
+        return self._call(Link, "POST", "links", json=body)
 
     def stream_from_trash(self, type: str, id: UUID) -> Iterator[bytes]:
         return self._download(f"trash/{check_type_name(type)}/{id}")

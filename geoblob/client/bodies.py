@@ -51,6 +51,16 @@ class Measured:
             left -= len(piece)
 
 
+@dataclass(frozen=True)
+class Repeatable:
+    """Content of unknown size which can be sent again."""
+
+    chunks: Reread
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.chunks())
+
+
 def chunks_of(content: Content) -> Iterator[bytes]:
     if isinstance(content, bytes):
         return iter([content])

@@ -63,8 +63,8 @@ def local_secondary_url() -> str | None:
     return pair[-1] if pair else None
 
 
-def locate(url: str | None, token: str | None) -> tuple[str, str]:
-    """Fill in what was not given. A token found on disk goes only to the address found beside it."""
+def locate(url: str | None, token: str | None) -> tuple[list[str], str]:
+    """Fill in what was not given, and split a list of addresses. A token on disk goes only to this machine's sites."""
     sites = local_sites()
     if not (url := url or os.environ.get("GEOBLOB_URL") or next(iter(sites), None)):
         raise GeoblobError(
@@ -72,14 +72,18 @@ def locate(url: str | None, token: str | None) -> tuple[str, str]:
             "No site has run in the default folder. Start one with `geoblob up`, set GEOBLOB_DIR, or give --url.",
         )
     try:
-        url = site_url(url)
+        urls = [*dict.fromkeys(site_url(each) for each in url.strip(", ").split(","))]
         token = _token_given(token)
-        if not token and (folder := sites.get(url.replace("://localhost:", "://127.0.0.1:"))):
+        here = {each.replace("://localhost:", "://127.0.0.1:") for each in urls}
+        if not token and here <= sites.keys():
+            folder = next(folder for address, folder in sites.items() if address in here)
             with suppress(OSError):
                 token = secret_from_environment("admin_token") or read_secret(folder.admin_token)
         if not token:
-            raise GeoblobError("invalid_setting", f"{url} needs a token. Give --token, or set GEOBLOB_TOKEN.")
-        return url, check_token(token)
+            raise GeoblobError(
+                "invalid_setting", f"{','.join(urls)} needs a token. Give --token, or set GEOBLOB_TOKEN."
+            )
+        return urls, check_token(token)
     except ValueError as error:
         raise GeoblobError("invalid_setting", f"The address or token is not valid: {error}.") from None
 

@@ -1,25 +1,22 @@
-"""The connection to a site, and the one place where its failures become GeoblobError."""
+"""Requests to a site or to the best of several, and reading their answers."""
 
 import copy
 import hashlib
 import os
-import ssl
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Self, TypeVar
 
 import httpx
 from pydantic import TypeAdapter
 
+from geoblob.client.address import Address
 from geoblob.client.local import locate
-from shared import VERSION
-from shared.environment import expanded
-from shared.intermediaries import error_in, proxy_for, through, unsupported
-from shared.tls import trusting
-from shared.wire.blobs import METADATA_WISH_HEADER, Page
-from shared.wire.errors import GeoblobError, printable
+from geoblob.client.sites import Sites
+from shared.wire.blobs import Page
+from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_prefix
 
 Reply = TypeVar("Reply")
@@ -38,22 +35,20 @@ class Session:
         silence_timeout: float = 120,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.url, token = locate(url, token)
+        urls, token = locate(url, token)
         self._silence_timeout = silence_timeout
         self._retry: Retry = lambda attempt: attempt()
         ca_file = ca_file or os.environ.get("GEOBLOB_CA_FILE")
-        self._proxy = proxy_for(self.url)
-        self._http = httpx.Client(
-            base_url=f"{self.url}/api/v1",
-            headers={
-                "Authorization": f"Bearer {token}",
-                "User-Agent": f"geoblob/{VERSION}",
-                METADATA_WISH_HEADER: "omit",  # it could be more headers than httpx takes, and listings have it
-            },
-            timeout=httpx.Timeout(silence_timeout, connect=10),
-            event_hooks={"response": [self._raise_unless_success]},
-            transport=_transport(trusting(expanded(os.fspath(ca_file)) if ca_file else None, self.url), self._proxy),
-        )
+        self._sites = Sites([Address(each, token, silence_timeout, ca_file) for each in urls])
+
+    @property
+    def url(self) -> str:
+        """The address in use. Of several, that is the primary's if it is up."""
+        return self._sites.current().url
+
+    @property
+    def urls(self) -> list[str]:
+        return [address.url for address in self._sites.addresses]
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +57,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._sites.close()
 
     def _retrying(self, retry: Retry) -> Self:
         """The same connection, on which each request that can be sent again goes through `retry`."""
@@ -98,7 +93,7 @@ class Session:
         try:
             answer: Reply = _adapter_for(reply).validate_json(body)
         except ValueError:
-            detail = f"What answers at {self.url}{through(self._proxy)} is not geoblob."
+            detail = f"What answers at {self._sites.current().place} is not geoblob."
             raise GeoblobError("unexpected_response", detail) from None
         return answer
 
@@ -109,40 +104,8 @@ class Session:
 
         return attempt() if isinstance(options.get("content"), Iterator) else self._retry(attempt)
 
-    @contextmanager
-    def _request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        try:
-            with self._http.stream(method, path, **options) as response:
-                yield response
-        except httpx.HTTPError as error:
-            raise self._explained(error) from error
-
-    def _raise_unless_success(self, response: httpx.Response) -> None:
-        """Raise a response's error. As a hook, it runs before httpx can choke on a redirect's address."""
-        if not response.is_success:
-            response.read()
-            raise error_in(response.status_code, response.content, str(response.url), response.headers, self._proxy)
-
-    def _explained(self, error: httpx.HTTPError) -> GeoblobError:
-        place = self.url + through(self._proxy)
-        cause = printable(str(error).rstrip(".")) or type(error).__name__
-        if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            return GeoblobError("connection_lost", f"The exchange with {place} broke off: {cause}.")
-        if "CERTIFICATE" in cause:
-            advice = "For a private authority, give --ca-file."
-        elif self._proxy:
-            advice = "Check the proxy, or list the site in no_proxy."
-        else:
-            advice = "Is the site running?"
-        return GeoblobError("unreachable", f"Cannot reach {place}: {cause}. {advice}")
-
-
-def _transport(tls: ssl.SSLContext, proxy: httpx.URL | None) -> httpx.HTTPTransport:
-    try:
-        return httpx.HTTPTransport(verify=tls, proxy=proxy)
-    except (ImportError, ValueError):  # SOCKS needs a package that may not be there, and httpx knows no other kind
-        assert proxy
-        raise unsupported(proxy) from None
+    def _request(self, method: str, path: str, **options: Any) -> AbstractContextManager[httpx.Response]:
+        return self._sites.request(method, path, **options)
 
 
 def hashed(chunks: Iterable[bytes], digest: "hashlib._Hash") -> Iterator[bytes]:

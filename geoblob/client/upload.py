@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from geoblob.client.api import Api, is_unknown_route
-from geoblob.client.bodies import Measured
+from geoblob.client.bodies import Measured, Repeatable
 from geoblob.client.retries import is_damage
 from geoblob.client.transfer import Transfer
 from shared.files import FileTrouble, LocalFile
@@ -96,7 +96,7 @@ class Uploader:
     def _send_together(self, files: list[LocalFile]) -> None:
         unreadable: dict[str, str] = {}
         try:
-            result = self._transfer.retry(lambda: self._api.put_archive(self._type, self._archive(files, unreadable)))
+            result = self._api.put_archive(self._type, Repeatable(partial(self._archive, files, unreadable)))
         except GeoblobError as error:
             if error.code != "too_large" and not is_damage(error):
                 raise

@@ -1,4 +1,4 @@
-"""Versions, delete markers, the times at which a blob was away from its key, and locks."""
+"""Versions, delete markers, the times at which a blob was away from its key, locks, and public types."""
 
 from alembic import op
 from sqlalchemy import text
@@ -14,7 +14,7 @@ COLUMNS = {
         "gaps": "timestamptz[]",
         "lock_mode": "text",
     },
-    "blob_types": {"versioning": FLAG, "keep_versions": "bigint", "retention": "jsonb"},
+    "blob_types": {"versioning": FLAG, "keep_versions": "bigint", "retention": "jsonb", "public": FLAG},
 }
 LOCK_END = "CASE WHEN legal_hold THEN 'infinity'::timestamptz ELSE greatest(retain_until, promised_until) END"
 OVERRIDDEN = f"""CASE

@@ -12,7 +12,7 @@ from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, identity, types
 from shared.db.types import named, require
 from shared.tokens import new_token
-from shared.wire.admin import BlobType, TypeRecord
+from shared.wire.admin import NEVER_PUBLIC, BlobType, TypeRecord
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 
@@ -42,6 +42,10 @@ async def change_type(connection: Connection, name: str, **settings: Any) -> Blo
     new = TypeRecord(**vars(old) | settings | {"attributes": old.attributes | settings.get("attributes", {})})
     if new.retention and not new.versioning:
         raise GeoblobError("invalid_request", "`retention` needs `versioning`. Switch both on, or both off.")
+    if new.public and name in NEVER_PUBLIC:
+        raise GeoblobError(
+            "invalid_request", f"A type named {name} cannot be public, since /{name}/ is the site's own."
+        )
     if old.versioning and not new.versioning:
         new.attributes |= {"suspended": True, "object_lock": False}
     if new.retention:

@@ -1,10 +1,16 @@
-"""The primary's routes, answered with where to go instead."""
+"""The primary's routes, passed on to it or answered with where to go instead."""
 
+from fastapi import Request, Response
+
+from secondary_service.forwarding import forward, may_forward
 from secondary_service.routes import ThisSecondary
+from shared.site import OWN_ADMIN
 from shared.web.requests import api_router
 from shared.web.scopes import needs
+from shared.web.signed_links import is_link
 from shared.wire.access import Scope
 from shared.wire.errors import GeoblobError
+from shared.wire.replication import REPLICATION_PATH
 
 router = api_router("Primary only")
 
@@ -25,11 +31,19 @@ _PRIMARY_ONLY = {
 }
 
 
-@needs(Scope.MONITOR)
-async def refuse(site: ThisSecondary) -> None:
+@needs(Scope.MONITOR)  # the primary checks the rest
+async def forward_or_refuse(request: Request, site: ThisSecondary) -> Response:
+    """A link works at every site, so its upload is always passed on."""
+    is_wanted = site.settings.forward_writes or is_link(request)
+    is_known_there = request.auth is not OWN_ADMIN and not request.scope["path"].startswith(REPLICATION_PATH)
+    if is_wanted and is_known_there and may_forward(request):
+        return await forward(site, request)
     url = site.upstream.url
-    raise GeoblobError("not_primary", f"This site is a secondary. Send that to the primary, {url}.", primary_url=url)
+    detail = f"This site is a secondary. Send that to the primary, {url}."
+    if is_wanted and request.auth is OWN_ADMIN:
+        detail += " It does not know this site's own admin token."
+    raise GeoblobError("not_primary", detail, primary_url=url)
 
 
 for path, methods in _PRIMARY_ONLY.items():
-    router.add_api_route(path, refuse, methods=methods, include_in_schema=False)
+    router.add_api_route(path, forward_or_refuse, methods=methods, include_in_schema=False)

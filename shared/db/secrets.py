@@ -25,11 +25,17 @@ async def s3_holders(db: Database, access_key_ids: Iterable[str]) -> dict[str, t
     """For each of these access keys that works now, what its token grants, and its keys."""
     found = {}
     for id in access_key_ids:
-        if start := hash_start_in(id):
-            for row in await db.fetch(_S3_HOLDER, low=start.ljust(64, "0"), high=start.ljust(64, "f")):
-                token_hash = row.token_hash if row.token_hash.startswith(start) else row.previous_hash
-                found[id] = Grant(**row._mapping), s3_keys_of(token_hash)
+        if (start := hash_start_in(id)) and (holder := await holder_by_start(db, start, needs_s3=True)):
+            found[id] = holder[0], s3_keys_of(holder[1])
     return found
+
+
+async def holder_by_start(db: Database, start: str, *, needs_s3: bool = False) -> tuple[Grant, str] | None:
+    """What the token whose hash starts so grants now, and its whole hash."""
+    for row in await db.fetch(_HOLDER_BY_START, low=start.ljust(64, "0"), high=start.ljust(64, "f")):
+        if row.s3 or not needs_s3:
+            return Grant(**row._mapping), row.token_hash if row.token_hash.startswith(start) else row.previous_hash
+    return None
 
 
 async def s3_keys_named(db: Database, name: str) -> S3Keys | None:
@@ -50,4 +56,4 @@ def _holder_where(table: Table, fits: Callable[[ColumnElement[str]], ColumnEleme
 
 
 _RANGE = (bindparam("low", type_=Sha256), bindparam("high", type_=Sha256))
-_S3_HOLDER = _holder_where(tokens, lambda hash: hash.between(*_RANGE)).where(tokens.c.s3)
+_HOLDER_BY_START = _holder_where(tokens, lambda hash: hash.between(*_RANGE))

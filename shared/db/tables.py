@@ -138,6 +138,7 @@ types = Table(
     Column("versioning", Boolean, nullable=False, server_default="false"),
     Column("keep_versions", BigInteger),  # seconds
     Column("retention", JSONB(none_as_null=True)),
+    Column("public", Boolean, nullable=False, server_default="false"),
     _attributes(),
     Column("removed", Boolean, nullable=False, server_default="false"),
 )

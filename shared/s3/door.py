@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 
 from fastapi import Request, Response
 from starlette.routing import Match
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shared.s3 import cors, xml
 from shared.s3.call import Answer, Call, as_header
@@ -25,26 +24,29 @@ _UNKNOWN = Operation("Unknown", None)
 
 
 class Door:
-    def __init__(self, service: Service, app: ASGIApp) -> None:
-        self._service, self._app = service, app
+    def __init__(self, service: Service) -> None:
+        self._service = service
         self._settings = service.site.settings
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        request = Request(scope, receive)
+    async def if_addressed(self, request: Request) -> Response | None:
+        """Answer a request that has an AWS signature, or a bucket's own host."""
         bucket = self._bucket_in_host(request)
-        if not (bucket or _is_for_s3(request)):
-            return await self._app(scope, receive, send)
+        return await self._answer(request, bucket) if bucket or _is_signed(request) else None
+
+    async def if_unclaimed(self, request: Request) -> Response | None:
+        """Answer a form, a preflight, or an anonymous request that nothing else would take."""
+        return await self._answer(request, None) if _is_unclaimed(request) else None
+
+    async def _answer(self, request: Request, bucket: str | None) -> Response:
         call = Call(_head_of(request, bucket), body_of(request, largest_body(self._settings), "A request"))
         try:
             operation = operation_of(call)
         except S3Error:  # the service says why
             operation = _UNKNOWN
-        scope["operation"] = f"s3_{operation.name}"
+        request.scope["operation"] = f"s3_{operation.name}"
         allowed = await cors.headers_for(self._service.site, call)
         answer = await (self._patiently(call) if operation.may_be_slow else self._service.answer(call))
-        return await _response(call, answer, allowed)(scope, receive, send)
+        return _response(call, answer, allowed)
 
     def _bucket_in_host(self, request: Request) -> str | None:
         if not (domain := self._settings.s3_domain):
@@ -74,11 +76,13 @@ def largest_body(settings: Settings) -> int:
     return 2 * settings.max_blob_size + 2 * xml.MAX_SIZE
 
 
-def _is_for_s3(request: Request) -> bool:
+def _is_signed(request: Request) -> bool:
+    has_header = request.headers.get("authorization", "").startswith("AWS")
+    return has_header or bool(_SIGNED_QUERY.search(request.scope["query_string"]))
+
+
+def _is_unclaimed(request: Request) -> bool:
     headers, scope = request.headers, request.scope
-    authorization = headers.get("authorization", "")
-    if authorization.startswith("AWS") or _SIGNED_QUERY.search(scope["query_string"]):
-        return True
     if scope["path"].startswith("/api/") or _has_token(request):
         return False
     if request.method == "OPTIONS" or headers.get("content-type", "").lower().startswith("multipart/form-data"):

@@ -5,19 +5,23 @@ from collections.abc import Callable, Sequence
 from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
-from starlette.types import ASGIApp
 
 from shared import VERSION
 from shared.site import Site
 from shared.upkeep.lifespan import Loop, running
 from shared.upkeep.unknown_files import UnknownFiles
-from shared.web import api_docs, download, listings, metrics, recovery, s3_keys, status
+from shared.web import api_docs, download, links, listings, metrics, recovery, s3_keys, status
 from shared.web.auth import STATIC_PATH, Authenticate, Gate
 from shared.web.caching import ForbidCaching
 from shared.web.dashboard import login, pages, rendering
+from shared.web.doors import Door, Doors
 from shared.web.problems import answer_errors_with_problems
 
-_INTRODUCTION = "Press **Authorize** and paste a token. A site's own admin token is in `admin-token` in its folder."
+_INTRODUCTION = """
+Press **Authorize** and paste a token. A site's own admin token is in `admin-token` in its folder.
+
+The same address serves S3, Git LFS at `/lfs/REPO`, and the blobs of public types at `/TYPE/KEY`.
+"""
 
 
 def build_app(
@@ -25,9 +29,8 @@ def build_app(
     routers: Sequence[APIRouter],
     loops: Callable[[], Sequence[Loop]],
     authenticate: Authenticate,
-    door: Callable[[ASGIApp], ASGIApp],
+    doors: Sequence[Door],
 ) -> FastAPI:
-    """`door` takes the requests of another protocol, which it authenticates itself."""
     unknown_files = UnknownFiles(site)
     app = FastAPIOffline(
         title=f"geoblob {site.role}",
@@ -43,14 +46,14 @@ def build_app(
     )
     app.state.site, app.state.unknown_files = site, unknown_files
     common = [download.router, listings.blobs, listings.checksums, status.router, status.probes]
-    common += [listings.versions, recovery.trash, recovery.healing, listings.types, s3_keys.router]
+    common += [listings.versions, recovery.trash, recovery.healing, listings.types, links.router, s3_keys.router]
     for router in (*common, *routers, metrics.router, pages.router, login.router, api_docs.router):
         app.include_router(router)
     app.mount(f"{STATIC_PATH}/dashboard", StaticFiles(directory=rendering.STATIC_FOLDER))
     app.state.traffic = metrics.Traffic()
     app.add_middleware(Gate, site=site, authenticate=authenticate, refuse=rendering.refusal)
     app.add_middleware(ForbidCaching)
-    app.add_middleware(door)
+    app.add_middleware(Doors, doors=doors)
     app.add_middleware(metrics.CountTraffic, traffic=app.state.traffic)
     answer_errors_with_problems(app, rendering.refusal)
     api_docs.document_the_gate(app)

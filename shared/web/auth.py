@@ -9,7 +9,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shared.site import Site
-from shared.web import sessions
+from shared.tokens import hash_token
+from shared.web import sessions, signed_links
 from shared.wire.access import Grant
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import CONTROL_CHARACTER
@@ -36,7 +37,7 @@ class Gate:
                 if scope["path"] not in OPEN_PATHS and not scope["path"].startswith(f"{STATIC_PATH}/"):
                     grant = scope["auth"] = await self._caller(Request(scope))
                     scope["user"] = grant.name
-                _check_address(scope)
+                check_address(scope)
             except GeoblobError as error:
                 await self._refuse(Request(scope), error)(scope, receive, send)
                 return
@@ -44,8 +45,11 @@ class Gate:
 
     async def _caller(self, request: Request) -> Grant:
         path = request.scope["path"]
-        if token := _token_in(request.headers.get("authorization", "")):
+        if signed_links.is_link(request):
+            return await signed_links.grant_of_link(self._site, request)
+        if token := token_in(request):
             if grant := await self._authenticate(path, token):
+                request.scope["token_hash"] = hash_token(token)
                 return grant
             raise GeoblobError("unauthorized", "This site does not know that token, or it has expired.")
         if not path.startswith(REPLICATION_PATH) and (grant := await sessions.logged_in(self._site, request)):
@@ -53,8 +57,8 @@ class Gate:
         raise GeoblobError("unauthorized", "Send a token as `Authorization: Bearer TOKEN`. On /docs, press Authorize.")
 
 
-def _token_in(authorization: str) -> str:
-    scheme, _, credentials = authorization.partition(" ")
+def token_in(request: Request) -> str:
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         try:
             return base64.b64decode(credentials).decode().partition(":")[2].strip()
@@ -63,7 +67,7 @@ def _token_in(authorization: str) -> str:
     return credentials.strip() if scheme.lower() == "bearer" else ""
 
 
-def _check_address(scope: Scope) -> None:
+def check_address(scope: Scope) -> None:
     """Refuse an address that is not UTF-8. The framework would turn two different bad keys into one."""
     try:
         path, _ = (unquote_to_bytes(scope[part]).decode() for part in ("raw_path", "query_string"))

@@ -15,6 +15,7 @@ from shared.web.conditions import etag, is_unchanged, wanted_range
 from shared.web.problems import STORE_ERRORS, answers
 from shared.web.requests import AsOf, Key, ThisSite, TypeName, VersionId, api_router, header_parameters
 from shared.web.scopes import needs
+from shared.web.signed_links import is_link
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.blobs import METADATA_HEADER_PREFIX, METADATA_WISH_HEADER, MODIFIED_AT_HEADER
@@ -25,6 +26,8 @@ router = api_router("Blobs")
 
 SANDBOX = {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
 """A blob is anyone's upload: a browser must never run it as a page of this site."""
+LENDABLE = {"Cross-Origin-Resource-Policy": "cross-origin"}
+"""For an answer that does not depend on the dashboard's cookie, so that other sites' pages may show it."""
 _BYTES = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 CONTENT_ANSWERS: dict[int | str, dict[str, Any]] = {
     200: {"description": "The whole blob.", **_BYTES},
@@ -77,7 +80,9 @@ async def download(
         raise no_such_version(type, key, version)
     else:
         blob = blob_or_marker
-    return await serve(request, site, blob, local=local)
+    response = await serve(request, site, blob, local=local)
+    response.headers.update(LENDABLE if is_link(request) else {})
+    return response
 
 
 async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, hashed: bool = True) -> Response:

@@ -38,6 +38,7 @@ _NAMES = {
     "download_rate": "download_bytes_per_second",
     "bandwidth_limit": "bandwidth_limit_bytes_per_second",
     "expire_after": "expire_after_seconds",
+    "keep_versions": "keep_versions_seconds",
     "seconds_left": "remaining_seconds",
 }
 _SUFFIXES = {"_count": "_blobs", "_at": "_timestamp_seconds", "_percentage": "_ratio"}

@@ -35,7 +35,7 @@ async def logged_in(site: Site, request: HTTPConnection) -> Grant | None:
     if not (parts := _COOKIE.fullmatch(request.cookies.get(cookie_name(site), ""))):
         return None
     until, signature, masked = parts.groups()
-    token_hash = _masked(site, signature, masked)
+    token_hash = request.scope["token_hash"] = _masked(site, signature, masked)
     if int(until) <= time.time() or not _same(signature, _sign(site, until, token_hash)):
         return None
     grant = await site.user_with(token_hash)

@@ -9,7 +9,7 @@ from shared.web.requests import ThisSite, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
 from shared.wire.errors import GeoblobError
-from shared.wire.status import Status
+from shared.wire.status import Role, Status
 
 router = api_router("Status")
 probes = APIRouter(tags=["Status"])
@@ -32,12 +32,17 @@ async def is_alive() -> dict[str, str]:
 
 
 @probes.head("/readyz", include_in_schema=False)
-@probes.get("/readyz", responses=answers("database_unavailable", *STORE_ERRORS, common=False))
-async def is_ready(site: ThisSite) -> dict[str, str]:
+@probes.get("/readyz", responses=answers("invalid_request", "database_unavailable", *STORE_ERRORS, common=False))
+async def is_ready(
+    site: ThisSite, role: Annotated[Role | None, Query(description="`primary` is for where writes are taken.")] = None
+) -> dict[str, str]:
     """Whether the site's own database and store are usable, whatever the state of other sites."""
     try:
+        acts_as = await site.acting_role() if role else None
         await site.require_writable()
         await site.store.check()
     except GeoblobError as error:  # this route is open, and the detail names addresses and paths
         raise GeoblobError(error.code, "The site is not ready; its status and log say why.") from error
+    if acts_as != role:
+        raise GeoblobError("not_ready", f"The site does not act as a {role} now.", status=503)
     return {"status": "ready"}

@@ -8,6 +8,8 @@ from shared.wire.blobs import RequestBody
 from shared.wire.keys import SITE_NAME, check_prefix, check_type_name
 from shared.wire.locks import Retention
 
+NEVER_PUBLIC = ("api", "lfs", "static")
+"""Names under which a site serves something else."""
 _LONGEST_AGE = 1000 * 365 * 86_400
 
 
@@ -30,6 +32,7 @@ class TypeSettings(RequestBody):
         default=None, gt=0, le=_LONGEST_AGE, description="A version moves to the trash after this many seconds as one."
     )
     retention: Retention | None = Field(default=None, description="The lock of each new blob. It needs versioning.")
+    public: bool = Field(default=False, description="Anyone may read its live blobs, at `/TYPE/KEY`.")
 
 
 class BlobType(BaseModel):
@@ -40,6 +43,7 @@ class BlobType(BaseModel):
     versioning: bool = False
     keep_versions: int | None = None
     retention: Retention | None = None
+    public: bool = False
 
 
 class TypeRecord(BlobType):

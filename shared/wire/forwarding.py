@@ -11,6 +11,11 @@ from shared.streams import CHUNK, ByteReader
 
 Line = TypeVar("Line", bound=BaseModel)
 
+FORWARDED_HEADER = "geoblob-forwarded"
+"""Other requests are passed on as plain HTTP. This marks them, and holds the address that their sender used."""
+POSITION_HEADER = "geoblob-position"
+"""Like `Reply.position`, in the answer to such a request."""
+
 
 class Head(BaseModel):
     """All of a request but its body, exactly as it arrived, so that its signature can be checked anywhere.

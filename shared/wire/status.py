@@ -41,6 +41,7 @@ class PrimaryCounts(TypeCounts):
     versioning: bool = False
     keep_versions: int | None = None
     retention: Retention | None = None
+    public: bool = False
     checksum_pending_count: int = 0
     checksummed_count: int = 0
     checksum_failed_count: int = 0

@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
 COMMIT = "99e8f1a"
 ADDED_SINCE = {"attributes": {}, "wait_for_copies": 0, "s3": False}
-ADDED_SINCE |= {"versioning": False, "keep_versions": None, "retention": None}
+ADDED_SINCE |= {"versioning": False, "keep_versions": None, "retention": None, "public": False}
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ LEAST_SCOPE = {
     "monitor": "GET /, GET /metrics, POST /logout, GET status, GET types",
     "read": "GET /blobs, GET /blob, GET /failures, GET /trash, GET blobs/x, GET blobs/x/x, HEAD blobs/x/x, "
     "GET checksums/x, GET checksums/x/x, GET trash/x, GET trash/x/x, GET registry/x, GET registry/x/x, GET stranded, "
-    "GET failures, GET inventory/x, GET versions/x, POST wait",
+    "GET failures, GET inventory/x, GET versions/x, POST wait, POST links",
     "create": "PUT blobs/x/x, POST blobs/x, PUT streams/x/x",
     "write": "DELETE blobs/x/x, POST trash, POST trash/restore, POST touch, POST locks",
 }

@@ -1,0 +1,58 @@
+"""Git LFS at a secondary: downloads from its own copies, and everything else passed on to the primary.
+
+git-lfs does not follow a redirect of an upload or a lock, so these cannot be sent there.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from fastapi import Request, Response
+
+from secondary_service.forwarding import forward, may_forward
+from secondary_service.site import Secondary
+from shared.lfs import locks, objects
+from shared.lfs.call import Call
+from shared.lfs.door import Lfs, Operation, UnknownToken
+from shared.lfs.objects import Batch
+from shared.site import OWN_ADMIN
+from shared.wire.errors import GeoblobError
+
+
+class SecondaryLfs(Lfs):
+    site: Secondary
+
+    async def admit(self, request: Request, operation: Operation, repo: str, id: str) -> Response:
+        """A token that is unknown here may have been made a moment ago, and git forgets one that is refused."""
+        try:
+            return await super().admit(request, operation, repo, id)
+        except UnknownToken:
+            if self.site.reachable and may_forward(request):
+                return await forward(self.site, request)
+            raise
+
+    async def perform(self, operation: Operation, call: Call) -> Response:
+        if operation.name == "download":
+            try:
+                return await objects.get(call)
+            except GeoblobError as error:  # the object may be so new that this site has not heard of it
+                if error.code in ("not_found", "blob_unavailable") and (current := await self._ask_primary(call)):
+                    return current
+                raise
+        if operation.name == "list_locks":
+            return await self._ask_primary(call) or await locks.list_locks(call)
+        if operation.name == "batch" and (batch := call.message(Batch)).operation == "download":
+            lacks_some = objects.lacks_some(batch, await objects.blobs_of(call, batch))
+            return (await self._ask_primary(call) if lacks_some else None) or await objects.offer_downloads(call, batch)
+        if not may_forward(call.request):
+            raise GeoblobError("failover_in_progress", "The site that was taken for the primary is none. Try again.")
+        if call.grant is OWN_ADMIN:
+            raise GeoblobError("forbidden", "A secondary's own admin token cannot write. Use one of the primary's.")
+        return await forward(self.site, call.request, call.body or None)
+
+    async def _ask_primary(self, call: Call) -> Response | None:
+        """The primary's answer to a read, if it gives one promptly."""
+        if self.site.reachable and may_forward(call.request) and call.grant is not OWN_ADMIN:
+            with suppress(GeoblobError, TimeoutError):
+                async with asyncio.timeout(self.site.settings.silence_timeout / 6):
+                    return await forward(self.site, call.request, call.body or None, refuse_outages=True)
+        return None

@@ -1,0 +1,1 @@
+"""Git LFS, as any site serves it."""

@@ -1,0 +1,99 @@
+"""Telling Git LFS's requests from the site's others: who is calling, whether they may, and then the operation."""
+
+import re
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from fastapi import Request, Response
+
+from shared.lfs import locks
+from shared.lfs.call import OBJECTS, Call, answer
+from shared.lfs.objects import OID
+from shared.site import Site
+from shared.store.contract import FileError
+from shared.web.auth import check_address, token_in
+from shared.wire.access import Scope
+from shared.wire.errors import GeoblobError, printable
+from shared.wire.keys import check_key
+
+_CHALLENGE = 'Basic realm="geoblob"'
+
+
+class Operation(NamedTuple):
+    name: str
+    methods: tuple[str, ...]
+    path: str
+    """What follows the repository's name."""
+    scope: Scope
+
+
+_OPERATIONS = [
+    Operation("batch", ("POST",), "objects/batch()", Scope.READ),  # an upload needs more
+    Operation("download", ("GET", "HEAD"), f"objects/({OID})", Scope.READ),
+    Operation("upload", ("PUT",), f"objects/({OID})", Scope.CREATE),
+    Operation("list_locks", ("GET",), "locks()", Scope.READ),
+    Operation("verify_locks", ("POST",), "locks/verify()", Scope.CREATE),
+    Operation("lock", ("POST",), "locks()", Scope.CREATE),
+    Operation("unlock", ("POST",), "locks/([^/]+)/unlock", Scope.CREATE),
+]
+
+
+class UnknownToken(GeoblobError):
+    def __init__(self) -> None:
+        super().__init__("unauthorized", "Give a geoblob token as the password, with any user name.")
+
+
+class Lfs(ABC):
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @abstractmethod
+    async def perform(self, operation: Operation, call: Call) -> Response: ...
+
+    async def answer(self, request: Request) -> Response | None:
+        if not (path := request.scope["path"]).startswith("/lfs/") or path == "/lfs/":
+            return None
+        try:
+            check_address(request.scope)
+            return await self.admit(request, *_operation_of(request.method, path.removeprefix("/lfs/")))
+        except FileError as error:
+            return _refusal(request, error.as_problem())
+        except GeoblobError as error:
+            return _refusal(request, error)
+
+    async def admit(self, request: Request, operation: Operation, repo: str, id: str) -> Response:
+        request.scope["operation"] = f"lfs_{operation.name}"
+        if not ((token := token_in(request)) and (grant := await self.site.user_of(token))):
+            raise UnknownToken
+        grant.require_scope(operation.scope)
+        grant.require(OBJECTS, repo)
+        call = Call(self.site, request, repo, id, grant)
+        if request.method == "POST":
+            await call.read_body()
+        return await self.perform(operation, call)
+
+
+def _operation_of(method: str, path: str) -> tuple[Operation, str, str]:
+    for operation in _OPERATIONS:
+        if method in operation.methods and (found := re.fullmatch(f"(.+?)//?{operation.path}", path)):
+            repo, id = found.groups()
+            check_key(f"{repo}/{locks.FOLDER}/{'0' * 64}")  # the longest key that it can lead to
+            if locks.FOLDER in repo.split("/"):
+                raise GeoblobError("invalid_key", f"A repository's name must not have the part {locks.FOLDER}.")
+            return operation, repo, id
+    raise GeoblobError("not_found", "Git LFS has no such request. Set lfs.url to SITE/lfs/REPO.")
+
+
+def _refusal(request: Request, error: GeoblobError) -> Response:
+    """git-lfs takes 409 for a lock that is taken, so a replaced primary answers 503."""
+    status = 503 if error.code == "not_primary" else error.status
+    response = answer({"message": printable(error.detail), "code": error.code}, status)
+    if status == 401:
+        response.headers["LFS-Authenticate"] = _CHALLENGE
+        if "text/html" not in request.headers.get("accept", ""):  # a browser would keep the token, and send it unasked
+            response.headers["WWW-Authenticate"] = _CHALLENGE
+    if status == 503:
+        response.headers["Retry-After"] = "1"
+    if status == 416:
+        response.headers["Content-Range"] = f"bytes */{error.extra['size']}"
+    return response
