@@ -21,7 +21,8 @@ def rewind(name: str, recursive: bool, then: datetime, dry_run: bool, as_json: b
     with connect() as client:
         result = client.restore(type, key=key, prefix=prefix, as_of=then, dry_run=dry_run)
         assert isinstance(result, Rewound)
-        if not (result.count or result.deleted_count or result.unchanged_count or result.missing_count):
+        left_count = result.missing_count + result.conflict_count
+        if not (result.count or result.deleted_count or result.unchanged_count or left_count):
             is_folder = key and next(client.versions(type, rest, trash=True), None)
             hint = " To restore what is under it, add --recursive." if is_folder else ""
             raise GeoblobError("not_found", f"{name} had no blob then, and has none now.{hint}")
@@ -33,7 +34,7 @@ def rewind(name: str, recursive: bool, then: datetime, dry_run: bool, as_json: b
         if (result.count or result.deleted_count) and not dry_run:
             began = result.began_at.astimezone(UTC).isoformat().replace("+00:00", "Z")
             say(f"To undo it: geoblob restore {shlex.quote(name)}{' --recursive' * recursive} --as-of {began}")
-    raise typer.Exit(1 if result.missing_count else 0)
+    raise typer.Exit(1 if left_count else 0)
 
 
 def _further_missing(client: Client, type: str, prefix: str, then: datetime, result: Rewound) -> Iterator[str]:
@@ -53,6 +54,8 @@ def _print(result: Rewound, type: str, dry_run: bool) -> None:
             say(f"{action}  and {count - len(keys):,} more")
     for key in result.missing:
         warn(f"{type}/{key}: What it held then has been purged.", "Not restored: ")
+    for key in result.conflicts:
+        warn(f"{type}/{key}: It was written while a clock was ahead. Restore a version by --id.", "Left alone: ")
     restored, deleted = count_of(result.count, "blob"), count_of(result.deleted_count, "later one")
     done = f"Would restore {restored} and delete {deleted}" if dry_run else f"Restored {restored} and deleted {deleted}"
     say(f"{done}; {result.unchanged_count:,} unchanged, {result.missing_count:,} missing.")

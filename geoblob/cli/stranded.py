@@ -43,8 +43,10 @@ def return_stranded(name: Names = None, recursive: Recursive = False, json: Json
         if result.version_count:
             say(f"{result.version_count:,} of them as versions; see `geoblob versions`.")
         if result.trashed_count:
-            say(f"{result.trashed_count:,} went to the trash, because the key is taken. To put one in its place:")
-            for blob in result.trashed:
+            say(f"{result.trashed_count:,} went to the trash.")
+        if displaced := [*result.displaced, *result.trashed]:
+            say("These were live, but their key is taken. To put one in its place:")
+            for blob in displaced:
                 say(f"  geoblob restore {shlex.quote(f'{blob.type}/{blob.key}')} --id {blob.id} --replace")
         if result.failed_count:
             say(f"{result.failed_count:,} could not be returned, because the copy here is bad.", "red")

@@ -249,7 +249,8 @@ class Api(Session):
 
     def versions(self, type: str, prefix: str = "", *, exact: bool = False, trash: bool = False) -> Iterator[Version]:
         """Each key's live blob and versions, newest first. With `exact`, the prefix is one key."""
-        return self._listing(Page[Version], f"versions/{check_type_name(type)}", prefix, exact=exact, trash=trash)
+        name = check_any_key(prefix) if exact else check_prefix(prefix)
+        return self._pages(Page[Version], f"versions/{check_type_name(type)}", prefix=name, exact=exact, trash=trash)
 
     def lock(
         self,

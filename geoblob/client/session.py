@@ -66,8 +66,11 @@ class Session:
         return twin
 
     def _listing(self, page_of: type[Page[Reply]], route: str, prefix: str = "", **filters: object) -> Iterator[Reply]:
+        yield from self._pages(page_of, route, prefix=check_prefix(prefix), **filters)
+
+    def _pages(self, page_of: type[Page[Reply]], route: str, **filters: object) -> Iterator[Reply]:
         """Every item of a listing. Each page is fetched while the one before it is being used."""
-        query = {"prefix": check_prefix(prefix), "limit": 2000, **filters}
+        query = {"limit": 2000, **filters}
 
         def fetch(cursor: str | None) -> Page[Reply]:
             given = {name: value for name, value in (query | {"cursor": cursor}).items() if value}

@@ -4,24 +4,26 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Select, exists, func, select, update
 
-from secondary_service.db.stranded import NO_DELETE
+from primary_service.db.blobs import set_locks
 from shared.db import counts
 from shared.db.blob_rows import (
     HELD,
     KEPT,
     LIVE,
     LOCKED,
+    NO_DELETE,
     OVERRIDDEN,
     STRANDED,
     UNDECIDED,
     of_its_state,
     revived,
+    select_columns,
     with_states,
 )
 from shared.db.engine import Connection, allow_whole_table_plans
+from shared.db.overridden import HeldLock
 from shared.db.tables import blobs, states, types
 from shared.wire.blobs import SyncState
-from shared.wire.locks import LockMode
 from shared.work.sync import sync
 
 _blob, _state = blobs.c, states.c
@@ -68,15 +70,16 @@ async def _undo_half_known_overwrites(connection: Connection) -> None:
 
 
 async def _keep_as_versions(connection: Connection) -> None:
-    """Keep what versioning or a lock protects, and make the locks that this site has promised the catalog's again."""
+    """Keep what versioning or a lock protects, and make the locks that this site holds the catalog's again."""
     versioning = select(types.c.versioning).where(types.c.name == _blob.type).scalar_subquery()
     protected = (UNDECIDED & (versioning | _blob.versioned | LOCKED)) | (OVERRIDDEN & ~KEPT & of_its_state(HELD))
     version = {"is_version": True, "versioned": True, "trashed_at": None, "replaced": ~_KEY_IS_FREE}
     keeping = _CHANGE.where(protected).values(revision=_blob.revision + 1, **version)
     await connection.execute(with_states(keeping, stranded_at=None, **sync.effects("assume")))
-    promise = {"lock_mode": LockMode.COMPLIANCE, "retain_until": _blob.promised_until}
-    renewing = update(blobs).where(OVERRIDDEN, KEPT).values(revision=_blob.revision + 1, position=None, **promise)
-    await connection.execute(renewing)
+    now = (await connection.execute(select(func.now()))).scalar_one()
+    rows = await connection.execute(select_columns("id", *HeldLock.model_fields).where(OVERRIDDEN, KEPT))
+    held = {row.id: HeldLock(**row._mapping) for row in rows}
+    await set_locks(connection, {id: lock.with_lock(lock.as_held(now), now) for id, lock in held.items()})
 
 
 def _last_of_each_free_key(time: ColumnElement[object], *only: ColumnElement[bool]) -> Select[UUID]:

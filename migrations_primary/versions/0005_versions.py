@@ -9,18 +9,21 @@ down_revision = "0004"
 FLAG = "boolean NOT NULL DEFAULT false"
 COLUMNS = {
     "blobs": {
-        **dict.fromkeys(("is_version", "is_marker", "versioned", "legal_hold"), FLAG),
-        **dict.fromkeys(("retain_until", "promised_until"), "timestamptz"),
+        **dict.fromkeys(("is_version", "is_marker", "versioned", "legal_hold", "forgotten_hold"), FLAG),
+        **dict.fromkeys(("retain_until", "promised_until", "forgotten_until"), "timestamptz"),
         "gaps": "timestamptz[]",
         "lock_mode": "text",
     },
     "blob_types": {"versioning": FLAG, "keep_versions": "bigint", "retention": "jsonb", "public": FLAG},
 }
-LOCK_END = "CASE WHEN legal_hold THEN 'infinity'::timestamptz ELSE greatest(retain_until, promised_until) END"
+LOCK_END = """CASE
+    WHEN legal_hold OR forgotten_hold THEN 'infinity' ELSE greatest(retain_until, promised_until, forgotten_until)
+END"""
 OVERRIDDEN = f"""CASE
     WHEN deleted_at IS NOT NULL AND NOT is_version AND (trashed_at IS NOT NULL OR NOT replaced) THEN {LOCK_END}
-    WHEN lock_mode IS DISTINCT FROM 'compliance' OR retain_until IS NULL OR retain_until < promised_until
-    THEN promised_until
+    WHEN forgotten_hold THEN 'infinity'
+    WHEN lock_mode = 'compliance' AND retain_until >= promised_until THEN forgotten_until
+    ELSE greatest(promised_until, forgotten_until)
 END"""
 UNDECIDED = "(type, key, id) WHERE deleted_at IS NOT NULL AND trashed_at IS NULL"
 INDEXES = {

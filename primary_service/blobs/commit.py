@@ -54,7 +54,7 @@ async def commit(
                 kept.append(draft)
             results[key] = Written(blob, holder is None, copies_wanted)
 
-        await locked.make_room({blob.key for blob in new})
+        await locked.make_room({blob.key for blob in new}, {each.key for each, _ in uploads if each.replaces_null})
         await blobs.add(connection, new)
         await blobs.redescribe(connection, redescribed, now)
         drafts.keep(kept)  # from here on a failure may hide a commit, so it must remove nothing
@@ -68,7 +68,8 @@ def _keeps_its_id(holder: StoredBlob, upload: Upload, locked: LockedKeys) -> boo
     if not (locked.type.versioning or holder.versioned or holder.holds_at(locked.now)):
         return True
     is_the_same = all(getattr(holder, name) == value for name, value in upload.description._asdict().items())
-    return is_the_same and not upload.is_distinct
+    lacks_its_lock = locked.type.retention and not holder.retains_at(locked.now)
+    return is_the_same and not upload.is_distinct and not lacks_its_lock
 
 
 async def _heal(site: Primary, drafts: Drafts, copies: Mapping[UUID, Draft]) -> dict[UUID, GeoblobError]:

@@ -107,7 +107,8 @@ def _require_no_weakening(entry: Entry, new: Lock, now: datetime, *, bypass: boo
     for mode, until in ((LockMode.COMPLIANCE, entry.promised_until), (entry.lock_mode, entry.retain_until)):
         is_kept = new.lock_mode == mode and until and new.retain_until and new.retain_until >= until
         if until and until > now and not is_kept and not (bypass and mode == LockMode.GOVERNANCE):
-            way_out = "Only an admin can bypass it." if mode == LockMode.GOVERNANCE else "It can only be extended."
+            is_final = mode == LockMode.COMPLIANCE
+            way_out = "It can only be extended, in the mode compliance." if is_final else "Only an admin can bypass it."
             ends = until.astimezone(UTC).isoformat(timespec="seconds")
             raise GeoblobError("locked", f"{entry.type}/{entry.key} has a {mode} lock until {ends}. {way_out}")
 

@@ -28,6 +28,8 @@ class _Plan(NamedTuple):
     delete: list[str]
     missing: list[str]
     unchanged: int
+    from_the_future: list[str]
+    """Written while a clock was ahead. No time can name their blobs, so nothing could undo their delete."""
 
 
 async def rewind(site: Primary, request: RestoreRequest, then: datetime, by: str) -> Rewound:
@@ -45,7 +47,10 @@ async def rewind(site: Primary, request: RestoreRequest, then: datetime, by: str
 
 async def _plan(site: Primary, type: str, keys: list[str], then: datetime) -> _Plan:
     past = await as_of.blobs_then(site.db, PastBlob, type, keys, then)
-    live = await site.catalog.by_keys(type, keys, "id", "sha256")
+    live = await site.catalog.by_keys(type, keys, "id", "sha256", "live_since")
+    now = await as_of.require_past(site.db, then)
+    future = [key for key in keys if key in live and live[key].live_since > now]
+    keys = [key for key in keys if not (key in live and live[key].live_since > now)]
     restore, missing = {}, []
     for key in keys:
         old, holder = past.get(key), live.get(key)
@@ -54,7 +59,7 @@ async def _plan(site: Primary, type: str, keys: list[str], then: datetime) -> _P
         elif old and old.missing and not (holder and holder.sha256 == old.sha256):
             missing.append(key)
     delete = [key for key in keys if key in live and key not in past]
-    return _Plan(restore, delete, missing, len(past) - len(restore) - len(missing))
+    return _Plan(restore, delete, missing, len(past.keys() & keys) - len(restore) - len(missing), future)
 
 
 async def _carry_out(site: Primary, type: str, plan: _Plan, by: str) -> _Plan:
@@ -70,13 +75,15 @@ async def _carry_out(site: Primary, type: str, plan: _Plan, by: str) -> _Plan:
     await site.after_batch()
     back = {key for key, id in plan.restore.items() if key in holders and holders[key].id == id}
     missing = sorted({*plan.missing, *plan.restore.keys() - restore.keys() - back})
-    return _Plan(restore, [*delete], missing, plan.unchanged + len(back))
+    return _Plan(restore, [*delete], missing, plan.unchanged + len(back), plan.from_the_future)
 
 
 def _add(result: Rewound, plan: _Plan) -> None:
     result.count += len(plan.restore)
     result.deleted_count += len(plan.delete)
     result.missing_count += len(plan.missing)
+    result.conflict_count += len(plan.from_the_future)
+    result.conflicts = [*result.conflicts, *plan.from_the_future][:_MAX_REPORTED]
     result.unchanged_count += plan.unchanged
     result.restored = [*result.restored, *sorted(plan.restore)][:_MAX_REPORTED]
     result.deleted = [*result.deleted, *plan.delete][:_MAX_REPORTED]

@@ -32,15 +32,15 @@ async def delete_batch(
     by: str,
     check: Callable[[StoredBlob], None] = always,
     *,
-    mark_all: bool = False,
+    as_in_s3: bool = False,
 ) -> Deleted:
-    """Delete the blobs of these keys. With `mark_all`, a key without a blob gets a delete marker too, as in S3."""
+    """Delete the blobs of these keys. In S3, a key without one gets a delete marker too."""
     await site.catalog.check_type(type)
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, [check_any_key(key) for key in keys], by)
         for holder in (holders := await locked.read_holders()).values():
             check(holder)
-        markers = await locked.delete({*keys} if mark_all else holders)
+        markers = await locked.delete({*keys} if as_in_s3 else holders, replacing_null=as_in_s3)
     site.after_write()
     return Deleted(len(holders), markers)
 

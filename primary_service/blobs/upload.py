@@ -66,6 +66,8 @@ class Upload(NamedTuple):
     """Without a date of its own, it gets that of its type's retention."""
     is_distinct: bool = False
     """With versioning, it makes a new version even if it changes nothing, as S3's clients expect."""
+    replaces_null: bool = False
+    """With versioning suspended, it sends the key's `null` version to the trash, as they expect too."""
 
 
 class Written(NamedTuple):

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from primary_service.db import fence
 from shared.db import locks
-from shared.db.blob_rows import LIVE, VERSION, promised_by, revived, select_view, with_states
+from shared.db.blob_rows import LIVE, REWOUND_AT, VERSION, promised_by, revived, select_view, with_states
 from shared.db.catalog import StoredBlob
 from shared.db.columns import Rows, Time, among, among_given
 from shared.db.engine import Connection, Database, as_dicts
@@ -123,8 +123,8 @@ async def keep_as_versions(
 
 
 def _take_keys(ids: Sequence[UUID], now: datetime, by: str, replaced: bool) -> Update:
-    """One that has lost its key before keeps the time of that."""
-    ending = {"deleted_at": func.coalesce(blobs.c.deleted_at, now), "deleted_by": by}
+    """One that has lost its key before keeps the time of that, and who did it."""
+    ending = {"deleted_at": func.coalesce(blobs.c.deleted_at, now), "deleted_by": func.coalesce(blobs.c.deleted_by, by)}
     taking = update(blobs).where(among(blobs.c.id, ids))
     return taking.values(ending | ({"replaced": True} if replaced else {}) | _a_change(now))
 
@@ -168,13 +168,18 @@ async def outrank(connection: Connection, offers: Sequence[Offer], now: datetime
     theirs = Rows(blobs, "id", "deleted_at", *as_offered, *_LOCK)
     values = {name: theirs.c[name] for name in as_offered} | _with_lock(theirs)
     values |= {"revision": func.greatest(blobs.c.revision, theirs.c["revision"])}
-    values |= {"deleted_at": func.least(theirs.c["deleted_at"], now), "purged_at": null(), "replaced": false()}
+    # It was not live here from when this site's history parted from the secondary's, though that did not know yet.
+    parted_at = case((blobs.c.deleted_at != theirs.c["deleted_at"], REWOUND_AT))
+    ended = func.least(theirs.c["deleted_at"], now, parted_at)
+    values |= {"deleted_at": func.greatest(ended, blobs.c.created_at + timedelta(microseconds=1))}
+    values |= {"purged_at": null(), "replaced": false()}
     await connection.execute(update(blobs).where(blobs.c.id == theirs.c["id"]).values(values), theirs.of(offers))
 
 
 def _with_lock(rows: Rows) -> dict[str, Any]:
     promised = promised_by(rows.c["lock_mode"], rows.c["retain_until"])
-    return {name: rows.c[name] for name in _LOCK} | {"promised_until": func.greatest(blobs.c.promised_until, promised)}
+    own = {"promised_until": func.greatest(blobs.c.promised_until, promised), "forgotten_until": None}
+    return {name: rows.c[name] for name in _LOCK} | own | {"forgotten_hold": False}
 
 
 async def announce(connection: Connection, ids: Sequence[UUID]) -> None:

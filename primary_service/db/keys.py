@@ -40,22 +40,22 @@ class LockedKeys:
         self.holders = await blobs.holders(self.connection, self.type.name, self.keys, others)
         return self.holders
 
-    async def make_room(self, keys: Collection[str]) -> None:
+    async def make_room(self, keys: Collection[str], replacing_null: Collection[str]) -> None:
         """Free these keys for new blobs."""
         await self._vacate(keys, replaced=True)
-        await self._drop_null_versions(keys)
+        await self._free_null_ids(keys, replacing_null)
 
     async def revive(self, ids: dict[str, UUID]) -> None:
         """Give each key to that version, or that blob from the trash."""
         await self._vacate(ids, replaced=True)
         await blobs.revive(self.connection, [*ids.values()], self.now, named=self.type.has_versions)
 
-    async def delete(self, keys: Collection[str]) -> dict[str, VersionedBlob]:
+    async def delete(self, keys: Collection[str], *, replacing_null: bool = False) -> dict[str, VersionedBlob]:
         """Leave these keys without a blob. Returns the delete markers, which only a type with versions gets."""
         await self._vacate(keys, replaced=False)
         if not self.type.has_versions:
             return {}
-        await self._drop_null_versions(keys)
+        await self._free_null_ids(keys, keys if replacing_null else ())
         # Versions are in the order of the times at which they lost their key, and the marker goes above them.
         made = {"created_at": self.now + timedelta(microseconds=1), "created_by": self.by, "metadata": {}}
         common = {"type": self.type.name, "versioned": self.type.versioning, **made, **_NO_CONTENT}
@@ -72,9 +72,12 @@ class LockedKeys:
             self.connection, [*kept], self.now, self.by, replaced=replaced, named=not versioning
         )
 
-    async def _drop_null_versions(self, keys: Collection[str]) -> None:
-        """While versioning is suspended, a write or a delete takes the place of the key's `null` version."""
-        displaced = [entry for entry in self._null_versions if entry.key in keys]
-        await blobs.name_versions(self.connection, [entry.id for entry in displaced if entry.locked])
-        unlocked = [entry.id for entry in displaced if not entry.locked]
-        await blobs.trash(self.connection, unlocked, self.now, self.by, replaced=False)
+    async def _free_null_ids(self, keys: Collection[str], replacing: Collection[str]) -> None:
+        """While versioning is suspended, a new row is its key's `null` version.
+
+        The old one gets its own id, or goes to the trash if it is a marker or S3's clients expect that.
+        """
+        old = [entry for entry in self._null_versions if entry.key in keys]
+        going = {entry.id for entry in old if entry.is_marker or (entry.key in replacing and not entry.locked)}
+        await blobs.name_versions(self.connection, [entry.id for entry in old if entry.id not in going])
+        await blobs.trash(self.connection, [*going], self.now, self.by, replaced=False)

@@ -1,6 +1,7 @@
 """Taking back blobs that the primary forgot when its database was restored."""
 
 from collections.abc import AsyncIterable, Mapping, Sequence
+from datetime import UTC, datetime
 from uuid import UUID
 
 from primary_service.blobs.batch import write_batch
@@ -13,7 +14,7 @@ from shared.db.blob_rows import select_columns
 from shared.db.columns import among
 from shared.db.engine import AnyRow
 from shared.store.drafts import Draft, Drafts
-from shared.wire.locks import Lock, LockMode
+from shared.wire.locks import Lock
 from shared.wire.recovery import Returned
 from shared.wire.replication import Offer
 from shared.work.copies import still_named
@@ -65,8 +66,8 @@ async def _commit(
                 result.live_count += not row.deleted_at
                 result.version_count += row.is_version
                 result.trashed_count += _is_tombstone(row)
-                if offer.lock_mode == LockMode.COMPLIANCE and not _is_tombstone(row):
-                    locks[offer.id] = _with_promise(Lock(**row._mapping), offer)
+                if offer.holds_at(locked.now) and not _is_tombstone(row):
+                    locks[offer.id] = Lock(**row._mapping).with_lock(offer, locked.now)
         await blobs.set_locks(connection, locks)
         if returning:
             await blobs.add(connection, [offer for offer in returning if offer.id not in known], locked.now)
@@ -96,19 +97,14 @@ async def _settle(locked: LockedKeys, offers: Sequence[Offer], result: Returned)
     result.version_count += len(versions)
     result.trashed_count += len(trashed)
     result.trashed += trashed
-
-
-def _with_promise(ours: Lock, offer: Offer) -> Lock:
-    """Our lock, made a compliance lock that lasts at least as long as the offer's."""
-    ends = (lock.retain_until for lock in (ours, offer) if lock.lock_mode == LockMode.COMPLIANCE and lock.retain_until)
-    return ours.model_copy(update={"lock_mode": LockMode.COMPLIANCE, "retain_until": max(ends, default=None)})
+    result.displaced += [offer for offer in versions if not offer.is_version]
 
 
 def _is_news(offer: Offer, row: AnyRow | None) -> bool:
     """Whether the primary has forgotten the blob, or has only a tombstone that is not later or that broke its lock."""
     if not row:
         return True
-    outranks = row.revision <= offer.revision or offer.lock_mode == LockMode.COMPLIANCE
+    outranks = row.revision <= offer.revision or offer.holds_at(datetime.now(UTC))
     return _is_the_same(offer, row) and _is_tombstone(row) and outranks
 
 

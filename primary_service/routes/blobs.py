@@ -252,6 +252,8 @@ async def delete(
 
     With `version`, that one moves to the trash. If it was live, the version before it becomes live.
     """
+    if "as_of" in request.query_params:
+        raise GeoblobError("invalid_request", "A delete takes no `as_of`. Name a `version`.")
     if version:
         refuse_conditions(request.headers)
         bypass = may_bypass(request.auth, bypass_governance)

@@ -69,8 +69,8 @@ async def _join(writer: Writer, call: Call, begun: Begun, listed: list[Element])
     sources = await multipart.sources_of(site, parts)
     original = next((source for source in sources.values() if multipart.are_all_of(source, parts)), None)
     upload = _upload_of(call, begun, parts, original)._replace(size=size, check=precondition_of(call))
-    late_lock = await lock_asked(site, call.type, call.headers)
-    upload = as_s3_write(upload, late_lock.model_copy(update=begun.lock.model_dump(exclude_defaults=True)))
+    late_lock = await lock_asked(site, call)
+    upload = as_s3_write(call, upload, late_lock.model_copy(update=begun.lock.model_dump(exclude_defaults=True)))
     if original:
         return await writer.copy(call.type, upload, original, call.grant.name)
     async with aclosing(multipart.joined(site, parts, sources)) as content:

@@ -40,7 +40,7 @@ async def copy(writer: Writer, call: Call) -> Answer:
     else:
         description = Description(source.content_type, source.metadata, source.modified_at, {"headers": known.headers})
     is_itself = (source.type, source.key) == (call.type, call.key)
-    lock = await lock_asked(site, call.type, headers)
+    lock = await lock_asked(site, call)
     changes = replaces or algorithm or "x-amz-storage-class" in headers or lock != Lock()
     if is_itself and not (changes or "?versionId=" in headers["x-amz-copy-source"]):
         raise S3Error("InvalidRequest", "A copy onto itself must change something, such as the metadata.")
@@ -58,7 +58,9 @@ async def copy(writer: Writer, call: Call) -> Answer:
     upload = Upload(call.key, description, source.size, {"sha256": source.sha256}, precondition_of(call))
     if algorithm and not (known.checksum and known.checksum.algorithm == algorithm):
         upload = upload._replace(algorithms=[algorithm], seal=with_new_checksum)
-    blob = await acknowledged(site, await writer.copy(call.type, as_s3_write(upload, lock), source, call.grant.name))
+    blob = await acknowledged(
+        site, await writer.copy(call.type, as_s3_write(call, upload, lock), source, call.grant.name)
+    )
     checksum = Attributes.of(blob).checksum
     result = {"ETag": quoted(etag_of(blob)), "LastModified": datetime.now(UTC)}
     versions = version_header(blob) | version_header(source, SOURCE_VERSION_HEADER)

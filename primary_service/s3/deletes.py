@@ -25,13 +25,15 @@ Outcome = VersionedBlob | GeoblobError | None
 
 
 async def delete(site: Primary, call: Call) -> Answer:
+    if call.query.get("versionId") == "":
+        raise S3Error("InvalidArgument", "versionId must not be empty.")
     if version := version_in(call.query.get("versionId")):
         if "if-match" in call.headers:
             raise _conditional_version()
         [outcome] = await _delete_versions(site, call, [(call.key, version)])
     else:
         check = precondition_of(call)
-        deleted = await trash.delete_batch(site, call.type, [call.key], call.grant.name, check, mark_all=True)
+        deleted = await trash.delete_batch(site, call.type, [call.key], call.grant.name, check, as_in_s3=True)
         outcome = deleted.markers.get(call.key)
     if isinstance(outcome, GeoblobError):
         raise outcome
@@ -62,7 +64,7 @@ async def delete_many(site: Primary, call: Call) -> Answer:
     if versions:
         outcomes |= zip(versions, await _delete_versions(site, call, [*versions.values()]), strict=True)
     if keys:
-        markers = (await trash.delete_batch(site, call.type, [*keys.values()], call.grant.name, mark_all=True)).markers
+        markers = (await trash.delete_batch(site, call.type, [*keys.values()], call.grant.name, as_in_s3=True)).markers
         outcomes |= {index: markers.get(key) for index, key in keys.items()}
     results = [_result(key, element, outcomes[index]) for index, (key, element) in enumerate(named)]
     is_quiet = request.findtext("Quiet", "").strip().lower() == "true"

@@ -51,7 +51,7 @@ class Begun(NamedTuple):
 
 async def create(site: Primary, call: Call) -> Answer:
     description, chosen = description_in(site, call.headers), _chosen_checksum(call)
-    lock = (await lock_asked(site, call.type, call.headers)).model_dump(mode="json")
+    lock = (await lock_asked(site, call)).model_dump(mode="json")
     description = description._replace(attributes={**description.attributes, "chosen": chosen, "lock": lock})
     id = await multipart.begin(site, call.type, call.key, description, call.grant.name)
     headers = {f"x-amz-checksum-{name}": value.upper() for name, value in chosen.items()}

@@ -35,7 +35,7 @@ async def put(writer: Writer, call: Call) -> Answer:
     upload = Upload(
         call.key, size=payload.size, check=precondition_of(call), algorithms=payload.claims.algorithms, seal=seal
     )
-    upload = as_s3_write(upload, await lock_asked(site, call.type, call.headers))
+    upload = as_s3_write(call, upload, await lock_asked(site, call))
     blob = await acknowledged(site, await writer.put(call.type, upload, payload.content(), call.grant.name))
     return Answer(headers=stored_as(blob))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from primary_service.blobs.upload import Description, Precondition, Upload, Written, always, limited_to_scope
 from primary_service.replication import waiting
@@ -17,11 +18,13 @@ from shared.s3.locks import require_object_lock
 from shared.s3.objects import no_such_key
 from shared.s3.tags import tags_in_header
 from shared.s3.versions import no_such_version, version_in
+from shared.wire.access import Scope
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE
-from shared.wire.locks import Lock
+from shared.wire.locks import Lock, LockMode
 from shared.wire.versions import VersionedBlob
 
 _LONGEST_HEADERS = 8192
+_CLOCK_SKEW = timedelta(minutes=15)
 
 
 def description_in(site: Primary, headers: Mapping[str, str]) -> Description:
@@ -60,15 +63,21 @@ def precondition_of(call: Call) -> Precondition:
     return limited_to_scope(call.grant, check if is_conditional else always)
 
 
-async def lock_asked(site: Primary, type: str, headers: Mapping[str, str]) -> Lock:
-    lock = lock_in(headers)
-    if lock.lock_mode or lock.legal_hold:
-        await require_object_lock(site, type)
+async def lock_asked(site: Primary, call: Call, headers: Mapping[str, str] | None = None) -> Lock:
+    """The lock that an upload asks for. Only an admin may choose a weaker one than the bucket's default."""
+    lock = lock_in(headers or call.headers)
+    default = (await require_object_lock(site, call.type)).retention if lock != Lock() else None
+    if default and lock.lock_mode and not call.grant.has(Scope.ADMIN):
+        least = datetime.now(UTC) + timedelta(seconds=default.seconds) - _CLOCK_SKEW
+        if not lock.retains_at(least) or default.mode == LockMode.COMPLIANCE != lock.lock_mode:
+            raise S3Error(
+                "AccessDenied", "Only an admin may ask for a weaker lock than the bucket's default retention."
+            )
     return lock
 
 
-def as_s3_write(upload: Upload, lock: Lock) -> Upload:
-    return upload._replace(lock=lock, is_distinct=True)
+def as_s3_write(call: Call, upload: Upload, lock: Lock) -> Upload:
+    return upload._replace(lock=lock, is_distinct=True, replaces_null=call.grant.has(Scope.WRITE))
 
 
 def version_named_by(call: Call) -> VersionName:

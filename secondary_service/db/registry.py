@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, Integer, Uuid, bindparam, case, func, select, update
+from sqlalchemy import ColumnElement, Executable, Integer, Uuid, bindparam, case, func, null, select, update
 from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy.sql.base import ReadOnlyColumnCollection
 
 from secondary_service.db import identity, selection, stranded
 from shared.db.blob_rows import EXPECTED, GIVEN_UP_AT, KEPT, LIVE, promised_by, with_states
@@ -13,6 +14,7 @@ from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, states
 from shared.wire.blobs import SyncState
 from shared.wire.failures import Cause
+from shared.wire.locks import LockMode
 from shared.wire.replication import BATCH_COUNT, Change, FeedPage
 from shared.work.sync import sync
 from shared.work.verification import verification
@@ -44,6 +46,18 @@ def _add_states(writing: Insert) -> Insert:
     return insert(states).from_select(list(values), select(*values.values()))
 
 
+def _own_locks(news: ReadOnlyColumnCollection[str, Any]) -> dict[str, ColumnElement[Any]]:
+    """What this site goes on holding. An admin who lifts a lock raises the revision, and a lost change does not."""
+    is_stale = news.revision <= _blob.revision
+    was_governed = is_stale & (_blob.lock_mode == LockMode.GOVERNANCE.value)
+    forgotten_until = func.greatest(_blob.forgotten_until, case((was_governed, _blob.retain_until)))
+    return {
+        "promised_until": func.greatest(_blob.promised_until, news.promised_until),
+        "forgotten_until": case((news.retain_until >= forgotten_until, null()), else_=forgotten_until),
+        "forgotten_hold": (_blob.forgotten_hold | (is_stale & _blob.legal_hold)) & ~news.legal_hold,
+    }
+
+
 def _upsert() -> Insert:
     has_no_bytes = _NEW.c["deleted_at"] == _NEW.c["created_at"]  # a delete marker, or what is left of one
     adding = _NEW.insert(
@@ -59,7 +73,7 @@ def _upsert() -> Insert:
     changes = {name: news[name] for name in _CHANGEABLE} | {
         "trashed_at": func.coalesce(case((stays_in_trash, _blob.trashed_at)), news.trashed_at),
         "purged_at": case((stays_pruned | is_tombstone, _blob.purged_at)),
-        "promised_until": func.greatest(_blob.promised_until, news.promised_until),
+        **_own_locks(news),
     }
     both = _add_states(adding.on_conflict_do_update(index_elements=["id"], set_=changes))
     as_the_feed_says = ("deleted_at", "feed_position", "wanted", "listing", "stranded_at")

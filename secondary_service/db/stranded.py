@@ -7,16 +7,13 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, and_, case, func, select, update
 
 from secondary_service.db import identity
-from shared.db.blob_rows import KEPT, LOCKED, STRANDED, of_its_state, select_columns, with_states
+from shared.db.blob_rows import KEPT, LOCKED, NO_DELETE, STRANDED, of_its_state, select_columns, with_states
 from shared.db.columns import Rows, unindexed, with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, states
 from shared.wire.replication import BATCH_COUNT, Change
 from shared.work.moves import lock_rows
 from shared.work.sync import sync
-
-NO_DELETE = 0
-"""The revision of a tombstone that no primary made. If this site is promoted, whoever has the blob keeps it."""
 
 _blob, _state = blobs.c, states.c
 _NOT_DELETED = _blob.trashed_at.is_(None) | KEPT | _blob.is_marker  # a pruned copy is in the trash, but kept

@@ -6,26 +6,21 @@ from datetime import UTC, datetime
 
 from secondary_service.site import Secondary
 from shared.db.catalog import StoredBlob
+from shared.db.overridden import HeldLock
 from shared.store.contract import FileError
 from shared.streams import bounded, coalesced
 from shared.wire.errors import GeoblobError
 from shared.wire.frames import encode_offer
-from shared.wire.locks import LockMode
 from shared.wire.replication import BATCH_BYTES, Offer
 
 
-class Copy(StoredBlob):
+class Copy(StoredBlob, HeldLock):
     revision: int
     deleted_by: str | None
     gaps: list[datetime] | None
-    promised_until: datetime | None
 
     def as_offer(self) -> Offer:
-        """With the compliance lock that this site has promised to keep, if that still runs."""
-        offer = Offer(**vars(self), is_version=self.deleted_by is not None)
-        if self.promised_until and self.promised_until > datetime.now(UTC):
-            offer.lock_mode, offer.retain_until = LockMode.COMPLIANCE, self.promised_until
-        return offer
+        return Offer(**vars(self) | vars(self.as_held(datetime.now(UTC))), is_version=self.deleted_by is not None)
 
 
 def in_batches(copies: Sequence[Copy]) -> Iterator[list[Copy]]:

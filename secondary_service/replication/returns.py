@@ -35,6 +35,7 @@ async def _give_back(site: Secondary, batch: list[Copy], total: Returned) -> Non
     total.version_count += taken.version_count
     total.trashed_count += taken.trashed_count
     total.trashed = [*total.trashed, *taken.trashed][:_MAX_REPORTED]
+    total.displaced = [*total.displaced, *taken.displaced][:_MAX_REPORTED]
     total.failed_count += len(batch) - taken.taken_count
 
 

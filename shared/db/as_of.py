@@ -10,18 +10,19 @@ from typing import TypeVar
 from sqlalchemy import ColumnElement, Executable, Uuid, any_, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from shared.db.blob_rows import select_view
+from shared.db.blob_rows import NO_DELETE, select_view
 from shared.db.catalog import Catalog
 from shared.db.columns import Time, given_keys, unindexed
 from shared.db.cursors import decode_cursor, encode_cursor
 from shared.db.engine import Database, as_dicts
 from shared.db.history import StoredVersion
 from shared.db.key_walk import LIVE_KEYS, KeyRange, key_batches, keys_with
-from shared.db.tables import blobs
+from shared.db.tables import blobs, identity
 from shared.wire.blobs import Blob, Page
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key
 from shared.wire.replication import BATCH_COUNT
+from shared.wire.status import Role
 from shared.wire.versions import PastBlob
 
 View = TypeVar("View", bound=Blob)
@@ -30,18 +31,24 @@ _ORDER = ("key",)
 _MOST_KEYS_FOR_A_PAGE = 50_000
 _THEN = bindparam("then", type_=Time)
 _DELETED_SINCE = keys_with(blobs.c.deleted_at > _THEN)
+_site = identity.c
+_HAS_CAUGHT_UP_SINCE = select(_site.role).where(
+    _site.role == Role.SECONDARY, ~_site.relisting, _site.caught_up_at > func.greatest(_THEN, _site.created_at)
+)
 
 
 def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:
     """The id of the key's blob at that time.
 
-    Two can claim a time: 0.1.0 recorded no gaps, and a stranded blob lived in another history. The first to go wins.
+    Two can claim a time: 0.1.0 recorded no gaps, and a returned blob lived in another history. The first to go wins.
+    One that is stranded or discarded does not count, since the other sites do not know it.
     """
     row = blobs.alias().c
     was_away = func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 1
     of_key = select(row.id).where(row.type == bindparam("of_type"), row.key == key).correlate_except(row.id.table)
     had_it = of_key.where(unindexed(row.created_at <= _THEN, ~was_away))
-    deleted_since = had_it.where(row.deleted_at > _THEN).order_by(row.deleted_at).limit(1)
+    is_forgotten = ~row.replaced & ~row.is_version & (row.trashed_at.is_(None) | (row.revision == NO_DELETE))
+    deleted_since = had_it.where(row.deleted_at > _THEN, unindexed(~is_forgotten)).order_by(row.deleted_at).limit(1)
     return func.coalesce(deleted_since.scalar_subquery(), had_it.where(row.deleted_at.is_(None)).scalar_subquery())
 
 
@@ -61,6 +68,14 @@ async def require_past(db: Database, then: datetime) -> datetime:
     return now
 
 
+async def _require_known(catalog: Catalog, type: str, name: str, then: datetime) -> None:
+    """Raise unless the site knows of every change up to that time. It may be behind on later ones."""
+    await catalog.check_type(type)
+    await require_past(catalog.db, then)
+    if not await catalog.db.fetch(_HAS_CAUGHT_UP_SINCE, then=then):
+        await catalog.confirm_absence(f"{type}/{name}")
+
+
 async def blobs_then(db: Database, view: type[View], type: str, keys: Sequence[str], then: datetime) -> dict[str, View]:
     rows = await db.fetch(_blobs_then(view), of_type=type, keys=keys, then=then)
     return {row["key"]: view(**row) for row in as_dicts(rows)}
@@ -72,9 +87,7 @@ def keys_since(db: Database, type: str, keys: KeyRange, then: datetime, size: in
 
 
 async def find_then(catalog: Catalog, type: str, key: str, then: datetime) -> StoredVersion:
-    await catalog.check_type(type)
-    await require_past(catalog.db, then)
-    await catalog.confirm_absence(f"{type}/{key}")
+    await _require_known(catalog, type, key, then)
     if blob := (await blobs_then(catalog.db, StoredVersion, type, [check_any_key(key)], then)).get(key):
         return blob.as_it_was()
     raise GeoblobError("not_found", f"There was no blob {type}/{key} at {then.isoformat()}.")
@@ -84,9 +97,7 @@ async def page_then(
     catalog: Catalog, type: str, prefix: str, then: datetime, cursor: str | None, limit: int
 ) -> Page[PastBlob]:
     """The blobs that were live then, in order of key. A page ends early after many keys that had none."""
-    await catalog.check_type(type)
-    await require_past(catalog.db, then)
-    await catalog.confirm_absence(f"anything under {type}/{prefix}")
+    await _require_known(catalog, type, prefix, then)
     keys = KeyRange.of(prefix=prefix)._replace(after=str(decode_cursor(cursor, _ORDER)[0]) if cursor else "")
     items: list[PastBlob] = []
     seen = 0

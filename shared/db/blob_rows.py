@@ -22,6 +22,8 @@ EXPECTED = and_(_state.deleted_at.is_(None), _state.wanted)
 EXCLUDED = and_(_state.deleted_at.is_(None), ~_state.wanted)
 IN_TRASH = and_(_blob.trashed_at.is_not(None), _blob.purged_at.is_(None))
 """Deleted or pruned, and not purged yet."""
+NO_DELETE = 0
+"""The revision of a tombstone that no primary made. If this site is promoted, whoever has the blob keeps it."""
 UNDECIDED = and_(_blob.deleted_at.is_not(None), _blob.trashed_at.is_(None), ~VERSION)
 """Neither kept nor deleted by a primary: stranded, or displaced while its own tombstone is still on the way."""
 STRANDED = and_(UNDECIDED, unindexed(_state.stranded_at.is_not(None)))
@@ -30,7 +32,7 @@ LOCKED = unindexed(literal_column(LOCK_END, Time) > func.now())
 """By this site's own clock."""
 OVERRIDDEN_UNTIL = literal_column(f"({OVERRIDDEN_LOCK_END})", Time)
 OVERRIDDEN = and_(_blob.purged_at.is_(None), func.now() < OVERRIDDEN_UNTIL)
-"""Still locked here, although the primary has deleted it, forgotten it or weakened its compliance lock."""
+"""Still locked here, although the primary has deleted it, forgotten it or its lock, or weakened a compliance lock."""
 
 HELD = unindexed(_state.has_copy)
 """There is a copy here."""
@@ -44,7 +46,8 @@ FILE_NAME = _state.id.cast(Text) + case((_state.generation > 0, "." + _state.gen
 GIVEN_UP_AT = case((~VERSION, _blob.deleted_at)).label("deleted_at")
 """The `deleted_at` of the blob's state."""
 
-_rewound_at = select(func.greatest(identity.c.restored_at, identity.c.rewound_at)).scalar_subquery()
+REWOUND_AT = select(func.greatest(identity.c.restored_at, identity.c.rewound_at)).scalar_subquery()
+"""When a restore, a forced promotion or a relisting last took changes away from this site."""
 _COLUMNS: dict[str, ColumnElement[Any]] = {
     **_state,
     **_blob,
@@ -57,7 +60,7 @@ _COLUMNS: dict[str, ColumnElement[Any]] = {
     "live_since": func.coalesce(_blob.gaps[func.cardinality(_blob.gaps)], _blob.created_at),
     "missing": and_(~KEPT, ~HELD),
     # When the key got this blob or description. It never goes back, though a restore may bring old rows back.
-    "last_modified": func.greatest(_blob.changed_at, _rewound_at, type_=Time),
+    "last_modified": func.greatest(_blob.changed_at, REWOUND_AT, type_=Time),
 }
 # Every blob has a state. As an outer join, it is skipped when no column needs it, and is never walked first.
 _BOTH = blobs.outerjoin(states, _state.id == _blob.id)

@@ -124,7 +124,7 @@ async def _rest_of_key(
     rest = await _by_ids(connection, (await connection.scalars(kinds.rest_of_key, parameters | {"most": most})).all())
     if kinds is WITH_MARKERS and last.state == VersionState.TRASH:
         live = await live_entries(connection, type, [last.key])
-        return [*(entry for entry in live if entry.created_at < last.created_at), *rest]
+        return [*(entry for entry in live if entry.live_since >= last.changed_at), *rest]
     return rest
 
 

@@ -1,5 +1,7 @@
 """Locks that this site keeps against its primary's word."""
 
+from datetime import datetime
+
 from sqlalchemy import func, select
 
 from shared.db.blob_rows import HELD, OVERRIDDEN, OVERRIDDEN_UNTIL, of_its_state
@@ -7,6 +9,7 @@ from shared.db.engine import Connection
 from shared.db.tables import blobs
 from shared.units import count_of
 from shared.wire.errors import printable
+from shared.wire.locks import Lock, LockMode
 from shared.wire.status import Role, SiteProblem
 
 _MOST_COUNTED = 1000
@@ -14,12 +17,29 @@ _some = select(blobs.c.type, blobs.c.key).where(OVERRIDDEN, of_its_state(HELD)).
 _named = _some.limit(_MOST_COUNTED + 1).subquery().c
 _SUMMARY = select(func.count(), func.min(_named.type + "/" + _named.key))
 _ADVICE = {
-    Role.PRIMARY: "Its database was changed by something other than geoblob. `geoblob lock` sets them again.",
+    Role.PRIMARY: "Its catalog has weaker ones than it has promised. `geoblob lock --mode compliance` sets them again.",
     Role.SECONDARY: (
-        "The primary has dropped or shortened them, so check its clock and who has changed its database. "
+        "The primary has dropped, forgotten or shortened them, so check its clock and who has changed its database. "
         "Then `geoblob stranded return` here gives it the blobs and their locks again."
     ),
 }
+
+
+class HeldLock(Lock):
+    """A blob's lock as the primary has it, with what this site remembers besides."""
+
+    promised_until: datetime | None
+    forgotten_until: datetime | None
+    forgotten_hold: bool
+
+    def as_held(self, now: datetime) -> Lock:
+        promised = Lock(lock_mode=LockMode.COMPLIANCE, retain_until=self.promised_until)
+        hold = self.legal_hold or self.forgotten_hold
+        if promised.retains_at(now):
+            return promised.model_copy(update={"legal_hold": hold})
+        return self.with_lock(
+            Lock(lock_mode=LockMode.GOVERNANCE, retain_until=self.forgotten_until, legal_hold=hold), now
+        )
 
 
 async def problems(connection: Connection, role: Role) -> list[SiteProblem]:

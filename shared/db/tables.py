@@ -33,15 +33,16 @@ _UNDECIDED = "deleted_at IS NOT NULL AND trashed_at IS NULL AND NOT is_version"
 _LISTED = "is_version OR is_marker"
 _ZERO = text("0")
 
-LOCK_END = (
-    "CASE WHEN legal_hold THEN 'infinity'::timestamp with time zone ELSE GREATEST(retain_until, promised_until) END"
-)
+LOCK_END = """CASE
+    WHEN legal_hold OR forgotten_hold THEN 'infinity' ELSE greatest(retain_until, promised_until, forgotten_until)
+END"""
 OVERRIDDEN_LOCK_END = f"""CASE
     WHEN blobs.deleted_at IS NOT NULL AND NOT is_version AND (trashed_at IS NOT NULL OR NOT replaced) THEN {LOCK_END}
-    WHEN lock_mode IS DISTINCT FROM 'compliance' OR retain_until IS NULL OR retain_until < promised_until
-    THEN promised_until
+    WHEN forgotten_hold THEN 'infinity'
+    WHEN lock_mode = 'compliance' AND retain_until >= promised_until THEN forgotten_until
+    ELSE greatest(promised_until, forgotten_until)
 END"""
-"""Null, unless the blob was deleted or forgotten with its lock on, or its compliance lock was weakened."""
+"""Null, unless the blob was deleted or forgotten with its lock on, or its lock was weakened against the rules."""
 
 metadata = MetaData()
 
@@ -100,6 +101,9 @@ blobs = Table(
     Column("legal_hold", Boolean, nullable=False, server_default="false"),
     # The rest is each site's own. First, the latest end of a compliance lock that it has ever heard of.
     Column("promised_until", Time),
+    # A governance lock and a legal hold that a restored or promoted primary does not know of. No admin has lifted them.
+    Column("forgotten_until", Time),
+    Column("forgotten_hold", Boolean, nullable=False, server_default="false"),
     # When it learned of the delete, and when it removed the bytes.
     Column("trashed_at", Time),
     Column("purged_at", Time),

@@ -8,6 +8,7 @@ from shared.s3.call import Answer, Call
 from shared.s3.errors import S3Error
 from shared.s3.lock_headers import exactly
 from shared.site import Site
+from shared.wire.admin import TypeRecord
 from shared.wire.locks import Lock
 
 YEAR = 365 * DAY
@@ -36,9 +37,10 @@ async def get_legal_hold(site: Site, call: Call) -> Answer:
     return Answer.of("LegalHold", {"Status": "ON" if (await _lock_of(site, call)).legal_hold else "OFF"})
 
 
-async def require_object_lock(site: Site, type: str) -> None:
-    if not (await site.catalog.type_named(type)).has_object_lock:
+async def require_object_lock(site: Site, name: str) -> TypeRecord:
+    if not (type := await site.catalog.type_named(name)).has_object_lock:
         raise S3Error("InvalidRequest", "The bucket has no Object Lock configuration.")
+    return type
 
 
 async def _lock_of(site: Site, call: Call) -> Lock:

@@ -41,6 +41,15 @@ class Lock(BaseModel):
     def holds_at(self, now: datetime) -> bool:
         return self.legal_hold or self.retains_at(now)
 
+    def with_lock(self, other: "Lock", now: datetime) -> "Lock":
+        """This lock, with the other's hold, and with its date and mode unless that would weaken it."""
+        ends = self.retain_until if self.retains_at(now) else None
+        outlasts = other.retain_until and (not ends or other.retain_until >= ends)
+        softens = ends and self.lock_mode == LockMode.COMPLIANCE != other.lock_mode
+        dated = other if outlasts and not softens else self
+        hold = self.legal_hold or other.legal_hold
+        return Lock(lock_mode=dated.lock_mode, retain_until=dated.retain_until, legal_hold=hold)
+
 
 class LockChange(RequestBody):
     """What is left out stays as it is."""

@@ -81,6 +81,9 @@ class Rewound(Restored):
     deleted_count: int = Field(default=0, description="Keys that had no blob then, and now have none again.")
     deleted: list[str] = Field(default=[], description="The first 1,000 of them.")
     unchanged_count: int = 0
+    conflict_count: int = Field(
+        default=0, description="Keys that were left alone, because their blob is from the future."
+    )
     missing_count: int = Field(default=0, description="Keys that were left alone, because their bytes are purged.")
     missing: list[str] = Field(default=[], description="The first 10,000 of them. A listing with `as_of` has all.")
     began_at: AwareDatetime = Field(description="A restore to this time undoes this one.")
@@ -91,6 +94,9 @@ class Returned(BaseModel):
     trashed_count: int = Field(default=0, description="Blobs that went to its trash, because their key is taken.")
     trashed: list[Blob] = Field(default=[], description="The first 1,000 of them.")
     version_count: int = Field(default=0, exclude_if=not_, description="Blobs that are versions there, if any.")
+    displaced: list[Blob] = Field(
+        default=[], exclude_if=not_, description="The first 1,000 of those that were live, but whose key is taken."
+    )
     failed_count: int = Field(default=0, description="Blobs that stay stranded, because the copy here is bad.")
 
     @property

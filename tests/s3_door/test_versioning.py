@@ -81,13 +81,15 @@ def test_while_suspended_only_the_null_version_is_replaced(direct, primary, buck
     assert direct.get_bucket_versioning(Bucket=bucket)["Status"] == "Suspended"
 
 
-def test_a_client_that_deletes_each_page_empties_the_bucket(direct, bucket):
+def test_a_client_that_deletes_each_page_empties_the_bucket(direct, primary, bucket):
     switch(direct, bucket, "Enabled")
     for key in ("a", "b"):
-        for _ in range(3):
-            put(direct, bucket, key)
+        oldest, *_ = [put(direct, bucket, key) for _ in range(3)]
+    primary.client.restore(bucket, id=oldest, replace=True)
+    with refused(400, "InvalidArgument"):
+        direct.delete_object(Bucket=bucket, Key="b", VersionId="")
     direct.delete_object(Bucket=bucket, Key="a")
-    for page in direct.get_paginator("list_object_versions").paginate(Bucket=bucket, MaxKeys=2):
+    for page in direct.get_paginator("list_object_versions").paginate(Bucket=bucket, MaxKeys=1):
         entries = [*page.get("Versions", []), *page.get("DeleteMarkers", [])]
         names = [{"Key": entry["Key"], "VersionId": entry["VersionId"]} for entry in entries]
         assert len(direct.delete_objects(Bucket=bucket, Delete={"Objects": names})["Deleted"]) == len(names)
@@ -120,7 +122,10 @@ def test_object_lock(client, primary, connect, locked_bucket):
         put(client, bucket, "past", ObjectLockMode="COMPLIANCE", ObjectLockRetainUntilDate=in_days(-1))
 
     everything = {"Bucket": bucket, "Delete": {"Objects": [by_default, own, held]}, "BypassGovernanceRetention": True}
-    assert len(connect(primary, new_keys(primary, "write")).delete_objects(**everything)["Errors"]) == 3
+    writer = connect(primary, new_keys(primary, "write"))
+    assert len(writer.delete_objects(**everything)["Errors"]) == 3
+    with refused(403, "AccessDenied"):
+        put(writer, bucket, "brief", ObjectLockMode="GOVERNANCE", ObjectLockRetainUntilDate=until)
     assert [each["Key"] for each in client.delete_objects(**everything)["Deleted"]] == ["default"]
     client.put_object_legal_hold(Bucket=bucket, **held, LegalHold={"Status": "OFF"})
     assert [each["Code"] for each in client.delete_objects(**everything)["Errors"]] == ["AccessDenied"]

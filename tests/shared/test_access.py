@@ -43,7 +43,8 @@ def test_no_route_is_open_by_accident(pair, role):
 # Written out, and not read from the routes, so that a mistake in one of them shows. The rest needs admin.
 LEAST_SCOPE = {
     "monitor": "GET /, GET /metrics, POST /logout, GET status, GET types",
-    "read": "GET /blobs, GET /blob, GET /failures, GET /trash, GET blobs/x, GET blobs/x/x, HEAD blobs/x/x, "
+    "read": "GET /blobs, GET /blob, GET /failures, GET /trash, GET /restore, "
+    "GET blobs/x, GET blobs/x/x, HEAD blobs/x/x, "
     "GET checksums/x, GET checksums/x/x, GET trash/x, GET trash/x/x, GET registry/x, GET registry/x/x, GET stranded, "
     "GET failures, GET inventory/x, GET versions/x, POST wait, POST links",
     "create": "PUT blobs/x/x, POST blobs/x, PUT streams/x/x",

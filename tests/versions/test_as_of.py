@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from shared.wire.replication import BATCH_COUNT
-from tests.support.clocks import in_days, now
+from tests.support.clocks import in_days, now, set_clock
 from tests.support.damage import die_at
 from tests.support.machine import GEOBLOB, assert_one_line_error, tree
 from tests.support.manual import commands_in, filled_in
@@ -70,6 +70,7 @@ def test_a_time_that_cannot_be_meant_changes_nothing(pair, primary, type):
     in_berlin = {"env": {"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}, "capture_output": True, "text": True}
     twice = subprocess.run([GEOBLOB, "ls", "--as-of", "2025-10-26 02:30"], **in_berlin)
     assert_one_line_error(twice, "change of the clocks", status=2)
+    assert primary.http.delete(f"blobs/{type}/key", params={"as_of": now().isoformat()}).status_code == 422
     assert primary.contents(type) == {"key": b"1"}
 
 
@@ -114,6 +115,59 @@ def test_an_interrupted_restore_finishes_when_it_is_repeated(sites):
     rest = site.start().client.restore("upload", prefix="", as_of=before)
     assert (rest.unchanged_count, rest.count, rest.deleted) == (BATCH_COUNT, 10, ["later"])
     assert list(site.client.blobs("upload")) == good
+
+
+@pytest.mark.long
+def test_writes_that_a_forced_failover_left_behind_do_not_change_the_time_after_it(sites):
+    old, new = pair = sites.pair()
+    old.client.change_type("upload", versioning=True)
+    pair.settle()
+    new.stop()
+    for key in ("key", "discarded"):
+        old.client.put("upload", key, b"left behind")
+    before = now()
+    old.stop()
+    new.start().client.promote(force=True)
+    new.client.put("upload", "key", b"good")
+    after = now()
+    old.start().client.follow(new.url)
+    eventually(lambda: old.status().get("stranded_count") == 2)
+
+    def then(site, time):
+        return {
+            blob.key: site.client.get("upload", blob.key, as_of=time)
+            for blob in site.client.blobs("upload", as_of=time)
+        }
+
+    assert then(old, after) == {"key": b"good"}
+    old.client.discard_stranded("upload", key="discarded")
+    assert "--replace" in old.run("stranded", "return").stdout
+    for site in pair:
+        assert (then(site, before), then(site, after)) == ({"key": b"left behind"}, {"key": b"good"})
+
+
+@pytest.mark.long
+def test_a_secondary_that_is_behind_a_dead_primary_answers_for_earlier_times(sites):
+    primary, secondary = pair = sites.pair()
+    before = attack(primary, "upload")
+    pair.settle()
+    primary.kill()
+    eventually(lambda: "primary_unreachable" in secondary.problems())
+    secondary.sql("UPDATE site_identity SET primary_position = position + 5")
+    assert secondary.client.get("upload", "docs/a", as_of=before) == b"a"
+    assert problem_of(secondary.http.get("blobs/upload", params={"as_of": now().isoformat()})) == (
+        503,
+        "blob_unavailable",
+    )
+
+
+@pytest.mark.long
+def test_a_restore_leaves_what_was_written_while_the_clock_was_ahead(sites):
+    set_clock(site := sites.new("primary").start(), "3 years")
+    site.client.put("upload", "key", b"1")
+    set_clock(site, "0")
+    result = site.run("restore", "upload", "--recursive", "--as-of", "1s")
+    assert (result.returncode, "upload/key" in result.stderr, site.live_keys()) == (1, True, ["key"])
 
 
 @pytest.mark.long

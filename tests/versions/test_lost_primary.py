@@ -38,7 +38,7 @@ def assert_keeps(secondary, primary, blob):
 
 def assert_locked_again(pair, blob):
     eventually(lambda: all(site.status()["healthy"] for site in pair))
-    pair.primary.client.wait_until_verified(60)
+    pair.settle()
     for site in pair:
         assert site.client.get("upload", "key", version=blob.id, local=True) == b"precious"
     primary = next(site for site in pair if site.role_now() == "primary")
@@ -100,6 +100,30 @@ def test_a_database_from_before_the_lock_or_the_blob(pair, postgres):
         assert_keeps(secondary, primary, blob)
         assert secondary.client.return_stranded().live_count == 1
         assert_locked_again(pair, blob)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("lock", [{"legal_hold": True}, {"mode": "governance", "until": in_days(365)}])
+@pytest.mark.parametrize("cure", ["return_stranded", "promote"])
+def test_a_lock_that_an_admin_could_lift_is_not_lifted_by_a_restored_database(pair, postgres, lock, cure):
+    primary, secondary = pair
+    blob = primary.client.put("upload", "key", b"precious")
+    backup = back_up(primary, postgres)
+    primary.client.lock("upload", key="key", **lock)
+    pair.settle()
+    primary.stop()
+    primary.start(database_url=backup)
+    eventually(lambda: secondary.problems() == {"lock_overridden"})
+    primary.client.delete("upload", "key", version=blob.id)
+    assert_keeps(secondary, primary, blob)
+    getattr(secondary.client, cure)()
+    eventually(lambda: {site.role_now() for site in pair} == {"primary", "secondary"})
+    assert_locked_again(pair, blob)
+
+    current = next(site for site in pair if site.role_now() == "primary")
+    current.client.lock("upload", key="key", version=blob.id, mode=None, legal_hold=False, bypass_governance=True)
+    current.client.delete("upload", "key", version=blob.id)
+    eventually(lambda: not secondary.files_of(blob))
 
 
 @pytest.mark.long

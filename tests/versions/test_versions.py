@@ -55,6 +55,18 @@ def test_an_upload_that_changes_nothing_makes_no_version(primary, versioned):
     described = primary.client.put(versioned, "key", b"1", metadata={"a": "1"})
     assert first.id == repeated.id != described.id
     assert [version.metadata for version in primary.client.versions(versioned)] == [{"a": "1"}, {}]
+    primary.client.change_type(versioned, retention={"mode": "governance", "seconds": 60})
+    primary.client.put(versioned, "key", b"1", metadata={"a": "1"})
+    assert [version.lock_mode for version in primary.client.versions(versioned)] == ["governance", None, None]
+
+
+def test_switching_versioning_off_keeps_the_versions(primary, type):
+    first = primary.client.put(type, "key", b"1")
+    primary.client.change_type(type, versioning=True)
+    primary.client.delete(type, "key")
+    primary.client.change_type(type, versioning=False)
+    second, third = (primary.client.put(type, "key", content) for content in (b"2", b"3"))
+    assert history(primary, type, trash=True) == [(third.id, "live"), (second.id, "trash"), (first.id, "version")]
 
 
 def test_versions_are_listed_in_pages_and_within_a_tokens_reach(primary, versioned):
@@ -96,7 +108,7 @@ def test_old_versions_go_to_the_trash_unless_they_are_locked(pair, primary, vers
     for site in pair:
         eventually(lambda site=site: history(site, versioned) == [(live.id, "live"), (held.id, "version")])
         assert [(blob.id, blob.deleted_by) for blob in site.client.trash(versioned)] == [
-            (blob.id, "(expiry)") for blob in (gone, old)
+            (blob.id, "admin") for blob in (gone, old)
         ]
         eventually(lambda site=site: not site.sql("SELECT FROM blobs WHERE type = $1 AND is_marker", versioned))
 

@@ -24,7 +24,7 @@ async def post(writer: Writer, authenticate: Callable[[Signature], Awaitable[Gra
     form = await read_form(call.sent_headers.get("content-type", ""), call.body())
     if not (key := checked_key(form.fields.get("key", "").replace("${filename}", form.file_name))):
         raise S3Error("InvalidArgument", "The form needs a key, before its file.")
-    grant = await authenticate(_signature_in(form.fields))
+    grant = call.grant = await authenticate(_signature_in(form.fields))
     fields = form.fields | {"key": key, "bucket": call.bucket}
     smallest, largest = policy.enforce(fields["policy"], fields, site.settings.max_blob_size)
     grant.require_scope(Scope.CREATE)
@@ -37,7 +37,7 @@ async def post(writer: Writer, authenticate: Callable[[Signature], Awaitable[Gra
         given = xml.parse(tagging.encode(), "Tagging").iter("Tag")
         description = with_attributes(description, tags=tags.tags_in(given, tags.MOST_ON_OBJECT))
     upload = Upload(key, check=limited_to_scope(grant), algorithms=claims.algorithms, seal=sealing(description, claims))
-    upload = as_s3_write(upload, await lock_asked(site, call.type, headers))
+    upload = as_s3_write(call, upload, await lock_asked(site, call, headers))
     written = await writer.put(call.type, upload, _within(form.content, smallest, largest), grant.name)
     return _success(fields, stored_as(await acknowledged(site, written)) | {"Location": call.url_of(key)})
 
