@@ -13,7 +13,8 @@ from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
 
 _NAMES = """
-    copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth s3 versions
+    copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth
+    s3 versions lfs
 """
 SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
 SCENARIOS["bulk_unanalyzed"] = partial(SCENARIOS["bulk"], statistics=False)

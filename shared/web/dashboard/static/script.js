@@ -115,6 +115,7 @@ async function act({ request, body, done, confirm: question, ifTaken, counted })
     if (!confirm(ifTaken)) return;
     answer = await send(request, JSON.stringify({ ...JSON.parse(body), replace: true }));
   }
+  if (answer.ok && answer.expires_at && answer.url) return void prompt(done, answer.url);
   if (counted !== undefined && (answer.ok || answer.code === "key_taken")) tell(`${done}: ${tally(answer)}`);
   else tell(answer.ok ? done : answer.detail, !answer.ok);
   await refresh();
