@@ -9,7 +9,7 @@ import typer
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import DEFAULT_OVERLAP, Json, Name, Overlap, seconds
 from geoblob.cli.output import format_time, print_json, print_list, print_result, say
-from geoblob.client.api import ControlChanges
+from geoblob.client.admin import ControlChanges
 from shared.units import format_size, parse_size
 from shared.wire.admin import RegisteredSite
 from shared.wire.errors import GeoblobError

@@ -8,7 +8,7 @@ from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Name, seconds
 from geoblob.cli.output import print_list, print_result
 from geoblob.client import Client
-from geoblob.client.api import TypeChanges
+from geoblob.client.admin import TypeChanges
 from shared.units import exact_duration
 from shared.wire.admin import BlobType
 from shared.wire.errors import GeoblobError

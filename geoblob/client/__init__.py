@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import BinaryIO
 
 from geoblob.client import waiting
+from geoblob.client.admin import Admin
 from geoblob.client.api import Api
 from geoblob.client.pull import Pull, PullReport
 from geoblob.client.push import Push, PushReport
@@ -14,7 +15,7 @@ from shared.environment import named_path
 from shared.wire.status import AnyStatus
 
 
-class Client(Api):
+class Client(Api, Admin):
     """A site's REST API, and the jobs that take many requests. Failures raise `GeoblobError`.
 
     `url` and `token` default to `GEOBLOB_URL` and `GEOBLOB_TOKEN`, and then to the site on this machine. Given

@@ -1,4 +1,4 @@
-"""One method for each route of the REST API."""
+"""One method for each route that reads or writes blobs."""
 
 import hashlib
 import math
@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 from urllib.parse import quote
 from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
+from geoblob.client.arguments import selection_of, timestamp
 from geoblob.client.bodies import (
     Content,
     Measured,
@@ -25,8 +26,6 @@ from geoblob.client.bodies import (
     with_digest_at_the_end,
 )
 from geoblob.client.session import Session
-from shared.wire.access import DEFAULT_OVERLAP, NewToken, S3Keys, Scope, Token
-from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import (
     DEFAULT_CONTENT_TYPE,
     MAX_PAGE,
@@ -44,12 +43,10 @@ from shared.wire.blobs import (
 )
 from shared.wire.digests import HEAD_DIGEST_HEADER, format_digest, head_digest
 from shared.wire.errors import GeoblobError
-from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
-from shared.wire.failures import Failures
-from shared.wire.keys import CONTROL_CHARACTER, check_any_key, check_key, check_prefix, check_site_name, check_type_name
+from shared.wire.keys import CONTROL_CHARACTER, check_any_key, check_key, check_prefix, check_type_name
 from shared.wire.links import DEFAULT_LIFETIME, Link
-from shared.wire.locks import Locked, LockMode, Retention
-from shared.wire.recovery import Discarded, Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
+from shared.wire.locks import Locked, LockMode
+from shared.wire.recovery import Restored, Rewound, TrashedBlob
 from shared.wire.status import AnyStatus, Status
 from shared.wire.touch import Touched
 from shared.wire.versions import PastBlob, Version
@@ -57,28 +54,11 @@ from shared.wire.versions import PastBlob, Version
 _KEYS_PER_REQUEST = 400  # of the longest keys, these fit the default limit of a JSON body
 
 
-class TypeChanges(TypedDict, total=False):
-    replication_enabled: bool
-    expire_after: int | None
-    wait_for_copies: int
-    versioning: bool
-    keep_versions: int | None
-    retention: Retention | Mapping[str, Any] | None
-    public: bool
-
-
 class LockChanges(TypedDict, total=False):
     mode: LockMode | str | None
     until: datetime | None
     legal_hold: bool
     bypass_governance: bool
-
-
-class ControlChanges(TypedDict, total=False):
-    paused: bool
-    include: Sequence[str]
-    exclude: Sequence[str]
-    bandwidth_limit: int | None
 
 
 class Api(Session):
@@ -154,7 +134,7 @@ class Api(Session):
 
         Returns the keys that were missed, because they have no blob, other bytes or a bad copy.
         """
-        blobs = [{"key": check_key(key), "sha256": sha256, "modified_at": _timestamp(at)} for key, sha256, at in times]
+        blobs = [{"key": check_key(key), "sha256": sha256, "modified_at": timestamp(at)} for key, sha256, at in times]
         parts = (blobs[start : start + _KEYS_PER_REQUEST] for start in range(0, len(blobs), _KEYS_PER_REQUEST))
         answers = (self._call(Touched, "POST", "touch", json={"type": type, "blobs": part}) for part in parts)
         return [key for answer in answers for key in answer.missed]
@@ -191,7 +171,7 @@ class Api(Session):
         self, type: str, name: str, *, version: UUID | None = None, as_of: datetime | None = None
     ) -> dict[str, str]:
         """The parameters that name a past blob. 0.1.0 would ignore them and take the live one, so it is refused."""
-        given = {"version": version and str(version), "as_of": _timestamp(as_of)}
+        given = {"version": version and str(version), "as_of": timestamp(as_of)}
         if any(given.values()) and not self._knows_versions:
             try:
                 self._send("GET", f"versions/{check_type_name(type)}", params={"prefix": name, "limit": 1})
@@ -264,7 +244,7 @@ class Api(Session):
     ) -> Locked:
         """Change the lock of a key's blob, or of all under a prefix. What is not given stays as it is."""
         which = {"type": type, "key": key, "prefix": prefix, "version": version, "all_versions": all_versions}
-        body = which | changes | ({"until": _timestamp(changes["until"])} if "until" in changes else {})
+        body = which | changes | ({"until": timestamp(changes["until"])} if "until" in changes else {})
         return self._call(Locked, "POST", "locks", json=to_jsonable_python(body), timeout=None)
 
     def inventory(self, type: str, prefix: str = "") -> Iterator[InventoryEntry]:
@@ -282,7 +262,7 @@ class Api(Session):
         verification_state: VerificationState | None = None,
         verified_before: datetime | None = None,
     ) -> Iterator[Checksum]:
-        filters = {"verification_state": verification_state, "verified_before": _timestamp(verified_before)}
+        filters = {"verification_state": verification_state, "verified_before": timestamp(verified_before)}
         return self._listing(Page[Checksum], f"checksums/{check_type_name(type)}", prefix, **filters)
 
     def registry_entry(self, type: str, key: str) -> RegistryEntry:
@@ -304,77 +284,10 @@ class Api(Session):
         status: AnyStatus = self._call(Status, "GET", "status", params={"refresh": refresh})  # type: ignore[arg-type]
         return status
 
-    def types(self) -> list[BlobType]:
-        return list(self._listing(Page[BlobType], "types"))
-
-    def put_type(
-        self,
-        name: str,
-        *,
-        replication_enabled: bool = True,
-        expire_after: int | None = None,
-        wait_for_copies: int | None = None,
-    ) -> BlobType:
-        """Add a type, or replace its switch and `expire_after`, in seconds. Other settings stay unless given."""
-        body = {"replication_enabled": replication_enabled, "expire_after": expire_after}
-        body |= {} if wait_for_copies is None else {"wait_for_copies": wait_for_copies}
-        return self._call(BlobType, "PUT", f"types/{check_type_name(name)}", json=body)
-
-    def change_type(self, name: str, **changes: Unpack[TypeChanges]) -> BlobType:
-        """What is not given stays as it is."""
-        return self._call(BlobType, "PATCH", f"types/{check_type_name(name)}", json=to_jsonable_python(changes))
-
-    def sites(self) -> list[RegisteredSite]:
-        return list(self._listing(Page[RegisteredSite], "sites"))
-
-    def add_site(self, name: str, *, paused: bool = False) -> NewSite:
-        return self._call(NewSite, "POST", "sites", json={"name": check_site_name(name), "paused": paused})
-
-    def control_site(self, name: str, **changes: Unpack[ControlChanges]) -> RegisteredSite:
-        """What is not given stays as it is."""
-        return self._call(RegisteredSite, "PATCH", f"sites/{check_site_name(name)}", json=changes)
-
-    def prune_site(self, name: str) -> None:
-        """Have a secondary move its excluded copies to its trash."""
-        self._send("POST", f"sites/{check_site_name(name)}/prune")
-
-    def rotate_site_token(self, name: str, overlap: float = DEFAULT_OVERLAP) -> NewSite:
-        return self._call(NewSite, "POST", f"sites/{check_site_name(name)}/rotate", json={"overlap": overlap})
-
-    def remove_site(self, name: str) -> None:
-        self._send("DELETE", f"sites/{check_site_name(name)}")
-
-    def tokens(self) -> list[Token]:
-        return list(self._listing(Page[Token], "tokens"))
-
-    def add_token(
-        self,
-        name: str,
-        scope: Scope | str,
-        *,
-        types: Sequence[str] | None = None,
-        prefix: str = "",
-        expires_at: datetime | None = None,
-        s3: bool = False,
-    ) -> NewToken:
-        """With `s3`, the token also has S3 keys."""
-        body = {"name": name, "scope": scope, "types": types, "prefix": prefix, "expires_at": _timestamp(expires_at)}
-        return self._call(NewToken, "POST", "tokens", json=body | ({"s3": True} if s3 else {}))
-
-    def s3_keys(self, name: str) -> S3Keys:
-        return self._call(S3Keys, "GET", f"{_token_path(name)}/s3")
-
-    def rotate_token(self, name: str, overlap: float = DEFAULT_OVERLAP) -> NewToken:
-        """The old token works for `overlap` more seconds."""
-        return self._call(NewToken, "POST", f"{_token_path(name)}/rotate", json={"overlap": overlap})
-
-    def revoke_token(self, name: str) -> None:
-        self._send("DELETE", _token_path(name))
-
     def trash(self, type: str, prefix: str = "", *, deleted_since: datetime | None = None) -> Iterator[TrashedBlob]:
         """Deleted and replaced blobs whose bytes this site still has."""
         route = f"trash/{check_type_name(type)}"
-        return self._listing(Page[TrashedBlob], route, prefix, deleted_since=_timestamp(deleted_since))
+        return self._listing(Page[TrashedBlob], route, prefix, deleted_since=timestamp(deleted_since))
 
     def restore(
         self,
@@ -392,78 +305,15 @@ class Api(Session):
 
         With `as_of`, make the key or prefix what it was then. The answer is then a `Rewound`.
         """
-        body = _selection(type, key, prefix)
-        body |= {"id": id and str(id), "deleted_since": _timestamp(deleted_since), "replace": replace}
+        body = selection_of(type, key, prefix)
+        body |= {"id": id and str(id), "deleted_since": timestamp(deleted_since), "replace": replace}
         if as_of or dry_run:
-            body |= {"as_of": _timestamp(as_of), "dry_run": dry_run}
+            body |= {"as_of": timestamp(as_of), "dry_run": dry_run}
         return self._call(Rewound if as_of else Restored, "POST", "trash/restore", json=body, timeout=None)
-
-    def failures(self, limit: int = 10) -> Failures:
-        """This site's failing blobs by cause, naming up to `limit` for each."""
-        return self._call(Failures, "GET", "failures", params={"limit": limit})
-
-    def reverify(
-        self, type: str | None = None, *, key: str | None = None, prefix: str | None = None, only_failed: bool = False
-    ) -> Queued:
-        body = _selection(type, key, prefix) | {"only_failed": only_failed}
-        return self._call(Queued, "POST", "reverify", json=body)
-
-    def resync(
-        self, type: str | None = None, *, key: str | None = None, prefix: str | None = None, only_failed: bool = False
-    ) -> Queued:
-        body = _selection(type, key, prefix) | {"only_failed": only_failed}
-        return self._call(Queued, "POST", "resync", json=body)
-
-    def stranded(self, type: str | None = None, prefix: str = "") -> Iterator[StrandedBlob]:
-        return self._listing(Page[StrandedBlob], "stranded", prefix, type=type)
-
-    def return_stranded(
-        self, type: str | None = None, *, key: str | None = None, prefix: str | None = None
-    ) -> Returned:
-        return self._call(Returned, "POST", "stranded/return", json=_selection(type, key, prefix), timeout=None)
-
-    def discard_stranded(self, type: str | None = None, *, key: str | None = None, prefix: str | None = None) -> int:
-        """Move them to the site's trash, and return how many. If some are locked, it then raises `locked`."""
-        result = self._call(Discarded, "POST", "stranded/discard", json=_selection(type, key, prefix), timeout=None)
-        if result.locked_count:
-            detail = f"Discarded {result.count:,}, but {result.locked_count:,} are locked. Return those, or wait."
-            raise GeoblobError("locked", detail, **result.model_dump())
-        return result.count
-
-    def promote(self, *, force: bool = False, dry_run: bool = False, timeout: float = PROMOTION_TIMEOUT) -> Promotion:
-        """Make this site the primary. It raises `not_ready` for the obstacles that a dry run lists."""
-        body = {"force": force, "dry_run": dry_run, "timeout": timeout}
-        return self._call(Promotion, "POST", "promote", json=body, timeout=None)
-
-    def follow(self, primary_url: str, site_token: str | None = None) -> Following:
-        """Make this site, a secondary or a former primary, follow that primary."""
-        body = {"primary_url": primary_url, "site_token": site_token}
-        return self._call(Following, "POST", "follow", json=body, timeout=None)
-
-    def accept_store(self) -> None:
-        """Take a folder without a marker as the site's new store, and have it refilled."""
-        self._send("POST", "store/accept")
 
 
 def _blob_path(route: str, type: str, key: str) -> str:
     return f"{route}/{check_type_name(type)}/{quote(check_key(key))}"
-
-
-def _token_path(name: str) -> str:
-    """The route of a token by its name, which may also be a former primary's `admin@SITE`."""
-    return "tokens/" + "@".join(map(check_site_name, name.split("@")))
-
-
-def _selection(type: str | None, key: str | None, prefix: str | None) -> dict[str, Any]:
-    return {
-        "type": type and check_type_name(type),
-        "key": key and check_any_key(key),
-        "prefix": check_prefix(prefix or "") or None,
-    }
-
-
-def _timestamp(moment: datetime | None) -> str | None:
-    return moment.astimezone(UTC).isoformat() if moment else None
 
 
 def is_unknown_route(error: GeoblobError) -> bool:
