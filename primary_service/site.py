@@ -64,9 +64,6 @@ class Primary(Site):
         await super().tidy()
         return await passes.prune(self.db, await sites.positions(self.db))
 
-    async def acting_role(self) -> Role | None:
-        return None if await self.current_fence() else self.role
-
     async def confirm_absence(self, what: str) -> bool:
         if (current := await self.current_fence()) and current.term:
             if current.handed_over:

@@ -14,7 +14,6 @@ from shared.lfs import locks, objects
 from shared.lfs.call import Call
 from shared.lfs.door import Lfs, Operation, UnknownToken
 from shared.lfs.objects import Batch
-from shared.site import OWN_ADMIN
 from shared.wire.errors import GeoblobError
 
 
@@ -45,14 +44,12 @@ class SecondaryLfs(Lfs):
             return (await self._ask_primary(call) if lacks_some else None) or await objects.offer_downloads(call, batch)
         if not may_forward(call.request):
             raise GeoblobError("failover_in_progress", "The site that was taken for the primary is none. Try again.")
-        if call.grant is OWN_ADMIN:
-            raise GeoblobError("forbidden", "A secondary's own admin token cannot write. Use one of the primary's.")
         return await forward(self.site, call.request, call.body or None)
 
     async def _ask_primary(self, call: Call) -> Response | None:
         """The primary's answer to a read, if it gives one promptly."""
-        if self.site.reachable and may_forward(call.request) and call.grant is not OWN_ADMIN:
+        if self.site.reachable and may_forward(call.request):
             with suppress(GeoblobError, TimeoutError):
                 async with asyncio.timeout(self.site.settings.silence_timeout / 6):
-                    return await forward(self.site, call.request, call.body or None, refuse_outages=True)
+                    return await forward(self.site, call.request, call.body or None, must_help=True)
         return None

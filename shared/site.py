@@ -120,9 +120,8 @@ class Site(ABC):
         await types.forget_removed(self.db)
         return False
 
-    async def acting_role(self) -> Role | None:
-        """Its role, unless it is giving that up."""
-        return self.role
+    async def refuse_if_fenced(self) -> None:  # noqa: B027 - optional
+        """Raise if the site is a primary that takes no writes."""
 
     async def require_writable(self) -> None:
         """Raise if the database is a standby. Reads alone would never show it."""

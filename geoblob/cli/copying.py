@@ -8,7 +8,7 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import AsOf, DryRun, Json, Place, Timeout, moment, split_place, wait_limit
-from geoblob.cli.output import print_json, say, warn
+from geoblob.cli.output import format_time, print_json, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import print_report
 from geoblob.client.pull import PullReport
@@ -16,6 +16,7 @@ from geoblob.client.push import PushReport
 from geoblob.client.transfer import MirrorReport
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_key
+from shared.wire.status import SecondaryStatus
 
 app = SiteCommands(rich_help_panel="Blobs")
 
@@ -81,6 +82,9 @@ def pull(
     if path == "-" and (delete or dry_run):
         raise GeoblobError("invalid_setting", "--delete and --dry-run need files, not `-`.")
     with connect(secondary=local) as client:
+        if client.urls[1:] and isinstance(status := client.status(), SecondaryStatus):
+            contact = format_time(status.last_contact_at)
+            warn(f"No primary answers. This is what {status.name} had at its last contact, {contact}.", "Warning: ")
         if path == "-":
             client.pull_stream(type, _one_key(place), sys.stdout.buffer, local=local, as_of=then)
             return

@@ -17,7 +17,9 @@ from shared.wire.errors import GeoblobError
 _PROBE_TIMEOUT = 2
 _CHOICE_LASTS = 10
 _PAUSE = 0.1
-_WAIT_FOR_A_FAILOVER, _WAIT_FOR_A_PRIMARY = 60, 2
+_WORTH_WAITING = {"failover_in_progress": 60, "not_primary": 2, "not_ready": 2}
+# A push that compared its files with an old listing would leave changes out.
+_NEVER_STALE = ("inventory/", "reverify", "requests/")
 _OF_ONE_SITE = ("promote", "follow", "store/", "resync", "stranded", "registry/")
 _NOT_CARRIED_OUT = ("unreachable", "not_primary", "failover_in_progress")
 
@@ -38,13 +40,20 @@ class Sites:
     def current(self) -> Address:
         """Reads go to the primary too, so that they show every write."""
         if self.are_several and time.monotonic() - self._chosen_at > _CHOICE_LASTS:
-            self._current = self._probe()
-            self._chosen_at = time.monotonic()
+            self._probe()
+        return self._current
+
+    def primary(self) -> Address:
+        """The site that takes writes right now. It waits out a failover, and raises if there is none."""
+        patience = _Patience()
+        while self.are_several and (errors := self._probe()):
+            if not patience.pause_after(errors):
+                raise GeoblobError("not_primary", f"None of the sites takes writes. {_most_telling(errors).detail}")
         return self._current
 
     def request(self, method: str, path: str, **options: Any) -> AbstractContextManager[httpx.Response]:
-        if not self.are_several:
-            return self._current.request(method, path, **options)
+        if not self.are_several or path.startswith(_NEVER_STALE):
+            return self.primary().request(method, path, **options)
         if path.startswith(_OF_ONE_SITE):
             raise GeoblobError("invalid_setting", "That is about one site, so give only its address, as with --url.")
         return self._request_anywhere(method, path, options)
@@ -52,7 +61,7 @@ class Sites:
     @contextmanager
     def _request_anywhere(self, method: str, path: str, options: dict[str, Any]) -> Iterator[httpx.Response]:
         """Ask each site in turn. While a failover is under way, or just after one, go round again."""
-        started, timeout = time.monotonic(), 0
+        patience = _Patience()
         with ExitStack() as stack:
             while True:
                 errors = []
@@ -68,25 +77,46 @@ class Sites:
                         self._current = address
                     yield response
                     return
-                timeout = max(timeout, *map(_worth_waiting, errors))
-                if time.monotonic() - started >= timeout:
-                    raise min(errors, key=lambda error: (error.code == "not_primary", not error.answered))
-                time.sleep(_PAUSE)
+                if not patience.pause_after(errors):
+                    raise _most_telling(errors)
 
     def _starting_with(self, first: Address) -> list[Address]:
         return [first, *(address for address in self.addresses if address is not first)]
 
-    def _probe(self) -> Address:
-        """A site of 0.1.0 says yes whatever its role. Its refusal of a write then leads on to the next."""
-        answering = []
+    def _probe(self) -> list[GeoblobError]:
+        """Choose the primary, or else a secondary that is up. Returns why each is not the primary, if none is.
+
+        A site of 0.1.0 says yes whatever its role. Its refusal of a write then leads on to the next.
+        """
+        errors: dict[Address, GeoblobError] = {}
         for address in self._starting_with(self._current):
             try:
                 with address.request("GET", f"{address.url}/readyz?role=primary", timeout=_PROBE_TIMEOUT) as response:
                     response.read()
-                return address
             except GeoblobError as error:
-                answering += [address] * (error.code == "not_ready")
-        return next(iter(answering), self._current)
+                errors[address] = error
+            else:
+                self._current, self._chosen_at = address, time.monotonic()
+                return []
+        secondaries = (address for address, error in errors.items() if error.code == "not_ready")
+        self._current, self._chosen_at = next(secondaries, self._current), time.monotonic()
+        return [*errors.values()]
+
+
+class _Patience:
+    def __init__(self) -> None:
+        self._started, self._timeout = time.monotonic(), 0
+
+    def pause_after(self, errors: Sequence[GeoblobError]) -> bool:
+        """False if it is not worth asking again."""
+        self._timeout = max(self._timeout, *(_WORTH_WAITING.get(error.code, 0) for error in errors))
+        if goes_on := time.monotonic() - self._started < self._timeout:
+            time.sleep(_PAUSE)
+        return goes_on
+
+
+def _most_telling(errors: Sequence[GeoblobError]) -> GeoblobError:
+    return min(errors, key=lambda error: (error.code in ("not_primary", "not_ready"), not error.answered))
 
 
 def _may_go_elsewhere(error: GeoblobError, method: str, path: str, options: dict[str, Any]) -> bool:
@@ -97,7 +127,3 @@ def _may_go_elsewhere(error: GeoblobError, method: str, path: str, options: dict
     is_upload = "content" in options and b"if-none-match" not in options.get("headers", ())
     is_repeatable = method in ("GET", "HEAD") or is_upload or path in ("links", "wait")
     return error.code in _NOT_CARRIED_OUT or (is_outage and is_repeatable)
-
-
-def _worth_waiting(error: GeoblobError) -> int:
-    return {"failover_in_progress": _WAIT_FOR_A_FAILOVER, "not_primary": _WAIT_FOR_A_PRIMARY}.get(error.code, 0)

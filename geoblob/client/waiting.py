@@ -38,7 +38,7 @@ def wait_until_verified(
         ]
         return [site for site in awaited if not is_done(site)]
 
-    return _poll(lambda: api.status(refresh=target is None), behind, timeout, on_status)
+    return _poll(lambda: _status(api, refresh=target is None), behind, timeout, on_status)
 
 
 def wait_until_rechecked(api: Api, timeout: float | None, on_status: Callable[[AnyStatus], None]) -> AnyStatus:
@@ -52,7 +52,17 @@ def wait_until_rechecked(api: Api, timeout: float | None, on_status: Callable[[A
         unread = [type.rechecking_count or (has_older and _lacks_a_verdict(type)) for type in site.types.values()]
         return [site] if site.open_request_count or any(unread) else []
 
-    return _poll(api.status, behind, timeout, on_status)
+    return _poll(lambda: _status(api), behind, timeout, on_status)
+
+
+def _status(api: Api, *, refresh: bool = False) -> AnyStatus:
+    """Of several addresses, the primary's. A secondary's would leave the other sites out."""
+    for _ in range(3):
+        status = api.status(refresh=refresh)
+        if not api._sites.are_several or (isinstance(status, PrimaryStatus) and not status.fenced):
+            return status
+        api._sites.primary()
+    raise GeoblobError("not_primary", "Cannot tell which of the sites is the primary. Give only its address.")
 
 
 def _lacks_a_verdict(type: PrimaryCounts | SecondaryCounts) -> bool:

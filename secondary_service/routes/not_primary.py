@@ -4,7 +4,6 @@ from fastapi import Request, Response
 
 from secondary_service.forwarding import forward, may_forward
 from secondary_service.routes import ThisSecondary
-from shared.site import OWN_ADMIN
 from shared.web.requests import api_router
 from shared.web.scopes import needs
 from shared.web.signed_links import is_link
@@ -35,14 +34,10 @@ _PRIMARY_ONLY = {
 async def forward_or_refuse(request: Request, site: ThisSecondary) -> Response:
     """A link works at every site, so its upload is always passed on."""
     is_wanted = site.settings.forward_writes or is_link(request)
-    is_known_there = request.auth is not OWN_ADMIN and not request.scope["path"].startswith(REPLICATION_PATH)
-    if is_wanted and is_known_there and may_forward(request):
+    if is_wanted and may_forward(request) and not request.scope["path"].startswith(REPLICATION_PATH):
         return await forward(site, request)
     url = site.upstream.url
-    detail = f"This site is a secondary. Send that to the primary, {url}."
-    if is_wanted and request.auth is OWN_ADMIN:
-        detail += " It does not know this site's own admin token."
-    raise GeoblobError("not_primary", detail, primary_url=url)
+    raise GeoblobError("not_primary", f"This site is a secondary. Send that to the primary, {url}.", primary_url=url)
 
 
 for path, methods in _PRIMARY_ONLY.items():

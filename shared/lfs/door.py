@@ -13,7 +13,7 @@ from shared.site import Site
 from shared.store.contract import FileError
 from shared.web.auth import check_address, token_in
 from shared.wire.access import Scope
-from shared.wire.errors import GeoblobError, printable
+from shared.wire.errors import FENCE_ERRORS, GeoblobError, printable
 from shared.wire.keys import check_key
 
 _CHALLENGE = 'Basic realm="geoblob"'
@@ -85,15 +85,15 @@ def _operation_of(method: str, path: str) -> tuple[Operation, str, str]:
 
 
 def _refusal(request: Request, error: GeoblobError) -> Response:
-    """git-lfs takes 409 for a lock that is taken, so a replaced primary answers 503."""
-    status = 503 if error.code == "not_primary" else error.status
+    """429 is the only answer to a batch after which git-lfs tries again, so a failover and a wait get that."""
+    status = 429 if error.code in (*FENCE_ERRORS, "replication_timeout") else error.status
     response = answer({"message": printable(error.detail), "code": error.code}, status)
     if status == 401:
         response.headers["LFS-Authenticate"] = _CHALLENGE
         if "text/html" not in request.headers.get("accept", ""):  # a browser would keep the token, and send it unasked
             response.headers["WWW-Authenticate"] = _CHALLENGE
-    if status == 503:
-        response.headers["Retry-After"] = "1"
+    if status in (429, 503):
+        response.headers["Retry-After"] = "2"
     if status == 416:
         response.headers["Content-Range"] = f"bytes */{error.extra['size']}"
     return response

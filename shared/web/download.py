@@ -80,8 +80,10 @@ async def download(
         raise no_such_version(type, key, version)
     else:
         blob = blob_or_marker
-    response = await serve(request, site, blob, local=local)
-    response.headers.update(LENDABLE if is_link(request) else {})
+    if not is_link(request):
+        return await serve(request, site, blob, local=local)
+    response = await serve(request, site, blob.model_copy(update={"metadata": {}}), local=False)
+    response.headers.update(LENDABLE)
     return response
 
 

@@ -38,11 +38,14 @@ async def is_ready(
 ) -> dict[str, str]:
     """Whether the site's own database and store are usable, whatever the state of other sites."""
     try:
-        acts_as = await site.acting_role() if role else None
+        if role and role != site.role:
+            raise GeoblobError("not_ready", "It has another role.")
+        if role:
+            await site.refuse_if_fenced()
         await site.require_writable()
         await site.store.check()
     except GeoblobError as error:  # this route is open, and the detail names addresses and paths
-        raise GeoblobError(error.code, "The site is not ready; its status and log say why.") from error
-    if acts_as != role:
-        raise GeoblobError("not_ready", f"The site does not act as a {role} now.", status=503)
+        raise GeoblobError(
+            error.code, "The site is not ready; its status and log say why.", status=max(error.status, 503)
+        ) from error
     return {"status": "ready"}

@@ -46,8 +46,10 @@ def swap_twice(pair, written):
         more_than(written)
 
 
-def test_a_client_with_two_addresses_goes_on_through_failovers(sites):
+@pytest.mark.long
+def test_a_client_with_two_addresses_goes_on_through_failovers(sites, tmp_path):
     a, b = pair = sites.pair()
+    (tmp_path / "empty").mkdir()
     with Client(f"{b.url}, {a.url}", a.token) as client:
 
         def write(key):
@@ -65,8 +67,12 @@ def test_a_client_with_two_addresses_goes_on_through_failovers(sites):
         assert (client.get("upload", "key/0"), client.status().name) == (b"a stream of key/0", "secondary")
         with pytest.raises(GeoblobError, match=a.url):
             client.put("upload", "key", b"")
+        for needs_the_primary in (client.wait_until_verified, lambda: client.push(tmp_path / "empty", "upload")):
+            with pytest.raises(GeoblobError, match="None of the sites"):
+                needs_the_primary()
     both = {"GEOBLOB_URL": f"{a.url},{b.url}", "GEOBLOB_TOKEN": a.token}
-    assert "key/0" in geoblob("ls", env=both).stdout
+    pulled = geoblob("pull", "upload/key/0", "-", env=both)
+    assert (pulled.stdout, "No primary answers" in pulled.stderr) == ("a stream of key/0", True)
     assert_one_line_error(geoblob("promote", "--force", env=both), "one site", status=2)
 
 
@@ -89,7 +95,7 @@ def test_a_push_with_two_addresses_goes_on_through_a_failover(sites, tmp_path):
     assert {blob.key: blob.size for blob in b.client.blobs("upload")} == {key: len(files[key]) for key in files}
 
 
-def test_a_secondary_forwards_writes_only_if_it_is_told_to(sites):
+def test_a_secondary_forwards_writes_with_the_callers_own_token(sites):
     primary, secondary = sites.pair(forward_writes=True)
     with (
         Client(secondary.url, primary.token) as client,
@@ -102,11 +108,25 @@ def test_a_secondary_forwards_writes_only_if_it_is_told_to(sites):
         client.delete("upload", blob.key)
         assert [blob.key for blob in client.blobs("upload")] == ["member"]
         assert eventually(lambda: problem_of(reader.put("blobs/upload/key")) == (403, "forbidden"))
-        assert problem_of(secondary.http.put("blobs/upload/key")) == (409, "not_primary")
+        assert problem_of(secondary.http.put("blobs/upload/key")) == (401, "unauthorized")
         primary.stop()
         with pytest.raises(GeoblobError) as raised:
             client.put("upload", "key", b"")
         assert raised.value.code == "primary_unreachable"
+
+
+@pytest.mark.long
+def test_a_former_primary_forwards_its_own_admins_writes_and_gives_up_on_a_frozen_primary(sites):
+    a, b = sites.pair(forward_writes=True, silence_timeout=2)
+    link = a.client.link("upload", "linked", method="PUT").url
+    b.client.promote()
+    eventually(lambda: a.role_now() == "secondary")
+    assert httpx.put(link, content=b"1", trust_env=False).status_code == 201
+    assert a.client.put("upload", "key", b"2").created_by == "admin@primary"
+    b.process.send_signal(signal.SIGSTOP)
+    assert problem_of(a.http.put("blobs/upload/key", content=b"3")) == (503, "primary_unreachable")
+    refused = httpx.put(link, trust_env=False, timeout=30)
+    assert (refused.status_code, str(b.port) in refused.text) == (503, False)
 
 
 def test_readyz_says_where_writes_are_taken(sites):

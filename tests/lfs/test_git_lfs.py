@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -76,6 +77,20 @@ def test_a_clone_works_without_the_primary_and_locks_survive_a_failover(sites, t
     ann.commit({"large.bin": b"by its owner"})("push")
     ann("lfs", "unlock", "large.bin")
     bob("lfs", "lock", "large.bin")
+
+
+@pytest.mark.long
+def test_a_push_waits_out_a_failover_and_then_for_its_copies(sites, tmp_path):
+    a, b = pair = sites.pair()
+    a.client.change_type("lfs_object", wait_for_copies=1)
+    ann = Git(tmp_path, "ann", a, "game", token_for(a, "ann")).start(FILES)
+    with a.http_with(pair.site_token) as http, ThreadPoolExecutor(1) as thread:
+        http.post("replication/fence", json={"seconds": 60}).raise_for_status()
+        pushing = thread.submit(ann, "push")
+        eventually(lambda: "429" in requests_of(a, "lfs_batch"))
+        b.client.promote()
+        pushing.result()
+    assert a.counts("lfs_object")["verified_count"] == len(FILES)
 
 
 @pytest.mark.long

@@ -178,6 +178,7 @@ class Sites:
         pair = self.unstarted_pair(through, **settings)
         start_all(*pair)
         eventually(lambda: (status := pair.secondary.status())["in_sync"] and status["healthy"] and status["types"])
+        pair.secondary.client.status(refresh=True)  # a heartbeat, which brings it the primary's tokens
         return pair
 
     def trio(self):
