@@ -24,7 +24,7 @@ async def commit(
     keys = [upload.key for upload, _ in uploads]
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, keys, by)
-        now, copies_wanted, holders = locked.now, locked.type.wait_for_copies, await locked.read_holders()
+        now, copies_wanted, holders = locked.now, locked.type.wait_for_copies, await locked.read_holders(StoredBlob)
         results: dict[str, Written | GeoblobError] = {}
         new, kept, redescribed = [], [], []
         rewritten = {}

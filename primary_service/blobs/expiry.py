@@ -2,6 +2,7 @@
 
 from sqlalchemy import exists, func, select, true
 
+from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db import tables
@@ -42,7 +43,7 @@ async def expire(site: Primary) -> bool:
 async def _trash(site: Primary, type: str, keys: list[str]) -> None:
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, keys, EXPIRY)
-        ids = [holder.id for holder in (await locked.read_holders()).values()]
+        ids = [holder.id for holder in (await locked.read_holders(Holder)).values()]
         # Asked again, because the blob may have been written anew, or the rule lifted.
         still_due = await connection.scalars(select(_row.key).where(with_ids(tables.blobs, ids, _STILL_DUE)))
         await locked.delete({*still_due})

@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from primary_service.blobs.expiry import EXPIRY, TRUSTED
 from primary_service.db import blobs
+from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db import history, uploads
@@ -109,7 +110,7 @@ async def _remove(site: Primary, type: TypeRecord, due: Sequence[Entry]) -> bool
             return False
         current = await history.named(connection, type.name, [(entry.key, entry.id) for entry in due])
         same = [entry for entry, now in zip(due, current, strict=True) if now and now.revision == entry.revision]
-        await locked.read_holders(also_lock=[entry.id for entry in same])
+        await locked.read_holders(Holder, also_lock=[entry.id for entry in same])
         past = [entry.id for entry in same if entry.deleted_at]
         await blobs.trash(connection, past, locked.now, EXPIRY, replaced=False)
         await locked.delete({entry.key for entry in same if not entry.deleted_at})

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from sqlalchemy import select, true
 
+from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db import tables
@@ -63,7 +64,7 @@ async def _restore_batch(
     keys, ids = [blob.key for blob in wanted], [blob.id for blob in wanted]
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, request.type, keys, by)
-        holders = await locked.read_holders(also_lock=ids)
+        holders = await locked.read_holders(Holder, also_lock=ids)
         found = await still_restorable(connection, ids)
         conflicts = [] if request.replace else sorted(found.keys() & holders.keys())
         restored = {key: id for key, id in found.items() if request.replace or key not in holders}

@@ -8,17 +8,26 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
+from pydantic import BaseModel
+
 from primary_service.blobs.restore import still_restorable
 from primary_service.db import admin
+from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db import as_of
 from shared.db.key_walk import KeyRange
 from shared.wire.recovery import RestoreRequest, Rewound
 from shared.wire.replication import BATCH_COUNT
-from shared.wire.versions import PastBlob
 
 _MAX_REPORTED, _MAX_MISSING = 1000, 10_000
+
+
+class _Past(BaseModel):
+    id: UUID
+    key: str
+    sha256: str
+    missing: bool
 
 
 class _Plan(NamedTuple):
@@ -46,7 +55,7 @@ async def rewind(site: Primary, request: RestoreRequest, then: datetime, by: str
 
 
 async def _plan(site: Primary, type: str, keys: list[str], then: datetime) -> _Plan:
-    past = await as_of.blobs_then(site.db, PastBlob, type, keys, then)
+    past = await as_of.blobs_then(site.db, _Past, type, keys, then)
     live = await site.catalog.by_keys(type, keys, "id", "sha256", "live_since")
     now = await as_of.require_past(site.db, then)
     future = [key for key in keys if key in live and live[key].live_since > now]
@@ -67,12 +76,12 @@ async def _carry_out(site: Primary, type: str, plan: _Plan, by: str) -> _Plan:
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, [*plan.restore, *plan.delete], by)
         await admin.expect_attributes(connection)
-        holders = await locked.read_holders(also_lock=[*plan.restore.values()])
+        holders = await locked.read_holders(Holder, also_lock=[*plan.restore.values()])
         restore = await still_restorable(connection, [*plan.restore.values()])
         await locked.revive(restore)
         await locked.delete(delete := {key: None for key in plan.delete if key in holders})
     site.after_rescue()
-    await site.after_batch()
+    site.after_write()
     back = {key for key, id in plan.restore.items() if key in holders and holders[key].id == id}
     missing = sorted({*plan.missing, *plan.restore.keys() - restore.keys() - back})
     return _Plan(restore, [*delete], missing, plan.unchanged + len(back), plan.from_the_future)

@@ -6,6 +6,7 @@ from typing import Any
 from primary_service.db import blobs
 from primary_service.site import Primary
 from shared.db import history
+from shared.db.catalog import StoredBlob
 from shared.db.history import Entry, VersionName
 from shared.wire.touch import NewTime
 from shared.work.moves import lock_rows
@@ -19,7 +20,7 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime]) -> set[str]:
         now = await blobs.lock_keys(connection, type, wanted)
         changed = [
             holder.model_copy(update={"modified_at": wanted[key].modified_at})
-            for key, holder in (await blobs.holders(connection, type, list(wanted))).items()
+            for key, holder in (await blobs.holders(connection, StoredBlob, type, list(wanted))).items()
             if holder.sha256 == wanted[key].sha256 and holder.readable and not holder.suspect
         ]
         await blobs.redescribe(connection, changed, now)

@@ -7,6 +7,7 @@ from uuid import UUID
 from primary_service.blobs.locking import require_unlocked
 from primary_service.blobs.upload import always
 from primary_service.db import blobs
+from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db import history
@@ -38,7 +39,7 @@ async def delete_batch(
     await site.catalog.check_type(type)
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, [check_any_key(key) for key in keys], by)
-        for holder in (holders := await locked.read_holders()).values():
+        for holder in (holders := await locked.read_holders(StoredBlob)).values():
             check(holder)
         markers = await locked.delete({*keys} if as_in_s3 else holders, replacing_null=as_in_s3)
     site.after_write()
@@ -76,7 +77,7 @@ async def delete_versions(
         outcomes = [_unless_locked(entry, locked, bypass) for entry in await history.named(connection, type, names)]
         going = {entry.id: entry for entry in outcomes if isinstance(entry, Entry)}
         next_ones = await history.newest_versions(connection, type, [*{*locked.keys}], but=[*going])
-        holders = await locked.read_holders(also_lock=[*going, *(entry.id for entry in next_ones)])
+        holders = await locked.read_holders(Holder, also_lock=[*going, *(entry.id for entry in next_ones)])
         last_marked = {entry.key: entry.created_at for entry in _by_age(going) if entry.is_marker}
 
         def is_uncovered(entry: Entry) -> bool:

@@ -3,15 +3,25 @@
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 from uuid import UUID
 
-from sqlalchemy import Integer, Update, bindparam, case, false, func, literal, null, select, true, update
+from sqlalchemy import Executable, Integer, Update, bindparam, case, false, func, literal, null, select, true, update
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from primary_service.db import fence
-from shared.db import locks
-from shared.db.blob_rows import LIVE, REWOUND_AT, VERSION, promised_by, revived, select_view, with_states
+from shared.db import locks, requests
+from shared.db.blob_rows import (
+    LIVE,
+    REWOUND_AT,
+    VERSION,
+    promised_by,
+    revived,
+    select_view,
+    with_states,
+    with_states_that_differ,
+)
 from shared.db.catalog import StoredBlob
 from shared.db.columns import Rows, Time, among, among_given
 from shared.db.engine import Connection, Database, as_dicts
@@ -34,8 +44,6 @@ _lock_number = func.unnest(bindparam("numbers", type_=ARRAY(Integer))).column_va
 _locks_taken = select(func.count(func.pg_advisory_xact_lock(locks.Lock.KEYS.value, _lock_number))).subquery()
 _LOCK_KEYS = select(func.clock_timestamp(), _locks_taken)
 
-_HOLDERS = select_view(StoredBlob).where(blobs.c.type == bindparam("of_type"), among_given(blobs.c.key, "keys"), LIVE)
-
 _NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "created_by", *_DESCRIPTION, *_VERSION)
 _born = _NEW.c["created_at"]
 _promised = promised_by(_NEW.c["lock_mode"], _NEW.c["retain_until"])
@@ -51,6 +59,22 @@ _insert_markers = _NEW.insert(
 )
 _markers = _insert_markers.returning(*(blobs.c[name] for name in _COPIED)).cte("markers")
 _ADD_MARKERS = states.insert().from_select(_COPIED, select(_markers))
+
+
+class Holder(Lock):
+    """As much of a live blob as it takes to take its key away. A bulk change reads these several times as fast."""
+
+    id: UUID
+    key: str
+    versioned: bool
+
+
+View = TypeVar("View", Holder, StoredBlob)
+
+
+@cache
+def _holders(view: type[Holder | StoredBlob]) -> Executable:
+    return select_view(view).where(blobs.c.type == bindparam("of_type"), among_given(blobs.c.key, "keys"), LIVE)
 
 
 async def lock_keys(connection: Connection, type: str, keys: Collection[str]) -> datetime:
@@ -70,11 +94,11 @@ async def lock_all_keys(connection: Connection) -> datetime:
 
 
 async def holders(
-    connection: Connection, type: str, keys: Sequence[str], also_lock: Sequence[UUID] = ()
-) -> dict[str, StoredBlob]:
+    connection: Connection, view: type[View], type: str, keys: Sequence[str], also_lock: Sequence[UUID] = ()
+) -> dict[str, View]:
     """The live blob of each key that has one. Their state rows are locked, which keeps workers and the purge out."""
-    rows = await connection.execute(_HOLDERS, {"of_type": type, "keys": keys})
-    found = {row["key"]: StoredBlob(**row) for row in as_dicts(rows.all())}
+    rows = await connection.execute(_holders(view), {"of_type": type, "keys": keys})
+    found: dict[str, View] = {row["key"]: view(**row) for row in as_dicts(rows.all())}
     await lock_rows(connection, [*(blob.id for blob in found.values()), *also_lock])
     return found
 
@@ -110,7 +134,7 @@ async def trash(connection: Connection, ids: Sequence[UUID], now: datetime, by: 
     """Turn live blobs, versions or markers into tombstones. Their bytes stay."""
     if ids:
         gone = {"trashed_at": now, "is_version": False, "is_marker": False}
-        await connection.execute(with_states(_take_keys(ids, now, by, replaced).values(gone)))
+        await connection.execute(with_states_that_differ(_take_keys(ids, now, by, replaced).values(gone)))
 
 
 async def keep_as_versions(
@@ -119,7 +143,7 @@ async def keep_as_versions(
     """Take their keys from blobs, and keep them. With `named`, S3 no longer calls any of them `null`."""
     if ids:
         version = {"trashed_at": None, "is_version": True} | ({"versioned": True} if named else {})
-        await connection.execute(with_states(_take_keys(ids, now, by, replaced).values(version)))
+        await connection.execute(with_states_that_differ(_take_keys(ids, now, by, replaced).values(version)))
 
 
 def _take_keys(ids: Sequence[UUID], now: datetime, by: str, replaced: bool) -> Update:
@@ -136,14 +160,16 @@ async def add_markers(connection: Connection, markers: Sequence[VersionedBlob]) 
 
 
 async def revive(connection: Connection, ids: Sequence[UUID], now: datetime, *, named: bool = False) -> None:
-    """Make tombstones or versions live, to be verified anew. The caller has their files, and their keys are free.
+    """Make versions live, or tombstones, which are verified anew. The caller has their files, and free keys.
 
     With `named`, one from the trash gets its own version id in S3, since its key may have another `null` by now.
     """
     if ids:
         live = revived(now) | _a_change(now) | ({"versioned": blobs.c.versioned | ~VERSION} if named else {})
         reviving = update(blobs).where(among(blobs.c.id, ids)).values(live)
-        await connection.execute(with_states(reviving, **sync.effects("assume")))
+        # A request to distrust the store may have passed the live blobs, and would then never meet these versions.
+        extend = with_states if await requests.is_distrusting(connection) else with_states_that_differ
+        await connection.execute(extend(reviving, **sync.effects("assume")))
 
 
 async def set_locks(connection: Connection, new_locks: Mapping[UUID, Lock]) -> None:

@@ -1,12 +1,13 @@
 """Taking keys from their blobs, which go to the trash or stay as versions, as their type says."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Self
 from uuid import UUID, uuid4
 
 from primary_service.db import blobs
+from primary_service.db.blobs import Holder, View
 from shared.db import history, types
 from shared.db.catalog import StoredBlob
 from shared.db.engine import Connection
@@ -23,7 +24,7 @@ class LockedKeys:
 
     def __init__(self, connection: Connection, type: TypeRecord, keys: Sequence[str], now: datetime, by: str) -> None:
         self.connection, self.type, self.keys, self.now, self.by = connection, type, keys, now, by
-        self.holders: dict[str, StoredBlob] = {}
+        self.holders: Mapping[str, Holder | StoredBlob] = {}
         self._null_versions: list[Entry] = []
 
     @classmethod
@@ -32,13 +33,13 @@ class LockedKeys:
         now = await blobs.lock_keys(connection, type, keys)
         return cls(connection, await types.require(connection, type), keys, now, by)
 
-    async def read_holders(self, also_lock: Sequence[UUID] = ()) -> dict[str, StoredBlob]:
+    async def read_holders(self, view: type[View], also_lock: Sequence[UUID] = ()) -> dict[str, View]:
         """Lock the states of all rows that may change, in one step, and return each key's live blob."""
         if self.type.has_versions and not self.type.versioning:
             self._null_versions = await history.null_versions(self.connection, self.type.name, self.keys)
         others = [*also_lock, *(entry.id for entry in self._null_versions)]
-        self.holders = await blobs.holders(self.connection, self.type.name, self.keys, others)
-        return self.holders
+        self.holders = found = await blobs.holders(self.connection, view, self.type.name, self.keys, others)
+        return found
 
     async def make_room(self, keys: Collection[str], replacing_null: Collection[str]) -> None:
         """Free these keys for new blobs."""

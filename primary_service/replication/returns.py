@@ -6,6 +6,7 @@ from uuid import UUID
 
 from primary_service.blobs.batch import write_batch
 from primary_service.db import admin, blobs
+from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.replication.offers import receive
 from primary_service.site import Primary
@@ -54,7 +55,7 @@ async def _commit(
 
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, keys, by)
-        await locked.read_holders(also_lock=ids)
+        await locked.read_holders(Holder, also_lock=ids)
         placed = await still_named(connection, drafts, names)
         known = {row.id: row for row in await connection.execute(rows)}
         returning, locks = [], {}

@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.sql.base import ReadOnlyColumnCollection
 
 from secondary_service.db import identity, selection, stranded
+from shared.db import requests
 from shared.db.blob_rows import EXPECTED, GIVEN_UP_AT, KEPT, LIVE, promised_by, with_states
 from shared.db.columns import Rows, Time, among_given, with_ids
 from shared.db.engine import AnyRow, Connection, Database
@@ -139,7 +140,8 @@ async def retry_broken_transfers(db: Database) -> None:
 
 async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -> None:
     # Most pages hold only new blobs under free keys. Otherwise the steps below take the whole page again.
-    if await _write(connection, _ADD_NEW, page.items, page, site) == len(page.items):
+    are_live = not any(change.deleted_at for change in page.items)
+    if are_live and await _write(connection, _ADD_NEW, page.items, page, site) == len(page.items):
         return
     tombstones = [change for change in page.items if not change.is_kept]
     kept = [change for change in page.items if change.is_kept]
@@ -168,8 +170,9 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
     again = [known[change.id] for change in kept if change.id in known]
     # News of a blob that failed may mean that the primary has healed it.
     await sync.fire_on(connection, "reset", [row.id for row in again if row.state == SyncState.FAILED])
-    # A copy that comes back from the trash has been off the schedule.
-    await verification.fire_on(connection, "reset", [row.id for row in again if row.deleted_at])
+    # A copy that comes back from the trash has been off the schedule. A version that does could slip past a request.
+    is_distrusting = again and await requests.is_distrusting(connection)
+    await verification.fire_on(connection, "reset", [row.id for row in again if row.deleted_at or is_distrusting])
 
 
 async def _write(

@@ -7,6 +7,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import TypeVar
 
+from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Executable, Uuid, any_, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
@@ -18,14 +19,14 @@ from shared.db.engine import Database, as_dicts
 from shared.db.history import StoredVersion
 from shared.db.key_walk import LIVE_KEYS, KeyRange, key_batches, keys_with
 from shared.db.tables import blobs, identity
-from shared.wire.blobs import Blob, Page
+from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key
 from shared.wire.replication import BATCH_COUNT
 from shared.wire.status import Role
 from shared.wire.versions import PastBlob
 
-View = TypeVar("View", bound=Blob)
+View = TypeVar("View", bound=BaseModel)
 
 _ORDER = ("key",)
 _MOST_KEYS_FOR_A_PAGE = 50_000
@@ -53,7 +54,7 @@ def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:
 
 
 @cache
-def _blobs_then(view: type[Blob]) -> Executable:
+def _blobs_then(view: type[BaseModel]) -> Executable:
     given = given_keys()
     ids = func.array(select(_holder_then(given.c.key)).select_from(given).scalar_subquery(), type_=ARRAY(Uuid))
     return select_view(view).where(blobs.c.id == any_(ids))

@@ -92,6 +92,13 @@ def of_its_state(value: ColumnElement[Any]) -> ColumnElement[Any]:
     return select(value).where(_state.id == _blob.id).correlate(blobs).scalar_subquery()
 
 
+def with_states_that_differ(change: Update, **more: Any) -> Update:
+    """Like `with_states`, but only where the blob enters or leaves the trash. A version's state is a live blob's."""
+    changed = change.returning(_blob.id, GIVEN_UP_AT).cte("changed")
+    differs = unindexed(_state.deleted_at.is_distinct_from(changed.c.deleted_at))
+    return update(states).where(_state.id == changed.c.id, differs).values(deleted_at=changed.c.deleted_at, **more)
+
+
 def with_states(change: Update, **more: Any) -> Update:
     """Extend an update that deletes or revives blobs to their states. The caller has locked those."""
     changed = change.returning(_blob.id, GIVEN_UP_AT).cte("changed")

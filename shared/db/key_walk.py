@@ -87,6 +87,7 @@ _OBJECTS = _entries(LIVE).add_columns(
 )
 _FLAT, _GROUPED = _OBJECTS.where(in_range(_row.key)).limit(_MOST), _jumping(_OBJECTS)
 LIVE_KEYS = keys_with(LIVE)
+_ALL_LIVE_KEYS = _entries(LIVE).where(in_range(_row.key)).limit(_MOST)
 
 
 async def walk_keys(db: Database, type: str, keys: KeyRange, most: int) -> Sequence[AnyRow]:
@@ -101,6 +102,7 @@ async def first_keys(
     parameters = {"of_type": type, "most": most, **keys.parameters(), **more}
     found: list[str] = []
     for source in sources:
+        source = _ALL_LIVE_KEYS if source is LIVE_KEYS and not keys.delimiter else source  # nothing to jump over
         named = {keys.group_of(key) or key: key for key in [*found, *await connection.scalars(source, parameters)]}
         found = [named[name] for name in sorted(named)[:most]]
         if len(found) == most:

@@ -43,6 +43,13 @@ async def unfinished(db: Database) -> list[int]:
     return [id for (id,) in await db.fetch(select(row.id).where(row.finished_at.is_(None)))]
 
 
+async def is_distrusting(connection: Connection) -> bool:
+    row = requests.c
+    return bool(
+        await connection.scalar(select(func.count()).where(row.finished_at.is_(None), row.action == Redo.DISTRUST))
+    )
+
+
 async def next_blobs(connection: Connection, request: AnyRow) -> list[UUID]:
     """Move a locked request on by one batch, and return the ids of the blobs in it that it selects.
 
