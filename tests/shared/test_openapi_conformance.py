@@ -34,7 +34,7 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(sites, tmp_path, 
     pair.primary.client.delete("upload", "gone")
     site = pair.secondary if target == "secondary" else pair.primary
     token = pair.site_token if target == "replication" else site.token
-    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    (tmp_path / "schemathesis.toml").write_text(f'{CONFIG}"query.role" = "{site.role}"')  # another one rightly gets 503
 
     command = [
         *(Path(GEOBLOB).with_name("schemathesis"), "run", f"{site.url}/openapi.json"),
