@@ -23,6 +23,7 @@ from tests.support.waiting import eventually
 KEPT, DELETED = "upload/kept", "upload/deleted"
 
 
+@pytest.mark.long
 def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
     result = run(tmp_path, seed=2634, fault_count=4)
     assert result.violations == []

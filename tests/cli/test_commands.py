@@ -6,6 +6,8 @@ import signal
 import subprocess
 from contextlib import suppress
 
+import pytest
+
 from geoblob.host.children import spawn, stop
 from shared.wire.replication import SMALL_BLOB
 from tests.support.machine import GEOBLOB, assert_one_line_error, free_port, geoblob, tree, write_tree
@@ -86,6 +88,7 @@ def test_types(primary):
     assert_one_line_error(primary.run("types", "enable", "wikki"), "no type")
 
 
+@pytest.mark.long
 def test_sites_add_prints_the_command_that_starts_the_secondary(sites, tmp_path):
     primary = sites.new("primary").start()
     primary.client.put("upload", "key", b"x")

@@ -129,6 +129,7 @@ def test_what_cannot_work_names_its_cause(port):
     assert_one_line_error(migrate("first?channel_binding=require"), "channel_binding", "verify-full", status=2)
 
 
+@pytest.mark.long
 def test_behind_pgbouncer_with_session_pooling(sites, port, folder):
     (folder / "users").write_text(f'"site" "{PASSWORD}"\n')
     (folder / "pgbouncer.ini").write_text(

@@ -66,6 +66,7 @@ def test_missing_and_contradictory_flags(serve, database_url, primary):
     assert_one_line_error(geoblob("migrate", "--role", "secondary", *of_a_primary), "belongs to a primary")
 
 
+@pytest.mark.long
 def test_the_embedded_database_is_shared_with_commands_and_ends_with_its_site(sites):
     site = sites.new("primary", database_url=None).start()
     site.client.put("upload", "key", b"kept")

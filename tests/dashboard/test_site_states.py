@@ -60,6 +60,7 @@ def test_a_fenced_primary_does_not_show_the_old_roles(page, sites):
     expect(page.get_by_role("heading", level=1)).to_have_text("All copies are verified")
 
 
+@pytest.mark.long
 def test_what_is_unknown_is_not_green(page, sites, tmp_path):
     primary, secondary = pair = sites.pair()
     primary.client.put("upload", "key", b"x")

@@ -2,6 +2,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
+import pytest
 from playwright.sync_api import expect
 
 from shared.db import trash
@@ -22,6 +23,7 @@ def restore_button(page, text):
     return page.get_by_role("row").filter(has_text=text).get_by_role("button", name="Restore")
 
 
+@pytest.mark.long
 def test_a_deleted_folder_no_longer_takes_a_click_for_each_blob(page, primary, type):
     photos = [f"photos/{n:03}" for n in range(120)]
     put_and_delete(primary, type, [*photos, "photos/taken", "photos-old/kept"])

@@ -2,6 +2,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
+import pytest
+
 from tests.support.buckets import on_both_stores
 from tests.support.damage import back_up, flip_a_byte
 from tests.support.machine import assert_one_line_error, free_port
@@ -9,6 +11,7 @@ from tests.support.sites import archive_of, assert_settled, problem_of
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 @on_both_stores
 def test_what_the_new_primary_never_received_comes_from_the_sites_that_follow_it(sites):
     a, b, c = sites.trio()
@@ -50,6 +53,7 @@ def test_what_the_new_primary_never_received_comes_from_the_sites_that_follow_it
     assert (a.status()["downloaded_bytes"], c.status()["downloaded_bytes"] - before) == (5, 5 + 3)
 
 
+@pytest.mark.long
 @on_both_stores
 def test_both_sides_of_a_partition_take_writes_and_none_is_lost(sites, proxy):
     a, b = pair = sites.pair(through=proxy)
@@ -94,6 +98,7 @@ def test_two_forced_promotions_at_once_are_reported_and_one_can_give_way(sites):
     assert b.contents() == {"at c": b"c"}
 
 
+@pytest.mark.long
 def test_a_primary_restored_from_before_a_failover_is_fenced_until_it_is_forced(sites, postgres):
     a, b = sites.pair()
     backup = back_up(a, postgres)
@@ -127,6 +132,7 @@ def test_a_restored_former_primary_takes_no_write(sites, postgres):
         a.stop()
 
 
+@pytest.mark.long
 def test_a_blob_that_the_next_primary_only_heard_of_is_stranded_and_not_deleted(sites):
     a, b, c = sites.trio()
     b.stop()
@@ -220,6 +226,7 @@ def forced_while_the_primary_was_away(a, b, stranded):
     eventually(lambda: a.status().get("stranded_count") == stranded)
 
 
+@pytest.mark.long
 def test_a_returned_blob_is_healed_although_the_new_primary_once_excluded_it(sites):
     a, b = pair = sites.pair()
     a.client.control_site("secondary", exclude=["upload/tmp"])

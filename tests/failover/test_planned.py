@@ -20,6 +20,7 @@ from tests.support.waiting import eventually
 HELD_AS_A_SECONDARY = "SELECT downloaded_bytes FROM registry_traffic"
 
 
+@pytest.mark.long
 @on_both_stores
 def test_from_a_to_b_and_back_while_writers_run(sites):
     a, b, c = sites.trio()
@@ -66,6 +67,7 @@ def test_from_a_to_b_and_back_while_writers_run(sites):
     assert [(site.process.pid, site.process.poll()) for site in (a, b, c)] == [(pid, None) for pid in processes]
 
 
+@pytest.mark.long
 def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(sites):
     a, b = pair = sites.pair()
     twins = [sites.another_process_of(site).launch() for site in pair]
@@ -177,6 +179,7 @@ def test_the_rehearsal_names_each_obstacle_and_a_refusal_changes_nothing(sites):
     assert (a.start().status()["fenced"], a.status()["epoch"], b.role_now()) == (False, 1, "secondary")
 
 
+@pytest.mark.long
 def test_a_drain_that_takes_too_long_gives_the_primary_its_writes_back(sites, proxy):
     a, b = sites.pair(through=proxy)
     hold, refusals_seen = Hold(), threading.Event()
@@ -213,6 +216,7 @@ STEPS_OF_THE_NEW_PRIMARY = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("step", STEPS_OF_THE_NEW_PRIMARY)
 def test_a_kill_of_the_new_primary_once(sites, step):
     function, has_handed_over = STEPS_OF_THE_NEW_PRIMARY[step]
@@ -239,6 +243,7 @@ def test_a_kill_of_the_new_primary_once(sites, step):
     assert b.contents().items() >= acknowledged.items()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "function",
     [
@@ -266,6 +271,7 @@ def test_a_kill_of_the_old_primary_after(sites, function):
     assert b.contents().items() >= acknowledged.items()
 
 
+@pytest.mark.long
 def test_of_two_planned_promotions_at_once_one_wins(sites):
     a, b, c = sites.trio()
     with writing_to(a, b, c) as acknowledged, ThreadPoolExecutor() as threads:

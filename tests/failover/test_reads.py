@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 KEYS = [f"hot/{n}" for n in range(32)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("clients", "failovers"), [(4, 1), pytest.param(16, 3, marks=pytest.mark.long)])
 def test_no_read_fails_while_its_key_is_overwritten_and_the_roles_change(sites, clients, failovers):
     old, new = pair = sites.pair()

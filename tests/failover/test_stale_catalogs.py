@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from primary_service.replication.succession import hear_of
 from primary_service.site import Primary
 from shared.settings import Settings
@@ -13,6 +15,7 @@ from tests.support.waiting import eventually
 NEWER = ("blobs/upload/newer", "checksums/upload/newer", "blobs/upload?prefix=newer", "blobs/newer_type/key")
 
 
+@pytest.mark.long
 def test_a_fenced_primary_and_its_secondary_name_the_new_primary_instead_of_a_404(sites):
     a, b, c = sites.trio()
     a.client.put("upload", "older", b"1")
@@ -56,6 +59,7 @@ def test_a_secondary_that_has_heard_of_changes_and_not_read_them(sites, proxy):
     assert problem_of(secondary.http.get("blobs/upload/absent")) == (404, "not_found")
 
 
+@pytest.mark.long
 def test_adopt_at_a_restored_former_primary(sites, postgres, tmp_path):
     a, b = sites.pair()
     backup = back_up(a, postgres)

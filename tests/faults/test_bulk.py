@@ -56,6 +56,7 @@ def test_every_bulk_operation_goes_in_batches_and_reads_each_row_a_few_times(sit
         assert sum(read.values()) / bulk.count / len(operations) < 25, f"{site.role}: {read}"
 
 
+@pytest.mark.long
 def test_a_filter_goes_on_after_a_restart_and_lets_new_blobs_pass(sites):
     primary, secondary = pair = sites.pair()
     bulk = filled(pair, 2 * BATCH_COUNT + 1)

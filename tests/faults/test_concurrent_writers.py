@@ -20,6 +20,7 @@ UNRULY_COMMITS = [
 ]
 
 
+@pytest.mark.long
 def test_writers_commit_out_of_order_and_some_roll_back(sites):
     primary, secondary = pair = sites.pair()
     for statement in UNRULY_COMMITS:
@@ -42,6 +43,7 @@ def test_writers_commit_out_of_order_and_some_roll_back(sites):
     assert primary.sql(overtaken) > [(0,)]
 
 
+@pytest.mark.long
 def test_writers_race_on_one_key_with_deletes_between(pair, primary, secondary, type):
     def act(seed):
         if random.Random(seed).random() < 0.3:
@@ -60,6 +62,7 @@ def test_writers_race_on_one_key_with_deletes_between(pair, primary, secondary, 
     assert secondary.sql("SELECT id FROM blob_registry WHERE type = $1 AND retry_count > 0", type) == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [100_000, 2 * SMALL_BLOB], ids=["small", "large"])
 def test_a_blob_is_deleted_or_replaced_while_it_is_downloaded(sites, proxy, size):
     primary, secondary = pair = sites.pair(through=proxy)

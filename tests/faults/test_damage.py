@@ -67,6 +67,7 @@ def test_a_damaged_download_never_completes_and_starts_the_repair(sites):
         eventually(lambda site=site: all(is_intact(site, blob, contents[blob.key]) for blob in blobs))
 
 
+@pytest.mark.long
 @on_both_stores
 def test_damage_on_a_secondary_is_recorded_and_downloaded_again(sites, proxy):
     primary, secondary = pair = sites.pair(through=proxy, reverify_every="2s")
@@ -101,6 +102,7 @@ def fail_reads(switch):
     FolderStore._open = open_or_fail
 
 
+@pytest.mark.long
 def test_a_read_error_has_the_copy_replaced_only_the_third_time(sites, tmp_path):
     primary, secondary = pair = sites.unstarted_pair()
     secondary.sabotage = partial(fail_reads, switch := tmp_path / "switch")
@@ -124,6 +126,7 @@ def test_a_read_error_has_the_copy_replaced_only_the_third_time(sites, tmp_path)
     assert secondary.client.status().healthy
 
 
+@pytest.mark.long
 @on_both_stores
 def test_a_blob_that_is_lost_before_any_secondary_has_it(sites, tmp_path):
     primary, secondary = pair = sites.unstarted_pair()
@@ -181,6 +184,7 @@ def test_a_thousand_lasting_failures_hold_up_no_good_blob_and_thin_out(sites):
     assert pair.secondary.counts()["failed_count"] == 1000
 
 
+@pytest.mark.long
 def test_repairs_of_a_primary_that_cannot_read_thin_out(sites, proxy, tmp_path):
     primary, secondary = pair = sites.unstarted_pair(through=proxy)
     primary.sabotage = partial(fail_reads, switch := tmp_path / "switch")

@@ -51,6 +51,7 @@ def sockets_of(site):
     return sum(path.is_socket() for path in descriptors.iterdir()) if descriptors.exists() else 0
 
 
+@pytest.mark.long
 def test_a_proxy_spoils_the_feed_and_the_content(sites, proxy):
     primary, secondary = pair = sites.pair(through=proxy, silence_timeout="1s")
     contents = {}
@@ -81,6 +82,7 @@ def test_a_proxy_spoils_the_feed_and_the_content(sites, proxy):
     eventually(lambda: secondary.client.status().healthy and not secondary.temporary_files())
 
 
+@pytest.mark.long
 def test_a_proxy_that_keeps_failing_leaks_no_connection(sites, proxy):
     primary, secondary = pair = sites.pair(through=proxy, silence_timeout="1s")
     primary.client.put("upload", "large", bytes(2 * SMALL_BLOB))
@@ -199,6 +201,7 @@ async def test_much_metadata_does_not_keep_a_blob_from_a_secondary(pair, type, p
     assert await fetch(upstream, blob, 0, blob.size) == content
 
 
+@pytest.mark.long
 def test_a_raised_metadata_limit_works_for_uploads_replication_and_reads(sites):
     primary, secondary = sites.pair(max_metadata_size="256KiB")
     metadata = {f"m{n}": "1" for n in range(10_000)} | {"long": "x" * 200_000}

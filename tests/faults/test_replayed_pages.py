@@ -7,6 +7,7 @@ import pytest
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("primary_names_the_cursor", [True, False], ids=["current", "0.1.0"])
 def test_an_old_page_brings_no_deleted_blob_back(sites, proxy, primary_names_the_cursor):
     primary, secondary = pair = sites.pair(through=proxy)

@@ -2,6 +2,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from shared.tokens import new_token
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores
@@ -11,6 +13,7 @@ from tests.support.sites import archive_of, problem_of
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 @on_both_stores
 def test_the_primary_is_restored_and_writes_past_the_secondarys_position(sites, postgres):
     primary, secondary = pair = sites.pair()
@@ -145,6 +148,7 @@ def test_the_secondary_is_pointed_at_a_fresh_primary(sites):
     eventually(lambda: secondary.client.status().healthy)
 
 
+@pytest.mark.long
 def test_postgresql_restarts_under_either_service(sites):
     primary, _ = pair = sites.pair(database_url=None)
     for site in pair:

@@ -3,6 +3,8 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from shared.store.folder.writer import FolderWriter
 from shared.wire.replication import SMALL_BLOB
 from tests.support.damage import fail_writes, flip_a_byte
@@ -57,6 +59,7 @@ def test_a_disk_fills_at_either_site(sites, tmp_path):
     eventually(lambda: secondary.client.status().healthy)
 
 
+@pytest.mark.long
 def test_a_store_is_swapped_for_an_empty_folder(sites, tmp_path):
     primary, secondary = pair = sites.pair(reverify_every="2s", trash_retention="0s")
     files = {str(n): b"%d" % n for n in range(20)} | {"large": bytes(SMALL_BLOB + 1)}

@@ -19,6 +19,7 @@ from tests.support.waiting import eventually
 LARGE = os.urandom(2 * SMALL_BLOB)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("content", [b"small", LARGE], ids=["small", "large"])
 def test_the_work_of_a_killed_and_of_a_frozen_worker_is_reclaimed(sites, proxy, content):
     primary, killed = sites.pair(through=proxy, lease="1s")
@@ -47,6 +48,7 @@ def test_the_work_of_a_killed_and_of_a_frozen_worker_is_reclaimed(sites, proxy, 
     assert killed.file_of(blob).read_bytes() == content
 
 
+@pytest.mark.long
 def test_a_large_blob_trickles_for_ten_leases_and_resumes_after_a_restart_at_90_percent(sites, proxy):
     primary, secondary = pair = sites.pair(through=proxy, lease="1s", silence_timeout="3s")
     hold, ranges = Hold(after=len(LARGE) * 9 // 10), []
@@ -106,6 +108,7 @@ def redo_in_small_batches_and_die_midway():
     redo._next_batch = next_batch_or_die
 
 
+@pytest.mark.long
 def test_resync_all_spans_many_batches_during_uploads_and_a_restart(sites):
     primary, secondary = pair = sites.unstarted_pair(lease="2s")
     secondary.sabotage = redo_in_small_batches_and_die_midway
@@ -157,6 +160,7 @@ def die_after_placing(switch):
     FolderWriter._place = place_and_die
 
 
+@pytest.mark.long
 def test_a_death_between_write_and_commit_loses_nothing_and_removes_nothing(sites, tmp_path):
     primary, secondary = pair = sites.unstarted_pair(lease="1s", trash_retention="0s")
     for site in pair:

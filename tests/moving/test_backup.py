@@ -10,6 +10,7 @@ from tests.support.manual import commands_in, filled_in
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("database", [{"database_url": None}, {}], ids=["embedded", "external"])
 def test_the_drill_back_up_write_more_restore_and_get_the_later_blobs_back(sites, tmp_path, database):
     pair = sites.unstarted_pair()

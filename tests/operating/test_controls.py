@@ -2,6 +2,8 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from shared.wire.replication import SMALL_BLOB
 from tests.support.machine import assert_one_line_error, write_tree
 from tests.support.proxy import Hold
@@ -58,6 +60,7 @@ def test_the_lag_that_a_primary_shows_grows_between_heartbeats(sites):
     eventually(grows)
 
 
+@pytest.mark.long
 def test_widening_backfills_and_narrowing_deletes_nothing_until_a_prune(sites):
     primary, secondary = pair = sites.pair()
 

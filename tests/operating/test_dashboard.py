@@ -1,6 +1,7 @@
 import re
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from shared.web.dashboard.summary import Bar
@@ -12,6 +13,7 @@ from tests.support.waiting import eventually
 HTML_KEY = "<img src=x onerror=alert(1)>/\"'><script>alert(2)</script>"
 
 
+@pytest.mark.long
 def test_an_operator_sees_what_is_wrong_and_acts(sites):
     primary, secondary = pair = sites.pair()
     requested, errors, dialogs = [], [], []

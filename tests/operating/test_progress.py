@@ -11,6 +11,7 @@ from tests.support.sites import archive_of
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("count", [1, 16], ids=["one large blob", "a batch"])
 def test_pending_bytes_count_down_during_a_download(sites, proxy, count):
     primary, secondary = pair = sites.pair(through=proxy)

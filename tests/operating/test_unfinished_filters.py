@@ -36,6 +36,7 @@ def test_a_copy_that_the_feed_names_before_the_filter_reaches_it_is_read_again(e
     assert secondary.file_of(blob).read_bytes() == b"content"
 
 
+@pytest.mark.long
 def test_a_promotion_waits_for_a_lifted_filter_before_it_refuses_writes(excluded):
     (primary, secondary), _, switch = excluded
     primary.sql("CREATE TABLE fences (fence jsonb)")

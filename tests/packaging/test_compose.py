@@ -8,6 +8,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 import yaml
 
 from geoblob.host.children import spawn, stop
@@ -70,6 +71,7 @@ def test_the_image_has_every_package_and_owns_every_volume():
             assert volume.split(":")[1] in DOCKERFILE
 
 
+@pytest.mark.long
 def test_the_services_start_and_pair(postgres, tmp_path):
     ports = {"8470": str(free_port()), "8471": str(free_port())}
     database_host = postgres.url.rpartition("@")[2].partition("/")[0]

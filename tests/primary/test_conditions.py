@@ -70,6 +70,7 @@ def test_a_cache_does_not_keep_the_version_that_a_restore_replaced(pair, primary
         assert parsedate_to_datetime(again.headers["last-modified"]) >= parsedate_to_datetime(cached)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["restore", "force"])
 def test_last_modified_does_not_go_back_when_a_site_loses_the_newest_version(sites, postgres, how):
     primary, secondary = pair = sites.pair()

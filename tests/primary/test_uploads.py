@@ -25,6 +25,7 @@ def raw_put(site, path, headers, body=b""):
         yield connection
 
 
+@pytest.mark.long
 def test_a_put_answers_with_the_blob_and_stores_one_plain_file(primary, type):
     headers = {"Content-Type": "text/plain", "Geoblob-Meta-Commit": "9fceb02"}
     response = primary.http.put(f"blobs/{type}/dir/hello.txt", content=b"hello", headers=headers)

@@ -64,6 +64,7 @@ def demand_checksums(exchange):
             refusal(400, "InvalidRequest")(exchange)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("bucket", [pytest.param(lambda s3: s3, id="plain"), pytest.param(locked_bucket, marks=long)])
 def test_a_pair_that_must_send_checksums_replicates_purges_and_rarely_writes_markers(
     bucket, s3, proxy, tmp_path, postgres

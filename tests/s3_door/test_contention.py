@@ -30,6 +30,7 @@ def meanwhile(action, threads=3):
             each.result()
 
 
+@pytest.mark.long
 def test_a_key_that_others_overwrite_never_vanishes_at_a_secondary(pair, keys, connect, bucket, type):
     client, key = connect(pair.secondary, keys), "0"
     with meanwhile(lambda: pair.primary.client.put(type, key, os.urandom(8))):
@@ -68,6 +69,7 @@ def hold_the_feed_after(pages, proxy):
     proxy.rule = rule
 
 
+@pytest.mark.long
 def test_a_write_shows_through_a_secondary_whose_polls_fail(sites, connect, proxy):
     primary, secondary = pair = sites.pair(through=proxy)
     client = connect(secondary, new_keys(primary))

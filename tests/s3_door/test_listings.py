@@ -27,6 +27,7 @@ def filled(pair, keys):
     return "listed"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["list_objects", "list_objects_v2", "list_object_versions"])
 def test_pages_agree_with_a_plain_model(client, filled, form):
     for prefix, delimiter, size in itertools.product(["", "a", "é/", "b"], ["", "/", "é", "-/"], [3, 1000]):

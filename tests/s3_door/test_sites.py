@@ -73,6 +73,7 @@ def test_a_backlog_that_no_receipt_can_name_is_pending(sites, connect):
     assert status_of(client, "old") == "COMPLETED"
 
 
+@pytest.mark.long
 def test_a_type_may_make_every_write_wait_for_copies(sites, connect):
     primary, secondary = sites.pair(silence_timeout=3)
     client = connect(primary, new_keys(primary))
@@ -137,6 +138,7 @@ def test_a_write_through_a_secondary_shows_there_while_the_feed_is_stuck(sites, 
     released.set()
 
 
+@pytest.mark.long
 def test_clients_at_both_sites_go_on_through_a_failover(sites, connect):
     a, b = sites.pair()
     keys, written = new_keys(a), {}

@@ -56,6 +56,7 @@ def test_a_bulk_delete_after_a_new_blob_does_not_crowd_it_out(held_back):
     assert secondary.client.status().position < 2 * BATCH_COUNT
 
 
+@pytest.mark.long
 def test_a_restore_that_takes_away_only_what_came_early_is_noticed(held_back, postgres):
     (primary, secondary), go_on = held_back
     backup = back_up(primary, postgres)

@@ -27,6 +27,7 @@ def test_the_manual_has_every_error_code():
     assert [code for code in STATUS_OF_CODE if f"`{code}`" not in manual] == []
 
 
+@pytest.mark.long
 def test_the_docs_page_asks_for_a_token_and_a_file_and_uploads_with_no_outside_request(pair, type, tmp_path):
     primary, secondary = pair
     (tmp_path / "photo.bin").write_bytes(content := bytes(range(256)))

@@ -26,6 +26,7 @@ def path(pair):
     return "blobs/lfs_object/digits?local=true"
 
 
+@pytest.mark.long
 def test_get_and_head_describe_the_blob(site, path):
     got, head = site.http.get(path), site.http.head(path)
     assert (got.content, head.content) == (CONTENT, b"")
