@@ -72,7 +72,8 @@ def select_columns(*names: str) -> Select[*tuple[Any, ...]]:
 
 def select_view(view: type[BaseModel], **own: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     """Select the columns that fill this model of a blob. `own` gives those that mean something else in it."""
-    return select(*((_COLUMNS | own)[name].label(name) for name in view.model_fields)).select_from(_BOTH)
+    columns = _COLUMNS | own
+    return select(*(columns[name].label(name) for name in view.model_fields)).select_from(_BOTH)
 
 
 def revived(now: datetime | ColumnElement[datetime]) -> dict[str, Any]:
