@@ -8,7 +8,18 @@ from primary_service.blobs.expiry import expire
 from primary_service.blobs.lifecycle import apply_rules
 from primary_service.blobs.put import Writer
 from primary_service.lfs import PrimaryLfs
-from primary_service.routes import blobs, failover, locks, not_secondary, replication, sites, tokens, trash, types
+from primary_service.routes import (
+    blobs,
+    failover,
+    locks,
+    mirroring,
+    not_secondary,
+    replication,
+    sites,
+    tokens,
+    trash,
+    types,
+)
 from primary_service.routes.positions import TellPositions
 from primary_service.s3.service import PrimaryService
 from primary_service.site import Primary
@@ -33,7 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
             repeat(partial(apply_rules, site), site.problems, every=every),
         ]
 
-    modules = (blobs, trash, locks, types, sites, tokens, replication, failover, not_secondary)
+    modules = (blobs, mirroring, trash, locks, types, sites, tokens, replication, failover, not_secondary)
     routers = [module.router for module in modules]
     s3 = PrimaryService(writer := Writer(site))
     app = build_app(site, routers, loops, partial(_authenticate, site), doors_of(s3, PrimaryLfs(writer)))

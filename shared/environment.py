@@ -1,10 +1,14 @@
 """What sites and clients alike take from the environment."""
 
 import os
+import re
 from pathlib import Path
 
 from shared.tokens import read_secret
 from shared.wire.errors import GeoblobError
+from shared.wire.urls import site_url
+
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 def default_dir() -> Path:
@@ -19,6 +23,9 @@ def named_path(path: str | os.PathLike[str]) -> str:
     """A path that the user gave. An empty one is refused: it is most likely an unset variable."""
     if not os.fspath(path):
         raise GeoblobError("invalid_setting", "The path is empty. For the current folder, give a dot.")
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+://", os.fspath(path)):
+        detail = "Expected a path on this machine, not an address. Only `push` and `pull` take s3://BUCKET/PREFIX."
+        raise GeoblobError("invalid_setting", detail)
     return os.path.expanduser(path)
 
 
@@ -39,6 +46,17 @@ def secret_in_variable(variable: str) -> str | None:
         raise GeoblobError("invalid_setting", detail) from None
     except GeoblobError as error:
         raise GeoblobError(error.code, f"{variable}_FILE is not valid: {error.detail}") from None
+
+
+def s3_endpoint() -> str | None:
+    """The address of the S3 server, unless that is AWS."""
+    if not (variable := next(filter(os.environ.get, _ENDPOINT_VARIABLES), None)):
+        return None
+    text = os.environ[variable].strip()
+    try:
+        return site_url(text if "://" in text else f"https://{text}")
+    except ValueError:
+        raise GeoblobError("invalid_setting", f"{variable} must be an address such as https://host:9000.") from None
 
 
 def check_token(token: str) -> str:

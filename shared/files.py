@@ -1,4 +1,4 @@
-"""Finding and reading the user's files, for `push` and `adopt`."""
+"""Reading the user's files, for `push` and `adopt`."""
 
 import errno
 import fcntl
@@ -6,28 +6,24 @@ import hashlib
 import os
 import re
 import signal
-import stat
 import sys
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from shared.site_files import refuse_site_files, site_files_among
 from shared.streams import CHUNK
 from shared.units import clamp_microseconds, from_microseconds
-from shared.wire.errors import GeoblobError
-from shared.wire.keys import check_key, join_key, name_as_key
+from shared.wire.blobs import guess_content_type
+from shared.wire.files import FileInfo, Kind
 
 Failed = Callable[[str, str | OSError], None]
 """Is told a path, and why it is left out."""
-Excluded = Callable[[str], object]
-"""Is asked about each key. That of a folder ends in a slash."""
-LeftOut = Callable[[str, list[str]], None]
-"""Is told a folder that holds a site's own files, and the keys that those would have had."""
 
 CHANGED = "It changed while it was being read."
 
+_CONTENT_TYPES = {Kind.FOLDER: "application/x-directory", Kind.SYMLINK: "inode/symlink"}
 _REMOTE_FILE_SYSTEMS = {b"nfs", b"nfs4", b"cifs", b"smb3"}
 
 
@@ -35,11 +31,23 @@ class FileTrouble(Exception):
     """One file cannot be read or written, or changed as it was read."""
 
 
+class Likeness(Enum):
+    SAME = auto()
+    SAME_BYTES = auto()
+    """By size and time. The mode or the owner differs."""
+    SAME_SIZE = auto()
+    """The time differs, so only reading the file can tell."""
+    DIFFERENT = auto()
+
+
 class LocalFile(NamedTuple):
     path: str
     key: str
     size: int
     mtime_ns: int
+    info: FileInfo
+    content: bytes | None = None
+    """All of it, unless this is a regular file: a symbolic link's target, or else nothing."""
     known_sha256: str | None = None
     """Set once the file has been hashed, so that it is not read for that again."""
 
@@ -52,8 +60,25 @@ class LocalFile(NamedTuple):
     def modified_at(self) -> datetime:
         return from_microseconds(self.microseconds)
 
+    @property
+    def content_type(self) -> str:
+        return _CONTENT_TYPES.get(self.info.kind) or guess_content_type(self.key)
+
     def is_as_found(self, now: os.stat_result) -> bool:
         return (now.st_size, now.st_mtime_ns) == (self.size, self.mtime_ns)
+
+    def compare(
+        self, size: int, microseconds: int | None, sha256: str, info: dict[str, Any] | None, *, archive: bool
+    ) -> Likeness:
+        """What a blob's description tells of it beside this file. Without `archive`, its `info` may say more."""
+        mine, info = self.info.stored, info or {}
+        if size != self.size or info.get("kind") != mine.get("kind"):
+            return Likeness.DIFFERENT
+        if self.content is not None and self.sha256() != sha256:
+            return Likeness.DIFFERENT
+        if microseconds != self.microseconds:
+            return Likeness.SAME_SIZE
+        return Likeness.SAME if info == mine or (not archive and info.items() >= mine.items()) else Likeness.SAME_BYTES
 
     def is_being_written(self) -> bool:
         """Linux grants no read lease on a file that is open for writing. That tells only of one's own local files."""
@@ -72,6 +97,9 @@ class LocalFile(NamedTuple):
 
     def chunks(self) -> Iterator[bytes]:
         """The last one comes only if the file stayed as the walk found it. Otherwise it raises FileTrouble."""
+        if self.content is not None:
+            yield from filter(None, [self.content])
+            return
         try:
             # Not blocking, in case a pipe has taken the file's place.
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -106,80 +134,3 @@ def _file_system_of(descriptor: int) -> bytes:
     [mount] = re.findall(rb"^mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{descriptor}").read_bytes(), re.MULTILINE)
     found = re.search(rb"^%s .*? - (\S+)" % mount, Path("/proc/self/mountinfo").read_bytes(), re.MULTILINE)
     return found[1] if found else b""
-
-
-def files_at(
-    path: str,
-    prefix: str,
-    failed: Failed,
-    excluded: Excluded | None = None,
-    left_out: LeftOut = lambda folder, keys: None,
-) -> Iterator[LocalFile]:
-    """The user's files, in byte order of key, like a listing. Only `path` itself may be a symbolic link."""
-    try:
-        status = os.stat(path)
-    except OSError as error:
-        raise GeoblobError("unreadable_source", f"Cannot read {path}: {error.strerror}.") from None
-    refuse_site_files(path)
-    if stat.S_ISDIR(status.st_mode):
-        return _Walk(failed, excluded, left_out).files(path, prefix)
-    if not stat.S_ISREG(status.st_mode):
-        failed(path, _why_not(status))
-        return iter(())
-    name = name_as_key(os.path.basename(path))
-    if excluded and excluded(join_key(prefix, name)):
-        return iter(())
-    key = prefix if prefix.rpartition("/")[2] == name else join_key(prefix, name)
-    return iter([LocalFile(path, key, status.st_size, status.st_mtime_ns)])
-
-
-class _Walk(NamedTuple):
-    failed: Failed
-    excluded: Excluded | None
-    left_out: LeftOut
-
-    def files(self, top: str, prefix: str) -> Iterator[LocalFile]:
-        stack = [self._entries(top, prefix)]
-        while stack:
-            for key, path in stack[-1]:
-                if self.excluded and self.excluded(key):
-                    continue
-                try:
-                    if key[-1] == "/":
-                        stack.append(self._entries(path, check_key(key[:-1])))
-                        break
-                    check_key(key)
-                    status = os.lstat(path)
-                except GeoblobError as error:
-                    self.failed(path, error.detail)
-                except OSError as error:
-                    self.failed(path, error)
-                else:
-                    if stat.S_ISREG(status.st_mode):
-                        yield LocalFile(path, key, status.st_size, status.st_mtime_ns)
-                    else:
-                        self.failed(path, _why_not(status))
-            else:
-                stack.pop()
-
-    def _entries(self, folder: str, prefix: str) -> Iterator[tuple[str, str]]:
-        """The key and path of each. A folder's key ends in a slash, so that it sorts as the keys inside it do."""
-        try:
-            with os.scandir(folder) as entries:
-                is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
-        except OSError as error:
-            self.failed(folder, error)
-            return
-        key_start, path_start = prefix and f"{prefix}/", os.path.join(folder, "")
-        if of_a_site := site_files_among(folder, is_folder):
-            self.left_out(folder, [key_start + name_as_key(name) for name in of_a_site])
-        # Text sorts as its UTF-8 does.
-        yield from sorted(
-            (key_start + name_as_key(name) + "/" * is_folder[name], path_start + name)
-            for name in is_folder
-            if name not in of_a_site
-        )
-
-
-def _why_not(status: os.stat_result) -> str:
-    return "It is a symbolic link." if stat.S_ISLNK(status.st_mode) else "It is not a regular file."

@@ -38,8 +38,8 @@ class Adopted(NamedTuple):
 
 
 class Intake:
-    def __init__(self, store: Store, way: Way, failed: Failed, read: Callable[[int], None]) -> None:
-        self._store, self._way, self.failed, self._read = store, way, failed, read
+    def __init__(self, store: Store, way: Way, archive: bool, failed: Failed, read: Callable[[int], None]) -> None:
+        self._store, self._way, self.archive, self.failed, self._read = store, way, archive, failed, read
         self._can_link = True
         self.linked: set[LocalFile] = set()
         """Those of the last batch that share their bytes with the store."""
@@ -63,7 +63,9 @@ class Intake:
         to_link, to_copy = {}, {}
         for file, target in targets.items():
             try:
-                if file.is_being_written():
+                if file.content is not None:
+                    to_copy[file] = target
+                elif file.is_being_written():
                     self.failed(file.path, "A program has it open for writing.")
                 elif self._way == Way.LINK or (self._can_link and _is_ours_alone(os.stat(file.path))):
                     to_link[file] = target

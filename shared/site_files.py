@@ -29,6 +29,11 @@ def site_files_among(folder: str, names: Collection[str]) -> set[str]:
     return set() if _SIGNS.isdisjoint(names) else _site_files(Path(folder), names)
 
 
+def is_site_file(path: str) -> bool:
+    """Whether this entry of its folder is a site's."""
+    return bool(_site_files(Path(path).parent, [os.path.basename(path)]))
+
+
 def refuse_site_files(path: str) -> None:
     """Raise if `path` is a store or one of a site's own files, or lies inside one."""
     inner = Path(os.path.realpath(path))

@@ -3,7 +3,6 @@
 import filecmp
 import http.client
 import os
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,8 @@ from urllib.parse import urlsplit
 
 from benchmarks import sites
 from benchmarks.bench import Bench
-from benchmarks.processes import peak_memory, program, seconds, server
+from benchmarks.minio import minio
+from benchmarks.processes import peak_memory, program, seconds
 from benchmarks.s3_clients import Boto3, Obstore, S3Client
 from benchmarks.seaweed import S3Server
 from benchmarks.workloads import GIB, MIB
@@ -99,18 +99,8 @@ def _geoblob(bench: Bench) -> Serving:
 
 @contextmanager
 def _minio(bench: Bench) -> Serving:
-    s3 = S3Server(f"http://127.0.0.1:{(port := free_port())}", secrets.token_hex(10), secrets.token_hex(20))
-    settings = {
-        "MINIO_ROOT_USER": s3.key,
-        "MINIO_ROOT_PASSWORD": s3.secret,
-        "MINIO_BROWSER": "off",
-        "MINIO_UPDATE": "off",
-    }
-    with bench.scratch() as folder:
-        flags = ["--quiet", "--address", f"127.0.0.1:{port}", "--certs-dir", folder / "certs"]
-        with server([program("minio"), "server", *flags, folder / "data"], port, folder / "minio.log", **settings):
-            Boto3(s3).api.create_bucket(Bucket=s3.bucket)  # it retries while the server starts
-            yield s3, lambda: None
+    with bench.scratch() as folder, minio(program("minio"), folder, free_port()) as s3:
+        yield s3, lambda: None
 
 
 _SERVERS = {"geoblob": _geoblob, "MinIO": _minio}

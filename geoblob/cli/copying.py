@@ -1,35 +1,40 @@
 """push and pull."""
 
 import sys
+from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import AsOf, DryRun, Json, Place, Timeout, moment, split_place, wait_limit
+from geoblob.cli.options import Archive, AsOf, DryRun, Json, Place, Timeout, moment, seconds, split_place, wait_limit
 from geoblob.cli.output import format_time, print_json, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import print_report
+from geoblob.client import WALK_EVERY, is_bucket
 from geoblob.client.pull import PullReport
 from geoblob.client.push import PushReport
-from geoblob.client.transfer import MirrorReport
+from geoblob.client.transfer import MirrorReport, Progress
+from geoblob.host.children import interrupt_on_termination
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_key
 from shared.wire.status import SecondaryStatus
 
 app = SiteCommands(rich_help_panel="Blobs")
 
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Leave out what matches, as rsync does. It may repeat.")
+]
 MaxDelete = Annotated[int | None, typer.Option(metavar="N", min=0, help="Delete none if more would go.")]
 
 
 @app.command()
 def push(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, or `-` for standard input.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, `s3://BUCKET/PREFIX`, or `-`.")],
     place: Place,
-    exclude: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Leave out what matches, as rsync does. It may repeat.")
-    ] = None,
+    archive: Archive = False,
+    exclude: Exclude = None,
     checksum: Annotated[
         bool, typer.Option("--checksum", "-c", help="Read every file, and compare by SHA-256.")
     ] = False,
@@ -38,13 +43,21 @@ def push(
     dry_run: DryRun = False,
     wait: Annotated[int, typer.Option(metavar="N", min=0, help="Return once N secondaries have verified all.")] = 0,
     timeout: Timeout = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Go on, and push each change as it happens.")] = False,
+    walk_every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How often --watch also walks the folder. Default: 10m.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Upload a file, or a folder's contents. Files whose size and time are unchanged are skipped."""
+    """Upload a file, a folder's contents or a bucket. Files whose size and time are unchanged are skipped."""
     (type, prefix), limit = split_place(place), wait_limit(timeout, wait)
-    mirroring = _mirroring(delete, max_delete, dry_run)
-    if path == "-" and (exclude or checksum or delete or dry_run):
-        raise GeoblobError("invalid_setting", "--exclude, --checksum, --delete and --dry-run need files, not `-`.")
+    mirroring = _mirroring(path, archive, exclude, checksum, delete, max_delete, dry_run)
+    if walk_every and not watch:
+        raise GeoblobError("invalid_setting", "--walk-every goes with --watch.")
+    if watch:
+        if mirroring.pop("dry_run") or wait or path == "-" or is_bucket(path):
+            raise GeoblobError("invalid_setting", "--watch needs a folder, and takes neither --dry-run nor --wait.")
+        _watch(path, type, prefix, json, walk_every=seconds(walk_every, "--walk-every") or WALK_EVERY, **mirroring)
     show = print_json if json else partial(_print_push, type=type, dry_run=dry_run)
     try:
         with connect() as client, transfer_bar("Pushing") as progress:
@@ -52,9 +65,7 @@ def push(
             if path == "-":
                 report = client.push_stream(sys.stdin.buffer, type, _one_key(place), **common)
             else:
-                report = client.push(
-                    path, type, prefix, exclude=exclude or (), checksum=checksum, **common, **mirroring
-                )
+                report = client.push(path, type, prefix, **common, **mirroring)
     except GeoblobError as error:
         if isinstance(error.extra.get("report"), PushReport):  # only the wait has failed
             show(error.extra["report"])
@@ -66,7 +77,14 @@ def push(
 @app.command()
 def pull(
     place: Place,
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A folder; for one blob also a file, or `-`.")],
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="A folder or `s3://BUCKET/PREFIX`; for one blob also a file, or `-`.")
+    ],
+    archive: Archive = False,
+    exclude: Exclude = None,
+    checksum: Annotated[
+        bool, typer.Option("--checksum", "-c", help="Read a bucket's objects to compare them. Files always are.")
+    ] = False,
     local: Annotated[bool, typer.Option("--local", help="Use only the site's own copies.")] = False,
     delete: Annotated[bool, typer.Option("--delete", help="Delete, for good, the files that have no blob.")] = False,
     max_delete: MaxDelete = None,
@@ -76,11 +94,9 @@ def pull(
 ) -> None:
     """Download blobs, checking each by SHA-256. With --local and no --url, from this machine's secondary."""
     (type, prefix), then = split_place(place), moment(as_of, "--as-of")
-    mirroring = _mirroring(delete, max_delete, dry_run)
+    mirroring = _mirroring(path, archive, exclude, checksum, delete, max_delete, dry_run)
     if path == "-" and json:
         raise GeoblobError("invalid_setting", "With `-`, standard output is the blob's; leave out --json.")
-    if path == "-" and (delete or dry_run):
-        raise GeoblobError("invalid_setting", "--delete and --dry-run need files, not `-`.")
     with connect(secondary=local) as client:
         if client.urls[1:] and isinstance(status := client.status(), SecondaryStatus):
             contact = format_time(status.last_contact_at)
@@ -97,10 +113,38 @@ def pull(
     raise typer.Exit(1 if report.failures or report.delete_refused else 0)
 
 
-def _mirroring(delete: bool, max_delete: int | None, dry_run: bool) -> dict[str, Any]:
+def _watch(path: str, type: str, prefix: str, json: bool, **options: Any) -> NoReturn:
+    """Being stopped is how a watch ends, so that is no error."""
+
+    class Warnings(Progress):
+        def warning(self, text: str) -> None:
+            warn(text, "Warning: ")
+
+    interrupt_on_termination()
+    with suppress(KeyboardInterrupt), connect() as client:
+        for report in client.watch(path, type, prefix, progress=Warnings(), **options):
+            if json:
+                print(report.model_dump_json(), flush=True)
+            else:
+                _print_push(report, type, dry_run=False)
+    raise typer.Exit
+
+
+def _mirroring(
+    path: str,
+    archive: bool,
+    exclude: list[str] | None,
+    checksum: bool,
+    delete: bool,
+    max_delete: int | None,
+    dry_run: bool,
+) -> dict[str, Any]:
+    flags = {"archive": archive, "exclude": exclude or (), "checksum": checksum, "delete": delete, "dry_run": dry_run}
+    if path == "-" and any(flags.values()):
+        raise GeoblobError("invalid_setting", "-a, --exclude, --checksum, --delete and --dry-run need files, not `-`.")
     if max_delete is not None and not delete:
         raise GeoblobError("invalid_setting", "--max-delete goes with --delete.")
-    return {"delete": delete, "max_delete": max_delete, "dry_run": dry_run}
+    return flags | {"max_delete": max_delete}
 
 
 def _one_key(place: str) -> str:

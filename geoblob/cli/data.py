@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from geoblob.cli.location import LocatedCommand, settings_in
-from geoblob.cli.options import Json, Place, Places, split_place
+from geoblob.cli.options import Archive, Json, Place, Places, split_place
 from geoblob.cli.output import format_time, print_json, print_result, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import finish
@@ -33,6 +33,7 @@ def adopt(
     move: Annotated[
         bool, typer.Option("--move", help="Remove each file once the site has it. Stop its writers.")
     ] = False,
+    archive: Archive = False,
     json: Json = False,
 ) -> None:
     """Take in files that are on this machine: as new blobs on a primary, in place of downloads on a secondary."""
@@ -44,20 +45,23 @@ def adopt(
     way = Way.LINK if link else Way.MOVE if move else Way.COPY
     interrupt_on_termination()
     with transfer_bar("Adopting") as progress:
-        report = adopt(settings_in(context), Path(named_path(folder)), *split_place(place), way, progress)
+        report = adopt(settings_in(context), Path(named_path(folder)), *split_place(place), way, progress, archive)
     if report.unmatched and not report.copied + report.unchanged:
         warn(f"No file matches a blob. Is {place} where the primary has this folder?", "Warning: ")
     finish(report, "Adopted", json, *([f"{report.unmatched:,} wrong or unknown here"] if report.unmatched else []))
 
 
 @app.command(cls=LocatedCommand)
-def export(context: typer.Context, folder: Folder, place: Places = None, json: Json = False) -> None:
+def export(
+    context: typer.Context, folder: Folder, place: Places = None, archive: Archive = False, json: Json = False
+) -> None:
     """Write the live blobs out as FOLDER/TYPE/KEY, with a manifest for `sha256sum -c`. No service need run."""
     from geoblob.offline.export import export
 
     interrupt_on_termination()
     with transfer_bar("Exporting") as progress:
-        report = export(settings_in(context), Path(named_path(folder)), split_place(place) if place else None, progress)
+        which = split_place(place) if place else None
+        report = export(settings_in(context), Path(named_path(folder)), which, progress, archive)
     finish(report, "Exported", json)
 
 

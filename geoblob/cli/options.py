@@ -24,6 +24,9 @@ Places = Annotated[str | None, typer.Argument(metavar="[TYPE[/PREFIX]]", help="D
 Names = Annotated[str | None, typer.Argument(metavar="[TYPE/KEY]", help="Default: every blob.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every blob.")]
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="As it was at this time, or so long ago, like 2h.")]
+Archive = Annotated[
+    bool, typer.Option("--archive", "-a", help="Also symbolic and hard links, folders, owners and set-id bits.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="List what would be done.")]
 Bypass = Annotated[bool, typer.Option("--bypass-governance", help="As an admin, override a governance lock.")]
 Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Take the name as a prefix.")]

@@ -14,6 +14,7 @@ def print_report(report: TransferReport, verb: str, *more: str) -> None:
         warn(f"{failure.name}: {failure.reason}", "Not copied: ")
     parts = [f"{verb} {count_of(report.copied, 'file')} ({format_size(report.bytes)})"]
     parts += [f"{report.unchanged:,} unchanged"] if report.unchanged else []
+    parts += [f"{report.unchecked:,} checked by size only"] if report.unchecked else []
     parts += more
     parts += [f"{len(report.failures):,} not copied"] if report.failures else []
     say(", ".join(parts) + ".")

@@ -1,18 +1,25 @@
 """Using a site over HTTP."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Generator, Sequence
 from datetime import datetime
+from threading import Event
 from typing import BinaryIO
 
 from geoblob.client import waiting
 from geoblob.client.admin import Admin
 from geoblob.client.api import Api
-from geoblob.client.pull import Pull, PullReport
-from geoblob.client.push import Push, PushReport
+from geoblob.client.pull import Pull, PullOptions, PullReport
+from geoblob.client.pull_files import FilePull
+from geoblob.client.push import Push, PushOptions, PushReport
+from geoblob.client.push_files import FilePush
 from geoblob.client.transfer import Progress, TransferReport
 from shared.environment import named_path
+from shared.wire.errors import GeoblobError
 from shared.wire.status import AnyStatus
+
+WALK_EVERY = 600
 
 
 class Client(Api, Admin):
@@ -36,14 +43,43 @@ class Client(Api, Admin):
         progress: Progress | None = None,
         wait: int = 0,
         timeout: float | None = None,
+        archive: bool = False,
     ) -> PushReport:
-        """Upload a file or a folder's contents. Files whose size and time are unchanged are skipped.
+        """Upload a file, a folder's contents or `s3://BUCKET/PREFIX`. What is unchanged is skipped.
 
-        With `wait`, return only once that many secondaries have verified them all, the unchanged ones too.
+        With `wait`, return only once that many secondaries have verified them all, the unchanged ones too. With
+        `archive`, links, folders and owners are kept too.
         """
-        patterns = [exclude] if isinstance(exclude, str) else exclude
-        push = Push(self, type, progress or Progress(), wait, timeout)
-        return push.path(named_path(path), prefix, patterns, checksum, delete, max_delete, dry_run)
+        options = PushOptions(exclude, archive, checksum, delete, max_delete, dry_run, wait, timeout)
+        if is_bucket(path):
+            from geoblob.client.buckets.push import BucketPush  # botocore is slow to import
+
+            return BucketPush(self, os.fspath(path), type, prefix, options, progress or Progress()).run()
+        return FilePush(self, named_path(path), type, prefix, options, progress or Progress()).run()
+
+    def watch(
+        self,
+        path: str | os.PathLike[str],
+        type: str,
+        prefix: str = "",
+        *,
+        exclude: Sequence[str] = (),
+        archive: bool = False,
+        checksum: bool = False,
+        delete: bool = False,
+        max_delete: int | None = None,
+        walk_every: float = WALK_EVERY,
+        progress: Progress | None = None,
+        stop: Event | None = None,
+    ) -> Generator[PushReport]:
+        """Push a folder, and then each change, until `stop` is set. It yields a report for each round of changes."""
+        if sys.platform != "linux":
+            raise GeoblobError("invalid_setting", "--watch needs Linux.")
+        from geoblob.client.watch.rounds import Watch
+
+        options = PushOptions(exclude, archive, checksum, delete, max_delete)
+        watch = Watch(self, named_path(path), type, prefix, options, progress or Progress(), walk_every)
+        return watch.rounds(stop or Event())
 
     def push_stream(
         self,
@@ -56,7 +92,7 @@ class Client(Api, Admin):
         timeout: float | None = None,
     ) -> PushReport:
         """Upload all that `source` gives, as one blob."""
-        return Push(self, type, progress or Progress(), wait, timeout).stream(source, key)
+        return Push(self, type, PushOptions(wait=wait, timeout=timeout), progress or Progress()).stream(source, key)
 
     def pull(
         self,
@@ -70,14 +106,21 @@ class Client(Api, Admin):
         dry_run: bool = False,
         progress: Progress | None = None,
         as_of: datetime | None = None,
+        exclude: Sequence[str] = (),
+        archive: bool = False,
+        checksum: bool = False,
     ) -> PullReport:
-        """Download the blobs under a prefix into a folder, or one blob into a file, checking each by SHA-256.
+        """Download the blobs under a prefix into a folder or `s3://BUCKET/PREFIX`, checking each by SHA-256.
 
         With `delete`, the folder's other files are then deleted for good, unless a guard refuses. With `as_of`, the
-        blobs are those that were live then.
+        blobs are those that were live then. `checksum` has a bucket's objects read, as a folder's files always are.
         """
-        pull = Pull(self, type, local, progress or Progress(), dry_run, as_of)
-        return pull.into_path(prefix, named_path(path), delete, max_delete)
+        options = PullOptions(exclude, archive, checksum, delete, max_delete, dry_run, local, as_of)
+        if is_bucket(path):
+            from geoblob.client.buckets.pull import BucketPull
+
+            return BucketPull(self, type, options, progress or Progress()).run(prefix, os.fspath(path))
+        return FilePull(self, type, options, progress or Progress()).run(prefix, named_path(path))
 
     def pull_stream(
         self,
@@ -90,7 +133,7 @@ class Client(Api, Admin):
         as_of: datetime | None = None,
     ) -> TransferReport:
         """Write one blob to `output`. What was written is right only if this returns."""
-        return Pull(self, type, local, progress or Progress(), as_of=as_of).into_stream(key, output)
+        return Pull(self, type, PullOptions(local=local, as_of=as_of), progress or Progress()).into_stream(key, output)
 
     def wait_until_verified(
         self,
@@ -113,3 +156,7 @@ class Client(Api, Admin):
     ) -> AnyStatus:
         """Return once this site has read all that `reverify` asked for, whatever it found."""
         return waiting.wait_until_rechecked(self, timeout, on_status)
+
+
+def is_bucket(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().startswith("s3://")

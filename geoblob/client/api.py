@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 from uuid import UUID
 
@@ -26,6 +26,7 @@ from geoblob.client.bodies import (
     with_digest_at_the_end,
 )
 from geoblob.client.session import Session
+from shared.wire.batches import BatchResult
 from shared.wire.blobs import (
     DEFAULT_CONTENT_TYPE,
     MAX_PAGE,
@@ -43,6 +44,8 @@ from shared.wire.blobs import (
 )
 from shared.wire.digests import HEAD_DIGEST_HEADER, format_digest, head_digest
 from shared.wire.errors import GeoblobError
+from shared.wire.files import FileEntry, FileInfo
+from shared.wire.frames import contents_in
 from shared.wire.keys import CONTROL_CHARACTER, check_any_key, check_key, check_prefix, check_type_name
 from shared.wire.links import DEFAULT_LIFETIME, Link
 from shared.wire.locks import Locked, LockMode
@@ -50,6 +53,8 @@ from shared.wire.recovery import Restored, Rewound, TrashedBlob
 from shared.wire.status import AnyStatus, Status
 from shared.wire.touch import Touched
 from shared.wire.versions import PastBlob, Version
+
+Item = TypeVar("Item")
 
 _KEYS_PER_REQUEST = 400  # of the longest keys, these fit the default limit of a JSON body
 
@@ -120,8 +125,6 @@ class Api(Session):
             body = Measured.of(lambda: with_checksum(read()))
             return send(content=body, headers=headers | {b"content-length": b"%d" % body.size})
 
-        if isinstance(archive, Repeatable):
-            return send(content=Repeatable(lambda: with_checksum(archive)), headers=headers)
         if read := rereader(archive):
             return send_measured(read)
         if not self._sites.are_several:
@@ -129,14 +132,31 @@ class Api(Session):
         with spooled(chunks_of(archive)) as read:  # another site may need it again
             return send_measured(read)
 
-    def touch(self, type: str, times: Iterable[tuple[str, str, datetime]]) -> list[str]:
-        """Set the modification time of blobs, each given as its key, its SHA-256 and the time. No bytes are sent.
+    def _put_batch(self, type: str, body: Reread) -> BatchResult:
+        headers = _guarded(type, "", {b"content-type": DEFAULT_CONTENT_TYPE.encode()})
+        return self._call(
+            BatchResult, "POST", f"batches/{check_type_name(type)}", content=Repeatable(body), headers=headers
+        )
+
+    def touch(
+        self, type: str, times: Iterable[tuple[str, str, datetime] | tuple[str, str, datetime, FileInfo]]
+    ) -> list[str]:
+        """Set the time of blobs, each given as its key, its SHA-256, the time and maybe its mode. No bytes are sent.
 
         Returns the keys that were missed, because they have no blob, other bytes or a bad copy.
         """
-        blobs = [{"key": check_key(key), "sha256": sha256, "modified_at": timestamp(at)} for key, sha256, at in times]
-        parts = (blobs[start : start + _KEYS_PER_REQUEST] for start in range(0, len(blobs), _KEYS_PER_REQUEST))
-        answers = (self._call(Touched, "POST", "touch", json={"type": type, "blobs": part}) for part in parts)
+        blobs = [
+            {
+                "key": check_any_key(key),
+                "sha256": sha256,
+                "modified_at": timestamp(at),
+                "file": info[0].stored if info else None,
+            }
+            for key, sha256, at, *info in times
+        ]
+        answers = (
+            self._call(Touched, "POST", "touch", json={"type": type, "blobs": part}) for part in _in_parts(blobs)
+        )
         return [key for answer in answers for key in answer.missed]
 
     def wait_for_copies(
@@ -144,8 +164,8 @@ class Api(Session):
     ) -> None:
         """Return once this many secondaries have verified the blobs that these keys have."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        for start in range(0, len(keys), _KEYS_PER_REQUEST):
-            body = {"type": type, "keys": keys[start : start + _KEYS_PER_REQUEST], "secondaries": secondaries}
+        for part in _in_parts(keys):
+            body = {"type": type, "keys": part, "secondaries": secondaries}
             while True:
                 left = max(deadline - time.monotonic(), 0)
                 try:
@@ -189,13 +209,23 @@ class Api(Session):
     ) -> Iterator[bytes]:
         """The bytes from `start` on, unchecked. It raises `precondition_failed` if the key has other bytes by now."""
         headers = {"If-Match": f'"{blob.sha256}"'} | ({"Range": f"bytes={start}-"} if start else {})
-        path = _blob_path("blobs", blob.type, blob.key)
-        query = {"local": local, **self._past(blob.type, blob.key, as_of=as_of)}
-        with self._request("GET", path, params=query, headers=headers) as response:
+        try:
+            path = _blob_path("blobs", blob.type, blob.key)
+        except GeoblobError:  # a key that only S3 allows
+            path, query = f"contents/{check_type_name(blob.type)}/{blob.id}", {}
+        else:
+            query = self._past(blob.type, blob.key, as_of=as_of)
+        with self._request("GET", path, params={"local": local, **query}, headers=headers) as response:
             unwanted = 0 if response.status_code == 206 else start  # a proxy may ignore Range
             for chunk in response.iter_bytes():
                 yield chunk[unwanted:]
                 unwanted = max(unwanted - len(chunk), 0)
+
+    def _contents(self, type: str, blobs: Sequence[Blob]) -> dict[UUID, bytes]:
+        """The checked bytes of small blobs, in one request. One that the site has no good copy of is left out."""
+        sent = contents_in(self._send("POST", "contents", json={"type": type, "ids": [str(blob.id) for blob in blobs]}))
+        found = ((blob, sent[blob.id]) for blob in blobs if blob.id in sent)
+        return {blob.id: content for blob, content in found if hashlib.sha256(content).hexdigest() == blob.sha256}
 
     def link(self, type: str, key: str, *, method: str = "GET", expires_in: int = DEFAULT_LIFETIME) -> Link:
         """A link that lets anyone download the key's blob or, with the method PUT, upload one."""
@@ -212,8 +242,7 @@ class Api(Session):
 
     def delete_keys(self, type: str, keys: Sequence[str]) -> int:
         """Move these keys' blobs to the trash, and return how many of the keys had one."""
-        keys = [check_any_key(key) for key in keys]
-        parts = (keys[start : start + _KEYS_PER_REQUEST] for start in range(0, len(keys), _KEYS_PER_REQUEST))
+        parts = _in_parts([check_any_key(key) for key in keys])
         return sum(self._call(Affected, "POST", "trash", json={"type": type, "keys": part}).count for part in parts)
 
     def delete_prefix(self, type: str, prefix: str) -> int:
@@ -250,6 +279,14 @@ class Api(Session):
     def inventory(self, type: str, prefix: str = "") -> Iterator[InventoryEntry]:
         """Like `blobs`, but brief and many times faster."""
         return self._listing(Page[InventoryEntry], f"inventory/{check_type_name(type)}", prefix, limit=MAX_PAGE)
+
+    def _files(self, type: str, prefix: str) -> Iterator[FileEntry]:
+        return self._listing(Page[FileEntry], f"files/{check_type_name(type)}", prefix, limit=MAX_PAGE)
+
+    def _files_at(self, type: str, keys: Sequence[str]) -> Iterator[FileEntry]:
+        """The entries of those keys that have a blob. They are in order if the keys are."""
+        for part in _in_parts(keys):
+            yield from self._call(Page[FileEntry], "POST", "files", json={"type": type, "keys": part}).items
 
     def checksum(self, type: str, key: str) -> Checksum:
         return self._call(Checksum, "GET", _blob_path("checksums", type, key))
@@ -310,6 +347,10 @@ class Api(Session):
         if as_of or dry_run:
             body |= {"as_of": timestamp(as_of), "dry_run": dry_run}
         return self._call(Rewound if as_of else Restored, "POST", "trash/restore", json=body, timeout=None)
+
+
+def _in_parts(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    return (items[start : start + _KEYS_PER_REQUEST] for start in range(0, len(items), _KEYS_PER_REQUEST))
 
 
 def _blob_path(route: str, type: str, key: str) -> str:

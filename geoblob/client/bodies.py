@@ -100,14 +100,14 @@ def spooled(chunks: Iterable[bytes]) -> Iterator[Reread]:
 
 
 def with_checksum(archive: Iterable[bytes]) -> Iterator[bytes]:
-    """A plain tar archive in gzip's container, not compressed. Other archives, and push's, have their own checksums.
+    """A plain tar archive in gzip's container, not compressed. Other archives have their own checksums.
 
     A primary checks that CRC, which also covers the members' names and times, before it stores a member.
     """
     chunks, start = iter(archive), b""
     while len(start) < tarfile.BLOCKSIZE and (chunk := next(chunks, None)) is not None:
         start += chunk
-    if _has_checksums(start[: tarfile.BLOCKSIZE].ljust(tarfile.BLOCKSIZE, b"\0")):
+    if not _is_plain(start[: tarfile.BLOCKSIZE].ljust(tarfile.BLOCKSIZE, b"\0")):
         yield from chain([start], chunks)
         return
     container = zlib.compressobj(level=0, wbits=_GZIP)
@@ -117,8 +117,9 @@ def with_checksum(archive: Iterable[bytes]) -> Iterator[bytes]:
     yield container.flush()
 
 
-def _has_checksums(first_block: bytes) -> bool:
+def _is_plain(first_block: bytes) -> bool:
     try:
-        return decode_header(first_block).is_sealed
+        decode_header(first_block)
     except ValueError:  # it is compressed
-        return True
+        return False
+    return True

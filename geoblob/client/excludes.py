@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from shared.files import Excluded
+from shared.walk import Excluded
 from shared.wire.errors import GeoblobError
 
 _MEMBER = rb"(?>\[:([^]]*):\]|(\\.|[^\\])(?:-(\\.|[^]\\]))?)"  # of a bracket: a class, a character or a range
@@ -26,6 +26,7 @@ _CLASSES = {
 
 def excluded_by(patterns: Sequence[str], prefix: str) -> Excluded | None:
     """The test for a key under `prefix`: whether a pattern matches it, or a folder that it lies in."""
+    patterns = [patterns] if isinstance(patterns, str) else patterns
     if not (expressions := [_checked_expression(pattern) for pattern in patterns if pattern]):
         return None
     search, start = re.compile(b"|".join(expressions), re.DOTALL).search, len(prefix) + bool(prefix)

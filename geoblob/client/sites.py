@@ -19,7 +19,7 @@ _CHOICE_LASTS = 10
 _PAUSE = 0.1
 _WORTH_WAITING = {"failover_in_progress": 60, "not_primary": 2, "not_ready": 2}
 # A push that compared its files with an old listing would leave changes out.
-_NEVER_STALE = ("inventory/", "reverify", "requests/")
+_NEVER_STALE = ("inventory/", "files", "reverify", "requests/")
 _OF_ONE_SITE = ("promote", "follow", "store/", "resync", "stranded", "registry/")
 _NOT_CARRIED_OUT = ("unreachable", "not_primary", "failover_in_progress")
 
@@ -125,5 +125,5 @@ def _may_go_elsewhere(error: GeoblobError, method: str, path: str, options: dict
         return False
     is_outage = error.code == "connection_lost" or (error.answered and error.status in (502, 503))
     is_upload = "content" in options and b"if-none-match" not in options.get("headers", ())
-    is_repeatable = method in ("GET", "HEAD") or is_upload or path in ("links", "wait")
+    is_repeatable = method in ("GET", "HEAD") or is_upload or path in ("links", "wait", "contents")
     return error.code in _NOT_CARRIED_OUT or (is_outage and is_repeatable)

@@ -1,7 +1,8 @@
 """What all copying of files has in common: its report, its progress, and running a few jobs at once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from threading import Event, Lock
 
 from pydantic import BaseModel, Field
@@ -20,7 +21,10 @@ class TransferReport(BaseModel):
     copied: int = 0
     bytes: int = 0
     unchanged: int = 0
-    retimed: int = Field(default=0, description="Of the unchanged, those whose blob has taken the file's new time.")
+    retimed: int = Field(
+        default=0, description="Of the unchanged, those whose blob has taken the file's new time or mode."
+    )
+    unchecked: int = Field(default=0, description="Of the copied, objects whose server offered no checksum.")
     failures: list[Failure] = []
     left_out: list[str] = Field(default=[], description="Folders in which a site's own files were passed over.")
 
@@ -43,6 +47,16 @@ class MirrorReport(TransferReport):
         return not self.delete_refused
 
 
+@dataclass(frozen=True)
+class MirrorOptions:
+    exclude: Sequence[str] = ()
+    archive: bool = False
+    checksum: bool = False
+    delete: bool = False
+    max_delete: int | None = None
+    dry_run: bool = False
+
+
 class Progress:
     """Override these to watch a transfer. Any thread may call them."""
 
@@ -54,6 +68,9 @@ class Progress:
 
     def retrying(self, error: GeoblobError) -> None:
         """A request has failed, and will be sent again."""
+
+    def warning(self, text: str) -> None:
+        """A watch has met trouble, and goes on."""
 
     def waiting(self, secondaries: int) -> None:
         """All is uploaded, and this many secondaries are to verify it."""
@@ -69,6 +86,8 @@ class Transfer:
         self._progress = progress
         self._lock = Lock()
         self._abandoned = Event()
+        self.failed_names: list[str] = []
+        """As they were given. The report has them in printable form."""
         self.retry = Retries(self._pause)
 
     def found(self, size: int) -> None:
@@ -99,6 +118,10 @@ class Transfer:
             self.report.unchanged += count
             self.report.retimed += retimed
 
+    def unchecked(self, count: int) -> None:
+        with self._lock:
+            self.report.unchecked += count
+
     def finished(self, size: int, *, was_copied: bool) -> None:
         """Count one file, as copied or as unchanged."""
         if was_copied:
@@ -108,6 +131,7 @@ class Transfer:
 
     def failed(self, name: str, reason: str | OSError) -> None:
         text = reason if isinstance(reason, str) else f"{reason.strerror or reason}."
+        self.failed_names.append(name)
         self.report.failures.append(Failure(name=printable(name), reason=text))
 
     def left_out(self, folder: str, keys: Iterable[str] = ()) -> None:

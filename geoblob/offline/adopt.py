@@ -14,14 +14,16 @@ from geoblob.client.transfer import Progress, Transfer, TransferReport
 from geoblob.host.database import existing_site
 from primary_service.site import Primary
 from secondary_service.site import Secondary
-from shared.files import LocalFile, files_at
+from shared.files import LocalFile
 from shared.intake import Adopted, Intake, Targets, Way
 from shared.settings import Settings
 from shared.site import Site
 from shared.store.contract import FileError
 from shared.streams import bounded
 from shared.upkeep.marker import checkpoint
+from shared.walk import Walk
 from shared.wire.errors import GeoblobError
+from shared.wire.files import Kind
 from shared.wire.keys import check_prefix
 from shared.wire.replication import BATCH_BYTES, BATCH_COUNT
 
@@ -30,17 +32,21 @@ class AdoptReport(TransferReport):
     unmatched: int = Field(default=0, description="On a secondary, files that are no blob of its. They stay.")
 
 
-def adopt(settings: Settings, source: Path, type: str, prefix: str, way: Way, progress: Progress) -> AdoptReport:
+def adopt(
+    settings: Settings, source: Path, type: str, prefix: str, way: Way, progress: Progress, archive: bool = False
+) -> AdoptReport:
     transfer = Transfer(progress)
     report = transfer.report = AdoptReport()
-    files = files_at(str(source), check_prefix(prefix), transfer.failed, left_out=transfer.left_out)
+    walk = Walk(str(source), check_prefix(prefix), transfer.failed, archive, left_out=transfer.left_out)
+    walk.is_moving = way == Way.MOVE
+    files = walk.everything()
 
     async def run(site: Site) -> None:
         async with site.attached():
             await site.store.check()
             adopt_batch = await _adopter_of(site)
             await site.catalog.check_type(type)
-            intake = Intake(site.store, way, transfer.failed, transfer.moved)
+            intake = Intake(site.store, way, archive, transfer.failed, transfer.moved)
             await checkpoint(site)
             for batch in bounded(files, lambda file: file.size, BATCH_BYTES, BATCH_COUNT):
                 for file in batch:
@@ -73,13 +79,14 @@ async def _adopter_of(site: Site) -> Callable[[str, Sequence[LocalFile], Intake]
 
 async def _remove_sources(site: Site, stored: Targets, intake: Intake) -> None:
     """Remove the files that are committed, have not changed since and, if they were copied, read back right."""
+    stored = {file: target for file, target in stored.items() if file.info.kind != Kind.FOLDER}
     copied = [file for file in stored if file not in intake.linked]
     readings = dict(zip(copied, await site.store.checksums([stored[file].name for file in copied]), strict=True))
     for file, target in stored.items():
         try:
             if readings.get(file, target.sha256) != target.sha256:
                 intake.failed(file.path, "Its copy does not read back right, so it stays. Check the store.")
-            elif not file.is_as_found(os.stat(file.path)):
+            elif not file.is_as_found(os.stat(file.path, follow_symlinks=file.content is None)):
                 intake.failed(file.path, "It changed after it was read, so it stays.")
             else:
                 os.unlink(file.path)

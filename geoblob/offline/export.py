@@ -11,15 +11,8 @@ from typing import TextIO, TypeVar
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from sqlalchemy import or_
 
-from geoblob.client.target import (
-    InTheWay,
-    NoFileName,
-    make_folder,
-    make_subfolder,
-    stands_for_folder,
-    with_clashes,
-    write_file,
-)
+from geoblob.client.target.places import InTheWay, NoFileName, make_folder, name_under, stands_for_folder, with_clashes
+from geoblob.client.target.tree import Tree, in_last_order
 from geoblob.client.transfer import Progress, Transfer, TransferReport
 from geoblob.host.database import existing_site
 from shared.db.blob_rows import EXPECTED, HELD
@@ -40,7 +33,9 @@ BY_ID = "BY-ID"
 _THREADS = 8
 
 
-def export(settings: Settings, folder: Path, place: tuple[str, str] | None, progress: Progress) -> TransferReport:
+def export(
+    settings: Settings, folder: Path, place: tuple[str, str] | None, progress: Progress, archive: bool = False
+) -> TransferReport:
     """Write out the blobs under `place`, a type and a prefix, or with None every blob."""
     with (
         existing_site(settings) as site,
@@ -54,10 +49,11 @@ def export(settings: Settings, folder: Path, place: tuple[str, str] | None, prog
             raise GeoblobError("not_found", f"There is no blob under {'/'.join(place)}.")
         places = [place] if place else [(type.name, "") for type in portal.call(site.catalog.types)]
         make_folder(folder)
-        with (draft := folder / f".{MANIFEST}.part").open("w", encoding="utf-8") as manifest:
+        (draft := folder / f".{MANIFEST}.part").unlink(missing_ok=True)  # it could be a link
+        with draft.open("x", encoding="utf-8") as manifest:
             if place:
                 manifest.writelines(_lines_outside(folder / MANIFEST, "/".join(place).rstrip("/")))
-            report = _Export(site, portal, folder, manifest, progress).run(places)
+            report = _Export(site, portal, folder, manifest, progress, archive).run(places)
             manifest.flush()
             os.fsync(manifest.fileno())
         draft.replace(folder / MANIFEST)
@@ -72,34 +68,47 @@ def _lines_outside(manifest: Path, place: str) -> Iterator[str]:
 
 
 class _Export:
-    def __init__(self, site: Site, portal: BlockingPortal, folder: Path, manifest: TextIO, progress: Progress) -> None:
+    def __init__(
+        self, site: Site, portal: BlockingPortal, folder: Path, manifest: TextIO, progress: Progress, archive: bool
+    ) -> None:
         self._site, self._portal, self._folder, self._manifest = site, portal, folder, manifest
         self._transfer = Transfer(progress)
+        self._tree = Tree(folder, self._transfer, archive, lambda blob, key: f"{blob.type}/{key}")
+        self._last: list[tuple[StoredBlob, str]] = []
         self._lines: list[str] = []
 
     def run(self, places: list[tuple[str, str]]) -> TransferReport:
-        report = self._transfer.run((job for place in places for job in self._jobs(*place)), _THREADS)
+        self._transfer.run((job for place in places for job in self._jobs(*place)), _THREADS)
+        for blob, name in in_last_order(self._last):
+            self._export(blob, name, None)
         self._write_lines()
-        return report
+        return self._transfer.finish()
 
     def _jobs(self, type: str, prefix: str) -> Iterator[Callable[[], None]]:
         pages = self._site.catalog.pages(StoredBlob, type, prefix, or_(EXPECTED, HELD))
-        for blob, clash in with_clashes(blob for page in self._iterate(pages) for blob in page):
-            if stands_for_folder(blob):
-                with suppress(OSError, FileTrouble):  # it then comes out under its id
-                    make_subfolder(self._folder, f"{type}/{blob.key}")
-                    continue
+        for blob, clash in with_clashes(
+            (blob for page in self._iterate(pages) for blob in page), lambda blob: blob.key
+        ):
+            name = f"{type}/{name_under('', blob.key)}"
             self._transfer.found(blob.size)
-            yield partial(self._export, blob, clash)
+            comes_last = False
+            with suppress(OSError, FileTrouble):  # writing it meets the same trouble, and reports it
+                if comes_last := not clash and self._tree.comes_last(blob):
+                    self._tree.prepare(blob, name)
+            if comes_last:
+                self._last.append((blob, name))
+                continue
+            yield partial(self._export, blob, name, clash)
             self._write_lines()
 
-    def _export(self, blob: StoredBlob, obstacle: str | None) -> None:
-        """A blob whose key can be no file's name still comes out, under its id."""
-        name = f"{blob.type}/{blob.key}"
+    def _export(self, blob: StoredBlob, name: str, obstacle: str | None) -> None:
+        """A blob whose key can be no file's name still comes out, as a regular file under its id."""
         try:
             if not (obstacle := obstacle or self._write_if_possible(blob, name)):
                 return
-            self._write(blob, f"{BY_ID}/{blob.id}")
+            is_file = blob.attributes.get("file", {}).keys().isdisjoint(("kind", "same_as"))
+            plain = {"key": str(blob.id)} | ({} if is_file else {"attributes": {"file": {"mode": 0o600}}})
+            self._write(blob.model_copy(update=plain), f"{BY_ID}/{blob.id}")
             self._transfer.failed(name, f"{obstacle} The blob is in {BY_ID}/{blob.id} instead.")
         except FileError as error:
             self._transfer.failed(name, f"This site has no good copy: {error}.")
@@ -128,8 +137,11 @@ class _Export:
         def read(start: int) -> Iterator[bytes]:
             return self._iterate(self._site.store.read(blob.file_name, start, blob.size))
 
-        self._transfer.finished(blob.size, was_copied=write_file(self._folder, name, blob, read, self._transfer))
-        self._lines.append(manifest_line(blob.sha256, name))
+        was_copied = self._tree.write(blob, name, read)
+        if not stands_for_folder(blob):
+            self._transfer.finished(blob.size, was_copied=was_copied)
+        if self._tree.is_regular(blob):  # `sha256sum` would follow a link, and hang on a pipe
+            self._lines.append(manifest_line(blob.sha256, name))
 
     def _write_lines(self) -> None:
         """Add the finished files to the manifest. Only the main thread does, since a text file is not safe to share."""

@@ -8,11 +8,10 @@ from primary_service.blobs.touch import touch
 from primary_service.blobs.upload import Description, Upload, Written
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
-from shared.files import LocalFile
+from shared.files import Likeness, LocalFile
 from shared.intake import Adopted, Intake
 from shared.store.drafts import Target
-from shared.units import format_size
-from shared.wire.blobs import guess_content_type
+from shared.units import format_size, to_microseconds
 from shared.wire.touch import NewTime
 
 ADOPTION = "(adopt)"
@@ -34,7 +33,8 @@ async def adopt(site: Primary, type: str, files: Sequence[LocalFile], intake: In
     async with write_batch(site) as batch:
         taken = await intake.take(batch.drafts, targets)
         for file, draft in taken.items():
-            batch.add(Upload(file.key, Description(guess_content_type(file.key), {}, file.modified_at)), draft)
+            description = Description(file.content_type, {}, file.modified_at, {"file": file.info.stored})
+            batch.add(Upload(file.key, description), draft)
         results = await batch.commit(type, ADOPTION)
     await site.sequence()  # the site may not be running
 
@@ -52,12 +52,26 @@ async def adopt(site: Primary, type: str, files: Sequence[LocalFile], intake: In
 async def _pass_over_known(
     site: Primary, type: str, files: Sequence[LocalFile], intake: Intake
 ) -> tuple[list[LocalFile], int, int]:
-    """The files to take in, how many have their blob's size and time, and how many only had to give it a new time."""
-    blobs = await site.catalog.by_keys(type, [file.key for file in files], "size", "modified_at", "sha256", "failure")
-    alike = {file for file in files if (blob := blobs.get(file.key)) and (blob.size, blob.failure) == (file.size, None)}
-    of_other_time = [file for file in files if file in alike and blobs[file.key].modified_at != file.modified_at]
-    sums = await intake.hash(of_other_time)
-    times = (NewTime(key=file.key, sha256=sums[file], modified_at=file.modified_at) for file in sums)
+    """The files to take in, how many are as their blob says, and how many only had to give it a new time or mode."""
+    columns = ("size", "modified_at", "sha256", "failure", "attributes")
+    blobs = await site.catalog.by_keys(type, [file.key for file in files], *columns)
+    other, in_doubt, sums, unchanged = [], [], {}, 0
+    for file in files:
+        if not (blob := blobs.get(file.key)) or blob.failure:
+            other.append(file)
+            continue
+        microseconds, recorded = blob.modified_at and to_microseconds(blob.modified_at), blob.attributes.get("file")
+        match file.compare(blob.size, microseconds, blob.sha256, recorded, archive=intake.archive):
+            case Likeness.SAME:
+                unchanged += 1
+            case Likeness.SAME_BYTES:
+                sums[file] = blob.sha256
+            case Likeness.SAME_SIZE:
+                in_doubt.append(file)
+            case Likeness.DIFFERENT:
+                other.append(file)
+    sums |= (read := await intake.hash(in_doubt))
+    times = (NewTime(key=file.key, sha256=sums[file], modified_at=file.modified_at, file=file.info) for file in sums)
     touched = await touch(site, type, times)
-    differing = [file._replace(known_sha256=sums[file]) for file in sums if file.key not in touched]
-    return [*(file for file in files if file not in alike), *differing], len(alike) - len(of_other_time), len(touched)
+    other += (file._replace(known_sha256=read.get(file)) for file in sums if file.key not in touched)
+    return other, unchanged, len(touched)

@@ -24,7 +24,7 @@ from shared.wire.replication import BATCH_BYTES, BATCH_COUNT
 
 NoteIds = Callable[[Iterable[UUID]], None]
 
-_MAX_REPORTED = BATCH_COUNT  # all that `push` sends at once
+_MAX_REPORTED = BATCH_COUNT
 _WHY_SKIPPED = {tarfile.SYMTYPE: "It is a symbolic link."}
 
 

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from primary_service.blobs.locking import first_lock
 from primary_service.blobs.upload import MayNotOverwrite, Upload, Written
-from primary_service.db import blobs
+from primary_service.db import admin, blobs
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db.blob_rows import HELD
@@ -14,6 +14,8 @@ from shared.store.drafts import Draft, Drafts
 from shared.wire.errors import GeoblobError
 from shared.wire.versions import VersionedBlob
 from shared.work.copies import replace_copies
+
+_NEW_TO_0_1_0 = {"file", "source_etag"}  # S3's own attributes are expected from when a token gets keys
 
 
 async def commit(
@@ -55,6 +57,8 @@ async def commit(
             results[key] = Written(blob, holder is None, copies_wanted)
 
         await locked.make_room({blob.key for blob in new}, {each.key for each, _ in uploads if each.replaces_null})
+        if any(not _NEW_TO_0_1_0.isdisjoint(upload.description.attributes) for upload, _ in uploads):
+            await admin.expect_attributes(connection)
         await blobs.add(connection, new)
         await blobs.redescribe(connection, redescribed, now)
         drafts.keep(kept)  # from here on a failure may hide a commit, so it must remove nothing
@@ -65,7 +69,7 @@ async def commit(
 
 def _keeps_its_id(holder: StoredBlob, upload: Upload, locked: LockedKeys) -> bool:
     """Whether a key's own bytes, uploaded again, stay the same blob. A version must keep its description too."""
-    if not (locked.type.versioning or holder.versioned or holder.holds_at(locked.now)):
+    if not locked.stays_as_version(holder):
         return True
     is_the_same = all(getattr(holder, name) == value for name, value in upload.description._asdict().items())
     lacks_its_lock = locked.type.retention and not holder.retains_at(locked.now)

@@ -16,7 +16,7 @@ from shared.streams import ByteReader, coalesced
 from shared.units import from_microseconds
 from shared.wire.blobs import PAX_SHA256
 from shared.wire.replication import SMALL_BLOB
-from shared.wire.tar_headers import Header, decode_header, seal_of
+from shared.wire.tar_headers import Header, decode_header
 
 _BLOCK = tarfile.BLOCKSIZE
 _END_MARKER = bytes(_BLOCK)
@@ -109,8 +109,6 @@ async def _next_header(reader: ByteReader, defaults: dict[str, str]) -> tuple[by
         if _size(header.size) > _MAX_EXTENSION:
             break
         data = (await _exactly(reader, header.size + -header.size % _BLOCK))[: header.size]
-        if header.is_sealed and header.link_target != seal_of(data):
-            raise BrokenArchive("an extended header is damaged")
         if header.kind in _LONG_NAMES:
             extended.setdefault(_LONG_NAMES[header.kind], _text(data.partition(b"\0")[0]))
         elif header.kind == tarfile.XGLTYPE:

@@ -64,9 +64,13 @@ class LockedKeys:
         await blobs.add_markers(self.connection, [*markers.values()])
         return markers
 
+    def stays_as_version(self, blob: Holder | VersionedBlob) -> bool:
+        """Whether this blob is kept when it loses its key."""
+        return self.type.versioning or blob.versioned or blob.holds_at(self.now)
+
     async def _vacate(self, keys: Collection[str], *, replaced: bool) -> None:
         holders, versioning = [self.holders[key] for key in keys if key in self.holders], self.type.versioning
-        kept = {blob.id for blob in holders if versioning or blob.versioned or blob.holds_at(self.now)}
+        kept = {blob.id for blob in holders if self.stays_as_version(blob)}
         trashed = [blob.id for blob in holders if blob.id not in kept]
         await blobs.trash(self.connection, trashed, self.now, self.by, replaced=replaced)
         await blobs.keep_as_versions(

@@ -85,7 +85,7 @@ async def _settle(locked: LockedKeys, offers: Sequence[Offer], result: Returned)
     for offer in offers:
         if not (offer.is_version or offer.key in locked.holders or offer.key in live):
             live[offer.key] = offer.id
-        elif offer.is_version or offer.versioned or offer.holds_at(now) or locked.type.versioning:
+        elif offer.is_version or locked.stays_as_version(offer):
             versions.append(offer)
         else:
             trashed.append(offer)

@@ -9,7 +9,6 @@ from fastapi import Query, Request, Response
 from primary_service.blobs import archive, trash
 from primary_service.blobs.locking import may_bypass
 from primary_service.blobs.put import Writer
-from primary_service.blobs.touch import touch
 from primary_service.blobs.upload import Upload, Written, limited_to_scope
 from primary_service.replication import waiting
 from primary_service.routes import ThisPrimary
@@ -32,14 +31,13 @@ from shared.wire.blobs import LONGEST_WAIT, WAIT_TIMEOUT, ArchiveResult, Blob, W
 from shared.wire.digests import parse_digests
 from shared.wire.errors import FENCE_ERRORS, GeoblobError
 from shared.wire.keys import check_any_key, check_key
-from shared.wire.touch import Touched, TouchRequest
 
 router = api_router("Blobs")
 
 Wait = Annotated[int, Query(ge=0, le=1000, description="Answer only once this many secondaries have verified it.")]
 Timeout = Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="For how many seconds to wait for that.")]
 
-_UPLOAD_ERRORS = (*BODY_ERRORS, "unknown_type", *STORE_ERRORS, *FENCE_ERRORS)
+UPLOAD_ERRORS = (*BODY_ERRORS, "unknown_type", *STORE_ERRORS, *FENCE_ERRORS)
 _IF_MATCH = {
     "If-Match": "Only if the key's blob has this ETag.",
     "If-Unmodified-Since": "Only if the key's `Last-Modified` is not later.",
@@ -62,7 +60,7 @@ _PUT_HEADERS = header_parameters(
     responses={
         200: {"model": Blob, "description": "The key had a blob."},
         **answers(
-            *_UPLOAD_ERRORS,
+            *UPLOAD_ERRORS,
             "precondition_failed",
             "unsupported_encoding",
             "invalid_digest",
@@ -91,7 +89,9 @@ async def upload(
     digests = parse_digests(",".join(headers.getlist("content-digest"))) if "content-digest" in headers else {}
     size = int(headers["content-length"]) if "content-length" in headers else None
     body = body_of(request, site.settings.max_blob_size, "A blob")
-    written = await _writer(request).put(type, _upload_in(request, site, type, key, size, digests), body, request.user)
+    written = await writer_of(request).put(
+        type, _upload_in(request, site, type, key, size, digests), body, request.user
+    )
     return await _answer(request, response, site, written, wait, timeout)
 
 
@@ -104,7 +104,7 @@ async def upload(
         200: {"model": Blob, "description": "The key had a blob."},
         204: {"description": "The body was empty, so nothing was stored. A stream would be taken."},
         **answers(
-            *_UPLOAD_ERRORS,
+            *UPLOAD_ERRORS,
             "precondition_failed",
             "unsupported_encoding",
             "invalid_digest",
@@ -130,13 +130,13 @@ async def upload_stream(
     body = DigestAtTheEnd(body_of(request, site.settings.max_blob_size + DigestAtTheEnd.SIZE, "A blob"))
     upload = _upload_in(request, site, type, key, None, body.digests)
     if request.headers.get("content-length") == "0":
-        await _writer(request).refuse_if_doomed(type, upload)
+        await writer_of(request).refuse_if_doomed(type, upload)
         return Response(status_code=204)
-    written = await _writer(request).put(type, upload, body.content(), request.user)
+    written = await writer_of(request).put(type, upload, body.content(), request.user)
     return await _answer(request, response, site, written, wait, timeout)
 
 
-def _writer(request: Request) -> Writer:
+def writer_of(request: Request) -> Writer:
     writer: Writer = request.app.state.writer
     return writer
 
@@ -158,7 +158,7 @@ async def _answer(
     if copies := max(wait, written.copies_wanted):
         stored = written.blob.model_dump(mode="json", include=set(Blob.model_fields))
         verified = waiting.until_verified(site, [written.blob.id], copies, timeout, or_successors=not wait, blob=stored)
-        await _while_connected(request, verified)
+        await while_connected(request, verified)
     response.status_code = 201 if written.new_key else 200
     response.headers["ETag"] = etag(written.blob.sha256)
     return written.blob
@@ -167,7 +167,7 @@ async def _answer(
 @router.post(
     "/blobs/{type}",
     responses=answers(
-        *_UPLOAD_ERRORS,
+        *UPLOAD_ERRORS,
         "broken_archive",
         "unsupported_encoding",
         "digest_mismatch",
@@ -200,21 +200,8 @@ async def upload_archive(
     result = await archive.ingest_archive(site, type, prefix, body, request.auth, ids.extend if copies else None)
     if copies:
         verified = waiting.until_verified(site, ids, copies, timeout, or_successors=not wait, **result.model_dump())
-        await _while_connected(request, verified)
+        await while_connected(request, verified)
     return result
-
-
-@router.post("/touch", responses=answers(*BODY_ERRORS, "unknown_type", *FENCE_ERRORS))
-@needs(Scope.WRITE, checks_names=True)
-async def set_times(request: Request, site: ThisPrimary, body: TouchRequest) -> Touched:
-    """Give each key's blob this modification time, if it has this SHA-256. Its bytes, type and metadata stay."""
-    refuse_conditions(request.headers)
-    request.auth.require(body.type, request.auth.prefix)
-    for each in body.blobs:
-        request.auth.require(body.type, check_any_key(each.key))
-    await site.catalog.check_type(body.type)
-    touched = await touch(site, body.type, body.blobs)
-    return Touched(missed=[each.key for each in body.blobs if each.key not in touched])
 
 
 @router.post(
@@ -226,10 +213,10 @@ async def wait_for_copies(request: Request, site: ThisPrimary, body: WaitRequest
     for key in body.keys:
         request.auth.require(body.type, check_any_key(key))
     ids = await site.catalog.ids_of(body.type, body.keys)
-    await _while_connected(request, waiting.until_verified(site, ids, body.secondaries, body.timeout))
+    await while_connected(request, waiting.until_verified(site, ids, body.secondaries, body.timeout))
 
 
-async def _while_connected(request: Request, wait: Coroutine[Any, Any, None]) -> None:
+async def while_connected(request: Request, wait: Coroutine[Any, Any, None]) -> None:
     await race(wait, disconnected(request.receive))
 
 

@@ -38,7 +38,8 @@ async def copy(writer: Writer, call: Call) -> Answer:
     if replaces := _replaces(call, "x-amz-metadata-directive"):
         description = description_in(site, headers)
     else:
-        description = Description(source.content_type, source.metadata, source.modified_at, {"headers": known.headers})
+        kept = {"headers": known.headers, "file": known.file}
+        description = Description(source.content_type, source.metadata, source.modified_at, kept)
     is_itself = (source.type, source.key) == (call.type, call.key)
     lock = await lock_asked(site, call)
     changes = replaces or algorithm or "x-amz-storage-class" in headers or lock != Lock()

@@ -9,8 +9,8 @@ from primary_service.replication import waiting
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.db.history import Entry, VersionName
-from shared.s3.attributes import METADATA_PREFIX, STORED_HEADERS, Attributes
-from shared.s3.call import Call, can_be_header
+from shared.s3.attributes import METADATA_PREFIX, Attributes
+from shared.s3.call import Call
 from shared.s3.conditions import names, require_as_known
 from shared.s3.errors import S3Error
 from shared.s3.lock_headers import lock_in
@@ -20,10 +20,10 @@ from shared.s3.tags import tags_in_header
 from shared.s3.versions import no_such_version, version_in
 from shared.wire.access import Scope
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE
+from shared.wire.headers import LONGEST_STORED_HEADERS, STORED_HEADERS, can_be_header
 from shared.wire.locks import Lock, LockMode
 from shared.wire.versions import VersionedBlob
 
-_LONGEST_HEADERS = 8192
 _CLOCK_SKEW = timedelta(minutes=15)
 
 
@@ -39,7 +39,7 @@ def description_in(site: Primary, headers: Mapping[str, str]) -> Description:
     stored = {name: headers.get(name, "") for name in STORED_HEADERS}
     encodings = stored["content-encoding"].split(",")
     stored["content-encoding"] = ",".join(each for each in encodings if each.strip() != "aws-chunked").strip()
-    kept = _as_text({name: value for name, value in stored.items() if value}, _LONGEST_HEADERS)
+    kept = _as_text({name: value for name, value in stored.items() if value}, LONGEST_STORED_HEADERS)
     attributes = Attributes(headers=kept, tags=tags_in_header(headers)).stored()
     return Description(content_type, _as_text(metadata, site.settings.max_metadata_size), attributes=attributes)
 

@@ -16,6 +16,7 @@ router = api_router("Primary only")
 _PRIMARY_ONLY = {
     "/blobs/{rest:path}": ["PUT", "POST", "DELETE"],
     "/streams/{rest:path}": ["PUT"],
+    "/batches/{type}": ["POST"],
     "/touch": ["POST"],
     "/locks": ["POST"],
     "/trash": ["POST"],

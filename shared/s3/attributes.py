@@ -9,7 +9,6 @@ from shared.s3.checksums import Checksum
 from shared.wire.blobs import Blob
 
 METADATA_PREFIX = "x-amz-meta-"
-STORED_HEADERS = ("cache-control", "content-disposition", "content-encoding", "content-language", "expires")
 
 
 class Attributes(BaseModel):
@@ -24,6 +23,8 @@ class Attributes(BaseModel):
     """The multipart upload that made the blob, by which a repeated completion is known."""
     copy_of: str | None = None
     """The id of a blob with the same bytes, which a secondary may have already."""
+    file: dict[str, Any] | None = None
+    """What `push` recorded, which a copy keeps along with the metadata."""
 
     @classmethod
     def of(cls, blob: Blob) -> "Attributes":

@@ -11,9 +11,8 @@ from shared.s3 import xml
 from shared.s3.errors import S3Error
 from shared.wire.access import Grant
 from shared.wire.forwarding import Head
-from shared.wire.keys import CONTROL_CHARACTER, MAX_KEY_BYTES, canonical_type
-
-_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
+from shared.wire.headers import can_be_header
+from shared.wire.keys import MAX_KEY_BYTES, canonical_type
 
 ChunkCheck = Callable[[str, str, str], None]
 """Given the kind of a body's next piece, its SHA-256 and its signature, raises unless they fit."""
@@ -109,10 +108,6 @@ def unescaped(text: str) -> str:
     if "\0" in result:
         raise S3Error("InvalidURI", "A key or parameter must not hold the character NUL.")
     return result
-
-
-def can_be_header(name: str, text: str) -> bool:
-    return bool(_HEADER_NAME.fullmatch(name)) and not CONTROL_CHARACTER.search(text)
 
 
 def as_header(text: str) -> str:

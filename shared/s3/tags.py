@@ -6,11 +6,9 @@ from xml.etree.ElementTree import Element
 from shared.s3 import xml
 from shared.s3.call import Answer, unescaped
 from shared.s3.errors import S3Error
-from shared.wire.keys import CONTROL_CHARACTER
+from shared.wire.headers import LONGEST_TAG_KEY, LONGEST_TAG_VALUE, MOST_TAGS, can_be_tag
 
-MOST_ON_OBJECT, MOST_ON_BUCKET = 10, 50
-
-_LONGEST_KEY, _LONGEST_VALUE = 128, 256
+MOST_ON_OBJECT, MOST_ON_BUCKET = MOST_TAGS, 50
 
 
 def tags_in_header(headers: Mapping[str, str]) -> dict[str, str]:
@@ -30,7 +28,9 @@ def _checked(pairs: list[tuple[str, str]], most: int) -> dict[str, str]:
     if not len(dict(pairs)) == len(pairs) <= most:
         raise S3Error("InvalidTag", f"There may be at most {most} tags, each with another key.")
     for key, value in pairs:
-        if not 0 < len(key) <= _LONGEST_KEY or len(value) > _LONGEST_VALUE or CONTROL_CHARACTER.search(key + value):
-            detail = f"A tag's key has 1 to {_LONGEST_KEY} printable characters, and its value up to {_LONGEST_VALUE}."
+        if not can_be_tag(key, value):
+            detail = (
+                f"A tag's key has 1 to {LONGEST_TAG_KEY} printable characters, its value up to {LONGEST_TAG_VALUE}."
+            )
             raise S3Error("InvalidTag", detail)
     return dict(pairs)

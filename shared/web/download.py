@@ -2,9 +2,9 @@
 
 from datetime import UTC
 from email.utils import format_datetime
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Query, Request, Response
+from fastapi import Request, Response
 
 from shared.db.as_of import find_then
 from shared.db.catalog import StoredBlob
@@ -13,7 +13,7 @@ from shared.reading import begin_reading
 from shared.site import Site
 from shared.web.conditions import etag, is_unchanged, wanted_range
 from shared.web.problems import STORE_ERRORS, answers
-from shared.web.requests import AsOf, Key, ThisSite, TypeName, VersionId, api_router, header_parameters
+from shared.web.requests import AsOf, Key, Local, ThisSite, TypeName, VersionId, api_router, header_parameters
 from shared.web.scopes import needs
 from shared.web.signed_links import is_link
 from shared.web.streaming import Stream
@@ -62,7 +62,7 @@ async def download(
     site: ThisSite,
     type: TypeName,
     key: Key,
-    local: Annotated[bool, Query(description="Answer from this site's copy or not at all.")] = False,
+    local: Local = False,
     version: VersionId = None,
     as_of: AsOf = None,
 ) -> Response:

@@ -3,21 +3,23 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated, Literal
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 
 from shared.db.as_of import page_then
 from shared.db.cursors import page_by_name
 from shared.db.history import versions_page
-from shared.db.inventory import inventory_page
+from shared.db.inventory import entries_of, inventory_page
 from shared.db.key_walk import KeyRange
 from shared.db.tables import states
-from shared.web.problems import answers
+from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import DEFAULT_LIMIT, AsOf, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
 from shared.wire.admin import BlobType
 from shared.wire.blobs import Blob, Checksum, InventoryEntry, Page, SiteTime, VerificationState, manifest_line
+from shared.wire.files import FileEntry, Lookup
+from shared.wire.keys import check_any_key
 from shared.wire.versions import Version
 
 blobs = api_router("Blobs")
@@ -59,8 +61,28 @@ async def list_versions(
 async def list_inventory(site: ThisSite, type: TypeName, paging: Paging) -> Response:
     """Live blobs in brief, for comparing with a folder: `[key, size, modified_at in microseconds, sha256, sound]`."""
     await site.catalog.check_type(type)
-    page = await inventory_page(site.db, type, paging.prefix, paging.cursor, paging.limit)
+    page = await inventory_page(site.db, type, paging.prefix, paging.cursor, paging.limit, files=False)
     return Response(page, media_type="application/json")
+
+
+@blobs.get("/files/{type}", response_model=Page[FileEntry], responses=LISTING_ANSWERS)
+@needs(Scope.READ)
+async def list_files(site: ThisSite, type: TypeName, paging: Paging) -> Response:
+    """The inventory, with two more fields: the attribute `file`, and the ETag that S3 gave the blob or its source."""
+    await site.catalog.check_type(type)
+    page = await inventory_page(site.db, type, paging.prefix, paging.cursor, paging.limit, files=True)
+    return Response(page, media_type="application/json")
+
+
+@blobs.post("/files", response_model=Page[FileEntry], responses=answers(*BODY_ERRORS, "unknown_type"))
+@needs(Scope.READ, checks_names=True)
+async def look_up_files(request: Request, site: ThisSite, body: Lookup) -> Response:
+    """The same entries, for those of these keys that have a blob."""
+    request.auth.require(body.type, request.auth.prefix)
+    for key in body.keys:
+        request.auth.require(body.type, check_any_key(key))
+    await site.catalog.check_type(body.type)
+    return Response(await entries_of(site.db, body.type, body.keys), media_type="application/json")
 
 
 @checksums.get("/checksums/{type}/{key:path}", responses=LOOKUP_ANSWERS)

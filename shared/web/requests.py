@@ -32,6 +32,7 @@ Key = Annotated[
 Prefix = Annotated[str, Query(description="Matches whole segments: `a/b` matches `a/b/c`, but not `a/bc`.")]
 VersionId = Annotated[UUID | None, Query(description="One of the key's versions, by its `id`.")]
 AsOf = Annotated[SiteTime | None, Query(description="What was live at this time, from versions and the trash.")]
+Local = Annotated[bool, Query(description="Answer from this site's copy or not at all.")]
 Cursor = Annotated[str | None, Query(description="The previous page's `next_cursor`.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 

@@ -6,12 +6,21 @@ from enum import IntEnum
 from typing import NamedTuple
 from uuid import UUID
 
+from pydantic import Field
+
 from shared.streams import CHUNK, ByteReader
-from shared.wire.replication import SMALL_BLOB, Offer
+from shared.wire.blobs import RequestBody
+from shared.wire.keys import TypeRef
+from shared.wire.replication import BATCH_COUNT, SMALL_BLOB, Offer
 
 MEDIA_TYPE = "application/vnd.geoblob.frames"
 _HEADER = struct.Struct("!16sBI")
 _LENGTH = struct.Struct("!I")
+
+
+class ContentsRequest(RequestBody):
+    type: TypeRef = Field(examples=["job_artifact"])
+    ids: list[UUID] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 
 class Answer(IntEnum):
@@ -46,6 +55,15 @@ async def decode_frames(chunks: AsyncIterable[bytes]) -> AsyncIterator[Frame]:
         if size > SMALL_BLOB:
             raise ValueError(f"a frame claims {size} bytes")
         yield Frame(UUID(bytes=id), Answer(answer), await reader.exactly(size))
+
+
+def contents_in(body: bytes) -> dict[UUID, bytes]:
+    """The content of each frame in a body that is in memory. The caller checks it, so one that is cut off will do."""
+    contents, start = {}, 0
+    while (end_of_header := start + _HEADER.size) <= len(body):
+        id, _, size = _HEADER.unpack_from(body, start)
+        contents[UUID(bytes=id)] = body[end_of_header : (start := end_of_header + size)]
+    return contents
 
 
 def encode_offer(blob: Offer) -> bytes:

@@ -1,18 +1,14 @@
-"""The header blocks of a tar archive. Through `tarfile`, they took half of the time of pushing small files."""
+"""The header blocks of a tar archive. `tarfile` would take half of the time of storing small members."""
 
 import struct
 import tarfile
 import zlib
 from typing import NamedTuple
 
-from shared.wire.blobs import PAX_SHA256
-
 # Name, (mode and owner), size, time, checksum, type, link, magic, (version, owner names and device), prefix.
 _FIELDS = struct.Struct("100s24s12s12s8sc100s6s82s155s12x")
 _POSIX = b"ustar\0"
-_MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _BLANK_CHECKSUM = b" " * 8
-_SEAL = "GEOBLOB.crc32="
 _PLAIN_FILES = (tarfile.AREGTYPE, tarfile.CONTTYPE)
 
 
@@ -22,11 +18,6 @@ class Header(NamedTuple):
     size: int
     mtime: int
     link_target: str
-
-    @property
-    def is_sealed(self) -> bool:
-        """Whether it is an extended header with `seal_of` its records."""
-        return self.kind == tarfile.XHDTYPE and self.link_target.startswith(_SEAL)
 
 
 def decode_header(block: bytes) -> Header:
@@ -38,33 +29,6 @@ def decode_header(block: bytes) -> Header:
     path = f"{_text(prefix)}/{_text(name)}" if magic == _POSIX and prefix[0] else _text(name)
     kind = tarfile.REGTYPE if kind in _PLAIN_FILES else kind
     return Header(path, kind, decode_number(size), decode_number(mtime), _text(link))
-
-
-def encode_headers(name: str, size: int, mtime_microseconds: int, sha256: str) -> bytes:
-    """What goes before the content of a file of less than 8 GiB: a pax header, and a plain one."""
-    seconds, fraction = divmod(abs(mtime_microseconds), 1_000_000)
-    mtime = f"{'-' * (mtime_microseconds < 0)}{seconds}.{fraction:06}"
-    records = _record("path", name) + _record("mtime", mtime) + _record(PAX_SHA256, sha256)
-    padding = bytes(-len(records) % tarfile.BLOCKSIZE)
-    extension = _block(tarfile.XHDTYPE, len(records), seal_of(records).encode())
-    return extension + records + padding + _block(tarfile.REGTYPE, size)
-
-
-def seal_of(records: bytes) -> str:
-    """A checksum of pax records, which tar has none for. It goes in their header's unused link name, which has one."""
-    return f"{_SEAL}{zlib.crc32(records):08x}"
-
-
-def _block(kind: bytes, size: int, link: bytes = b"") -> bytes:
-    fields = (b"file", _MODE_AND_OWNER, b"%011o" % size, b"0", _BLANK_CHECKSUM, kind, link, _POSIX, b"00", b"")
-    block = _FIELDS.pack(*fields)
-    return block.replace(_BLANK_CHECKSUM, b"%06o\0 " % _sum(block))
-
-
-def _record(name: str, value: str) -> bytes:
-    """One pax record. It starts with its length, which counts its own digits."""
-    rest = f" {name}={value}\n".encode()
-    return b"%d%s" % (len(rest) + len(str(len(rest) + len(str(len(rest))))), rest)
 
 
 def _sum(block: bytes) -> int:

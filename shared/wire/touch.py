@@ -1,8 +1,9 @@
-"""Giving blobs a new modification time without sending their bytes."""
+"""Giving blobs a new modification time or mode without sending their bytes."""
 
 from pydantic import BaseModel, Field
 
 from shared.wire.blobs import Instant, RequestBody, Sha256
+from shared.wire.files import FileInfo
 from shared.wire.keys import TypeRef
 from shared.wire.replication import BATCH_COUNT
 
@@ -11,6 +12,7 @@ class NewTime(RequestBody):
     key: str = Field(examples=["build-17/report.txt"])
     sha256: Sha256
     modified_at: Instant
+    file: FileInfo | None = Field(default=None, description="It must be of the kind that the blob has.")
 
 
 class TouchRequest(RequestBody):

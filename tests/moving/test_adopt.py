@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from shared.files import LocalFile
+from shared.wire.files import FileInfo
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores, on_s3
 from tests.support.damage import die_at, flip_a_byte
@@ -128,7 +129,7 @@ def test_a_file_that_is_open_for_writing_is_not_moved(primary, type, place):
 def test_a_lease_that_a_remote_file_system_refuses_is_not_taken_for_a_writer(monkeypatch):
     monkeypatch.setattr("shared.files._REMOTE_FILE_SYSTEMS", {b"tmpfs"})
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
-        assert not LocalFile(file.name, "key", 0, 0).is_being_written()
+        assert not LocalFile(file.name, "key", 0, 0, FileInfo(mode=0)).is_being_written()
 
 
 def test_a_moved_file_shares_no_bytes_with_a_name_that_stays(primary, type, tmp_path):

@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import product
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
@@ -113,8 +114,7 @@ def test_a_flipped_byte_does_not_replace_a_good_blob(primary, type, relay, tmp_p
 
 @pytest.mark.parametrize(
     ("content", "mark"),
-    [(LARGE, MARK), (LARGE, b"/name"), (LARGE, b"at: 2001"), (LARGE, b"text/plain")]
-    + [(MARK, mark) for mark in (MARK, b"path=name", b" path", b"mtime=100", b"GEOBLOB.c", b"GEOBLOB.s")],
+    list(product([LARGE, MARK], [MARK, b'"name', b'"modified":100', b"text/plain", b'"mode":4', b'{"'])),
     ids=lambda value: value.decode() if len(value) < 20 else "large",
 )
 def test_push_sends_again_what_was_damaged(primary, type, relay, tmp_path, content, mark):
@@ -127,7 +127,7 @@ def test_push_sends_again_what_was_damaged(primary, type, relay, tmp_path, conte
     assert (primary.contents(type), list(primary.client.trash(type))) == ({"name.txt": content}, [])
 
 
-def test_pushs_archives_need_no_container_that_the_primary_must_hold_first(type, relay, tmp_path):
+def test_pushs_batches_need_no_container_that_the_primary_must_hold_first(type, relay, tmp_path):
     assert relay.client.push(write_tree(tmp_path, {"small": b"1"}), type).copied == 1
     assert b"\x1f\x8b\x08" not in relay.sent
 

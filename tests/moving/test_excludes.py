@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from geoblob import GeoblobError
 from geoblob.client.excludes import excluded_by
-from shared.files import files_at
+from shared.walk import Walk
 from tests.support.machine import assert_one_line_error, program, write_tree
 
 FILES = ["b", "a.tmp", "é", "*", "a\\b", "]", "-", "A1", " "]
@@ -36,7 +36,7 @@ def assert_as_in_rsync(source, pattern):
     lines = subprocess.check_output(listing, env=os.environ | {"LC_ALL": "C"}, encoding="utf-8").splitlines()
     kept = sorted(f"in/{line.partition(':')[2][len('MM:SS ') :]}" for line in lines if line.startswith("-"))
     excluded = excluded_by([pattern], "in")
-    assert [file.key for file in files_at(str(source), "in", pytest.fail, excluded)] == kept
+    assert [file.key for file in Walk(str(source), "in", pytest.fail, excluded=excluded).everything()] == kept
     assert [key for name in NAMES if not excluded(key := f"in/{name}")] == kept  # as --delete asks, with no walk
 
 

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from geoblob import Client, Progress
-from geoblob.client.surplus import Surplus
+from geoblob.client.target.surplus import Surplus
 from geoblob.client.transfer import Transfer
 from tests.support.machine import assert_one_line_error, tree, write_tree
 from tests.support.sites import archive_of
@@ -109,7 +109,7 @@ def test_nothing_is_deleted_through_a_link(primary, type, tmp_path):
 
 
 def test_a_blobs_file_is_not_surplus_under_another_spelling(tmp_path):
-    surplus = Surplus(write_tree(tmp_path, {"README": b"", "other": b""}), Transfer(Progress()))
+    surplus = Surplus(write_tree(tmp_path, {"README": b"", "other": b""}), Transfer(Progress()), None, False)
     os.link(tmp_path / "README", tmp_path / "readme")  # as a file system that ignores case shows it
     surplus.keep("readme")
     assert surplus.paths() == [str(tmp_path / "other")]

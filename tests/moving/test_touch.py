@@ -37,7 +37,7 @@ def test_push_does_not_keep_the_old_time_and_sends_no_bytes(pair, primary, type,
         report = client.push(source, type, checksum=checksum)
         assert (report.copied, report.unchanged, report.retimed) == (0, 2, 2)
         assert client.push(source, type, checksum=checksum).retimed == 0
-    assert len(b"".join(sent)) < 500
+    assert len(b"".join(sent)) < 600
     eventually(lambda: all(descriptions(site, type) == [(THEN, "x/mine", {"by": "me"})] * 2 for site in pair))
 
 
@@ -57,7 +57,7 @@ def test_a_blob_that_is_replaced_meanwhile_is_uploaded_and_not_retimed(primary, 
 
 def test_a_primary_without_the_route_gets_the_files(primary, type, source, proxy):
     def as_0_1_0(exchange):
-        if exchange.path.endswith("/touch"):
+        if "/files/" in exchange.path:
             exchange.status = 404
             exchange.body = [body := primary.http.post("absent").content]
             exchange.headers["content-length"] = str(len(body))

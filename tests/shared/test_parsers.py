@@ -2,10 +2,8 @@
 
 import asyncio
 import hashlib
-import io
 import tarfile
 from contextlib import suppress
-from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
@@ -20,7 +18,7 @@ from shared.wire.digests import format_digest, parse_digests
 from shared.wire.errors import GeoblobError
 from shared.wire.frames import Answer, Frame, decode_frames, decode_offers, encode_frames
 from shared.wire.keys import check_key
-from shared.wire.tar_headers import decode_header, encode_headers
+from shared.wire.tar_headers import decode_header
 from tests.support.sites import archive_of
 
 frames = st.lists(st.builds(Frame, st.uuids(), st.sampled_from(Answer), st.binary(max_size=50)), max_size=5)
@@ -145,19 +143,6 @@ def test_any_digest_header_is_a_digest_or_a_422(header):
 def test_letters_that_only_fold_to_ascii_are_no_base64(letter):
     with pytest.raises(GeoblobError):
         parse_digests(f"sha-256=:{letter * 43}=:")
-
-
-file_names = st.text(st.characters(codec="utf-8", exclude_characters="\0/"), min_size=1, max_size=1000)
-
-
-@given(file_names, st.binary(max_size=600), st.integers(-(10**15), 4 * 10**15))
-def test_tarfile_reads_the_headers_that_push_writes(name, content, microseconds):
-    data = encode_headers(name, len(content), microseconds, "ab" * 32) + content + bytes(-len(content) % 512 + 1024)
-    with tarfile.open(fileobj=io.BytesIO(data), encoding="utf-8") as archive:
-        [member] = archive.getmembers()
-        assert (member.name, archive.extractfile(member).read()) == (name, content)
-        assert Decimal(member.pax_headers["mtime"]) * 10**6 == microseconds
-    assert run(all_members(data)) == {name: content}
 
 
 @given(st.integers(0, 2**60), st.integers(-(2**40), 2**40), st.sampled_from(["plain", "é" * 50]), st.integers(0, 511))

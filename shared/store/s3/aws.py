@@ -4,15 +4,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shared.environment import secret_in_variable
+from shared.environment import s3_endpoint, secret_in_variable
 from shared.settings import Settings
 from shared.wire.errors import GeoblobError
-from shared.wire.urls import site_url
 
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Config
-
-_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 def client_settings(settings: Settings) -> "tuple[S3Config, ClientConfig]":
@@ -29,18 +26,9 @@ def client_settings(settings: Settings) -> "tuple[S3Config, ClientConfig]":
             f"{settings.storage} needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. "
             "To use this machine's or pod's own role, give neither, and --s3-instance-credentials.",
         )
-    if variable := next(filter(os.environ.get, _ENDPOINT_VARIABLES), None):
-        endpoint = _endpoint_in(variable)
+    if endpoint := s3_endpoint():
         config |= {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint}
         options["allow_http"] = endpoint.startswith("http://")
     if bundle := os.environ.get("AWS_CA_BUNDLE"):
         options["root_certificate"] = Path(bundle).expanduser().read_bytes()
     return config, options
-
-
-def _endpoint_in(variable: str) -> str:
-    text = os.environ[variable].strip()
-    try:
-        return site_url(text if "://" in text else f"https://{text}")
-    except ValueError:
-        raise GeoblobError("invalid_setting", f"{variable} must be an address such as https://host:9000.") from None

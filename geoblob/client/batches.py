@@ -1,0 +1,114 @@
+"""Uploading in batches: small blobs together, and a large one alone."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from geoblob.client.api import Api
+from geoblob.client.retries import is_damage
+from geoblob.client.transfer import Transfer
+from shared.files import FileTrouble
+from shared.streams import CHUNK
+from shared.wire.batches import encode_head
+from shared.wire.errors import GeoblobError
+from shared.wire.replication import SMALL_BLOB
+
+Item = TypeVar("Item")
+Stored = Callable[[Iterable[str]], None]
+"""Is told the keys that the primary has taken."""
+Opened = tuple[dict[str, Any], Iterable[bytes]]
+"""The fields of a `Head` apart from its key, and the bytes."""
+
+OF_ONE_UPLOAD = ("too_large", "forbidden", "invalid_request", "invalid_key")
+
+
+class Outgoing(NamedTuple):
+    name: str
+    """For the report."""
+    key: str
+    size: int
+    open: Callable[[], Opened]
+    """It is called for each attempt. If it or the bytes raise FileTrouble, the blob is not stored."""
+
+
+def grouped(items: Iterable[Item], size_of: Callable[[Item], int], most: int, most_bytes: int) -> Iterator[list[Item]]:
+    """Groups of small items, and each large one in a group of its own."""
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        if (size := size_of(item)) > SMALL_BLOB:
+            yield [item]
+            continue
+        group.append(item)
+        if (total := total + size) >= most_bytes or len(group) == most:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+class Sender(NamedTuple):
+    api: Api
+    type: str
+    transfer: Transfer
+    stored: Stored
+
+    def send(self, blobs: Sequence[Outgoing]) -> None:
+        """Send one group, and report what became of each blob."""
+        sent: list[Outgoing] = []
+        troubles: dict[Outgoing, str] = {}
+        is_large = blobs[0].size > SMALL_BLOB
+        body = partial(self._large, blobs[0], sent) if is_large else partial(self._small, blobs, sent, troubles)
+        try:
+            refused = self.api._put_batch(self.type, body).refused
+        except FileTrouble as trouble:
+            troubles[blobs[0]] = str(trouble)
+        except GeoblobError as error:
+            if error.code == "too_large" and len(blobs) > 1:  # a proxy has a tight limit
+                self.send(blobs[: len(blobs) // 2])
+                return self.send(blobs[len(blobs) // 2 :])
+            if is_damage(error):
+                troubles = dict.fromkeys(blobs, f"It was damaged on its way up, again and again. {error.detail}")
+            elif error.code == "too_large" or (is_large and error.code in OF_ONE_UPLOAD):
+                troubles[blobs[0]] = error.detail
+            else:
+                raise
+        else:
+            troubles |= {sent[refusal.index]: refusal.detail for refusal in refused}
+        done = [blob for blob in blobs if blob not in troubles] if troubles else blobs
+        self.transfer.copied(len(done), sum(blob.size for blob in done))
+        self.stored(blob.key for blob in done)
+        for blob, reason in troubles.items():
+            self.transfer.failed(blob.name, reason)
+        return None
+
+    def _large(self, blob: Outgoing, sent: list[Outgoing]) -> Iterator[bytes]:
+        sent[:], digest = [blob], hashlib.sha256()
+        head, chunks = blob.open()
+        yield encode_head(blob.size, key=blob.key, **head)
+        for chunk in self.transfer.watched(chunks):
+            digest.update(chunk)
+            yield chunk
+        yield digest.digest()
+
+    def _small(self, blobs: Sequence[Outgoing], sent: list[Outgoing], troubles: dict[Outgoing, str]) -> Iterator[bytes]:
+        pending: list[bytes] = []
+        size = 0
+        sent.clear()  # of an earlier attempt
+        troubles.clear()
+        for blob in blobs:
+            try:
+                head, chunks = blob.open()
+                content = b"".join(chunks)
+            except FileTrouble as trouble:
+                troubles[blob] = str(trouble)
+                continue
+            sent.append(blob)
+            pending += (encode_head(blob.size, key=blob.key, **head), content, hashlib.sha256(content).digest())
+            if (size := size + blob.size) >= CHUNK:
+                self.transfer.moved(size)
+                yield b"".join(pending)
+                pending, size = [], 0
+        self.transfer.moved(size)
+        yield b"".join(pending)

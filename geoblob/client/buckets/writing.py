@@ -1,0 +1,115 @@
+"""Writing one blob as an object. The object appears only if all of its bytes are the blob's."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlencode
+from xml.sax.saxutils import escape
+
+from geoblob.client.bodies import Repeatable
+from geoblob.client.buckets.checks import md5_in
+from geoblob.client.buckets.connection import Answer, Connection
+from geoblob.client.buckets.place import METADATA_PREFIX, SHA256_METADATA, Description
+from geoblob.client.retries import Retries
+from shared.files import FileTrouble
+from shared.wire.blobs import Blob
+from shared.wire.errors import GeoblobError
+
+IN_PARTS_FROM = 2**30
+PART_SIZE = 2**27
+
+_MOST_PARTS = 10_000
+_WRONG_BYTES = "Its bytes do not match the blob's SHA-256."
+_DAMAGED = "It was damaged on its way to the bucket."
+
+Read = Callable[[int], Iterable[bytes]]
+
+
+def description_of(blob: Blob) -> Description:
+    return Description(blob.content_type, blob.metadata, blob.attributes.get("headers", {}))
+
+
+def sha256_in(headers: dict[str, str]) -> str | None:
+    """What an object's headers say that its SHA-256 is."""
+    with suppress(KeyError, ValueError):
+        if headers.get("x-amz-checksum-type") != "COMPOSITE":
+            return base64.b64decode(headers["x-amz-checksum-sha256"], validate=True).hex()
+    return headers.get(METADATA_PREFIX + SHA256_METADATA)
+
+
+class Writing:
+    def __init__(self, connection: Connection, retry: Retries, blob: Blob, key: str, read: Read) -> None:
+        self._connection, self._retry, self._blob, self._key, self._read = connection, retry, blob, key, read
+        self._headers = description_of(blob).as_headers()
+        if tags := blob.attributes.get("tags"):
+            self._headers["x-amz-tagging"] = urlencode(tags, quote_via=quote)
+
+    def put(self, content: bytes | None) -> None:
+        """`content` is the blob's, if it has been read and checked already."""
+        blob = self._blob
+        if blob.size >= IN_PARTS_FROM:
+            return self._put_in_parts()
+        checksum = base64.b64encode(bytes.fromhex(blob.sha256)).decode()
+        headers = self._headers | {"content-length": str(blob.size), "x-amz-checksum-sha256": checksum}
+        body = content or Repeatable(partial(self._piece, 0, blob.size, hashlib.sha256()))
+        if content is not None:  # some servers check nothing else
+            headers["content-md5"] = base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
+        answer = self._request("PUT", {}, headers, body if blob.size else b"", blob.sha256)
+        answer.body.drain_conn()
+        if content is None and blob.size and not self._matches_md5(answer):
+            self._request("DELETE", {}).body.drain_conn()
+            raise FileTrouble(_DAMAGED)
+        return None
+
+    def _put_in_parts(self) -> None:
+        headers = self._headers | {METADATA_PREFIX + SHA256_METADATA: self._blob.sha256}
+        upload = {"uploadId": self._request("POST", {"uploads": ""}, headers).document().findtext("UploadId", "")}
+        try:
+            parts = "".join(self._parts(upload))
+            document = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
+            length = {"content-length": str(len(document))}
+            result = self._request("POST", upload, length, document, hashlib.sha256(document).hexdigest()).document()
+            if result.tag == "Error":
+                raise FileTrouble(f"The bucket's server could not join its parts: {result.findtext('Code')}.")
+        except BaseException:
+            with suppress(FileTrouble, GeoblobError):
+                self._connection.request("DELETE", self._key, upload).body.drain_conn()
+            raise
+
+    def _parts(self, upload: dict[str, str]) -> Iterator[str]:
+        size, self._whole = self._blob.size, hashlib.sha256()
+        step = max(PART_SIZE, -(-size // _MOST_PARTS))
+        for number, start in enumerate(range(0, size, step), 1):
+            stop, before = min(start + step, size), self._whole
+            body = Repeatable(partial(self._piece, start, stop, before))
+            answer = self._request(
+                "PUT", upload | {"partNumber": str(number)}, {"content-length": str(stop - start)}, body
+            )
+            answer.body.drain_conn()
+            if not self._matches_md5(answer):
+                raise FileTrouble(_DAMAGED)
+            yield f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(answer.headers.get('etag', ''))}</ETag></Part>"
+
+    def _piece(self, start: int, stop: int, before: "hashlib._Hash") -> Iterator[bytes]:
+        """These bytes of the blob. `before` has hashed the earlier ones. Its last come only if all are right."""
+        whole = self._whole = before.copy()
+        self._md5 = hashlib.md5(usedforsecurity=False)
+        for chunk in self._read(start):
+            whole.update(piece := chunk[: stop - start])
+            self._md5.update(piece)
+            if (start := start + len(piece)) == self._blob.size and whole.hexdigest() != self._blob.sha256:
+                raise FileTrouble(_WRONG_BYTES)
+            yield piece
+            if start == stop:
+                return
+
+    def _matches_md5(self, answer: Answer) -> bool:
+        """Whether the ETag, if it is an MD5, is that of the last piece."""
+        offer = md5_in(answer.headers)
+        return not offer or offer.parts is not None or offer.digest == self._md5.hexdigest()
+
+    def _request(self, method: str, query: dict[str, str], *more: Any) -> Answer:
+        return self._retry(lambda: self._connection.request(method, self._key, query, *more))

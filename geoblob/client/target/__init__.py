@@ -1,0 +1,1 @@
+"""Writing blobs into a user's folder, for `pull` and `export`."""

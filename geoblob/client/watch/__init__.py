@@ -1,0 +1,1 @@
+"""`push --watch`: pushing each change of a folder as it happens."""
