@@ -14,11 +14,12 @@ from benchmarks.figures import Results, describe_machine
 
 _NAMES = """
     copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth
-    s3 versions lfs
+    s3 versions lfs watching bucket_copies
 """
 SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
 SCENARIOS["bulk_unanalyzed"] = partial(SCENARIOS["bulk"], statistics=False)
 SCENARIOS["s3_memory"] = import_module("benchmarks.scenarios.s3").measure_memory
+SCENARIOS["bucket_memory"] = import_module("benchmarks.scenarios.bucket_copies").measure_memory
 _RESULTS = Path(__file__).with_name("results.json")
 _CHART = Path(__file__).parents[1] / "docs/performance.svg"
 

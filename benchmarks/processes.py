@@ -72,3 +72,14 @@ def server(command: Sequence[object], port: int, log: Path, **variables: str) ->
     finally:
         process.send_signal(signal.SIGCONT)
         children.stop(process, signal.SIGTERM)
+
+
+def run_for_peak_memory(*command: object, **variables: str) -> int:
+    """What `wait` reports would include this process's own peak."""
+    peak = 0
+    with subprocess.Popen(list(map(str, command)), env=environment() | variables, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            time.sleep(0.05)
+            peak = max(peak, peak_memory(process.pid))
+    assert process.returncode == 0, command
+    return peak

@@ -31,6 +31,11 @@ class S3Server:
     def variables(self) -> dict[str, str]:
         return {"AWS_ENDPOINT_URL": self.endpoint, "AWS_ACCESS_KEY_ID": self.key, "AWS_SECRET_ACCESS_KEY": self.secret}
 
+    def as_rclone_remote(self, name: str, provider: str) -> dict[str, str]:
+        remote = {"TYPE": "s3", "PROVIDER": provider, "ENDPOINT": self.endpoint}
+        remote |= {"ACCESS_KEY_ID": self.key, "SECRET_ACCESS_KEY": self.secret}
+        return {f"RCLONE_CONFIG_{name.upper()}_{setting}": value for setting, value in remote.items()}
+
     def new_url(self) -> str:
         return f"s3://{self.bucket}/{secrets.token_hex(6)}"
 

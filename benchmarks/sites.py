@@ -42,8 +42,13 @@ class Site:
         password = (self.folder / "postgres-password").read_text().strip()
         return f"postgresql://geoblob:{password}@127.0.0.1:{port}/postgres"
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that aim a command at it."""
+        return {"GEOBLOB_URL": self.client.url, "GEOBLOB_TOKEN": TOKEN}
+
     def push(self, workload: Workload, *flags: str) -> None:
-        run(GEOBLOB, "push", workload.folder, "upload", *flags, GEOBLOB_URL=self.client.url, GEOBLOB_TOKEN=TOKEN)
+        run(GEOBLOB, "push", workload.folder, "upload", *flags, **self.variables)
 
     def verified(self) -> int:
         status = self.client.status()

@@ -10,12 +10,12 @@ from benchmarks.sites import Site
 from benchmarks.workloads import Workload
 from geoblob.host.ports import free_port
 
-_RCLONE_FLAGS = {"small": "--transfers 32 --checkers 32", "mixed": "--transfers 8", "large": "--transfers 4"}
-_NO_EXTRA_REQUESTS = ("--no-check-dest", "--s3-no-head", "--s3-no-check-bucket", "--use-server-modtime")
+RCLONE_FLAGS = {"small": "--transfers 32 --checkers 32", "mixed": "--transfers 8", "large": "--transfers 4"}
+NO_EXTRA_REQUESTS = ("--no-check-dest", "--s3-no-head", "--s3-no-check-bucket", "--use-server-modtime")
 
 
 def measure(bench: Bench) -> None:
-    for name in _RCLONE_FLAGS:
+    for name in RCLONE_FLAGS:
         workload = bench.workload(name)
         with bench.scratch() as folder, seaweedfs(program("weed"), folder, free_port) as s3:
             source = s3.new_url()
@@ -36,11 +36,9 @@ def _ours(bench: Bench, s3: S3Server, primary: Site, workload: Workload) -> floa
 
 def _rclone(bench: Bench, s3: S3Server, source: str, workload: Workload) -> float:
     """Two remotes, because within one rclone would only ask the server to copy."""
-    remote = {"TYPE": "s3", "PROVIDER": "SeaweedFS", "ENDPOINT": s3.endpoint}
-    remote |= {"ACCESS_KEY_ID": s3.key, "SECRET_ACCESS_KEY": s3.secret}
-    config = {f"RCLONE_CONFIG_{side}_{name}": value for side in ("FROM", "TO") for name, value in remote.items()}
+    config = s3.as_rclone_remote("from", "SeaweedFS") | s3.as_rclone_remote("to", "SeaweedFS")
     places = (source.replace("s3://", "from:"), s3.new_url().replace("s3://", "to:"))
-    common = (*places, "--config=", "--fast-list", "--exclude=/*.json", *_RCLONE_FLAGS[workload.name].split())
+    common = (*places, "--config=", "--fast-list", "--exclude=/*.json", *RCLONE_FLAGS[workload.name].split())
     bench.settle(workload.folder)
-    copying = seconds(run, "rclone", "copy", *common, *_NO_EXTRA_REQUESTS, **config)
+    copying = seconds(run, "rclone", "copy", *common, *NO_EXTRA_REQUESTS, **config)
     return copying + seconds(run, "rclone", "check", "--download", *common, **config)

@@ -1,6 +1,5 @@
 """Adopting 200,000 files at each site, and the cron job's usual run, in which nothing has changed."""
 
-import subprocess
 import time
 from functools import partial
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from benchmarks import sites
 from benchmarks.bench import Bench
 from benchmarks.peers import rsync_daemon
-from benchmarks.processes import environment, peak_memory, run, seconds
+from benchmarks.processes import run, run_for_peak_memory, seconds
 from benchmarks.sites import GEOBLOB, Site
 from benchmarks.workloads import Workload
 
@@ -29,12 +28,8 @@ def _adopt(bench: Bench, site: Site, workload: Workload, where: str) -> None:
     """Once only, since its time is not compared with anything."""
     bench.settle(workload.folder)
     command = [GEOBLOB, "adopt", workload.folder, "upload", "--link", "--dir", site.folder]
-    started, peak = time.perf_counter(), 0
-    with subprocess.Popen(list(map(str, command)), env=environment(), stdout=subprocess.DEVNULL) as adopting:
-        while adopting.poll() is None:
-            time.sleep(0.05)
-            peak = max(peak, peak_memory(adopting.pid))  # what `wait` reports would include this process's own peak
-    assert adopting.returncode == 0
+    started = time.perf_counter()
+    peak = run_for_peak_memory(*command)
     name = f"adopt --link of {workload.count:,} files at {where}"
     bench.report(name, "s", time.perf_counter() - started)
     bench.report(f"{name}: peak memory", "MB", peak / 1e6, under=250)

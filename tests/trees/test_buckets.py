@@ -66,7 +66,8 @@ def bucket(server, monkeypatch):
         api.complete_multipart_upload(**upload_parts(api, server.bucket, f"{folder}/{name}", parts))
 
     url = f"s3://{server.bucket}/{folder}"
-    yield SimpleNamespace(**locals(), name=server.bucket)
+    helpers = {"put": put, "put_in_parts": put_in_parts, "contents": contents}
+    yield SimpleNamespace(api=api, name=server.bucket, folder=folder, url=url, **helpers)
     api.close()
 
 

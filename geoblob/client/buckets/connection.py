@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
+from weakref import WeakSet
 from xml.etree import ElementTree
 
 import botocore.session
@@ -61,9 +62,13 @@ class Answer(NamedTuple):
         except urllib3.exceptions.HTTPError:
             raise GeoblobError("connection_lost", "The answer of the bucket's server broke off.") from None
         finally:
-            if not self.body.closed:
-                self.body.close()
-            self.body.release_conn()
+            self.close()
+
+    def close(self) -> None:
+        """Give up what is left of the body."""
+        if not self.body.closed:
+            self.body.close()
+        self.body.release_conn()
 
     def document(self) -> ElementTree.Element:
         """The body's XML, without namespaces."""
@@ -90,6 +95,7 @@ class Connection:
     def __init__(self, bucket: str) -> None:
         self.bucket, self._endpoint = bucket, s3_endpoint()
         self._knows_region = False
+        self._bodies: WeakSet[urllib3.BaseHTTPResponse] = WeakSet()
         session = botocore.session.Session()
         try:
             self._credentials = _credentials_in(session)
@@ -101,6 +107,8 @@ class Connection:
         self._http = URLLib3Session(verify, get_environ_proxies(self._url), _SILENCE, CONNECTIONS + 8)
 
     def close(self) -> None:
+        for body in list(self._bodies):  # an interruption may have left some unread
+            body.close()
         self._http.close()
 
     @property
@@ -163,7 +171,7 @@ class Connection:
                 body or None,
                 {name: value.encode() for name, value in request.headers.items()},
             )
-            response = self._http.send(prepared).raw
+            self._bodies.add(response := self._http.send(prepared).raw)
         except BotoCoreError as error:
             if isinstance(cause := error.kwargs.get("error"), GeoblobError | FileTrouble | Abandoned):
                 raise cause from None  # the body has raised it

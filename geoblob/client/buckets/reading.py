@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from geoblob.client.buckets.checks import check_for
@@ -13,6 +14,7 @@ from shared.files import CHANGED, FileTrouble
 from shared.wire.errors import GeoblobError
 
 _BREAKS_WITHOUT_PROGRESS = 3
+_NOT_AS_LISTED = "It was changed or deleted after it was listed."
 
 
 class WrongBytes(FileTrouble):
@@ -32,7 +34,7 @@ class Reading:
             self.check = check_for(self._first.headers, object.size, self._part_sizes)
             self.head = self._head()
         except BaseException:
-            self._first.body.close()
+            self._first.close()
             raise
 
     def chunks(self) -> Iterator[bytes]:
@@ -71,13 +73,11 @@ class Reading:
             )
         except Refused as refusal:
             if refusal.status in (404, 412):
-                raise FileTrouble(
-                    f"It was {'deleted' if refusal.status == 404 else 'changed'} after it was listed."
-                ) from None
+                raise FileTrouble(_NOT_AS_LISTED) from None
             raise
         if answer.headers.get("etag", self._object.etag).strip('"') != self._object.etag:
-            answer.body.close()
-            raise FileTrouble("It was changed after it was listed.")
+            answer.close()
+            raise FileTrouble(_NOT_AS_LISTED)
         return answer
 
     def _head(self) -> dict[str, Any]:
@@ -101,8 +101,10 @@ class Reading:
 
         def size_of(number: int) -> int:
             query = {"partNumber": number}
-            answer = self._retry(lambda: self._connection.request("HEAD", self._object.key, query, self._unchanged))
-            answer.body.drain_conn()
+            ask = partial(self._connection.request, key=self._object.key, query=query, headers=self._unchanged)
+            (answer := self._retry(partial(ask, "HEAD"))).body.drain_conn()
+            if count > 1 and int(answer.headers["content-length"]) == self._object.size:  # SeaweedFS tells only a GET
+                (answer := self._retry(partial(ask, "GET"))).close()
             if int(answer.headers["x-amz-mp-parts-count"]) != count:
                 raise ValueError
             return int(answer.headers["content-length"])
