@@ -3,13 +3,11 @@
 import gzip
 import io
 import os
-import socket
 import sys
 import threading
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import product
-from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
@@ -17,50 +15,17 @@ from geoblob import Client, GeoblobError
 from geoblob.client.bodies import Measured
 from primary_service.routes.upload_headers import DigestAtTheEnd
 from shared.wire.replication import SMALL_BLOB
+from tests.support.flipping import MARK, flipping_relay
 from tests.support.machine import write_tree
 from tests.support.sites import archive_of, problem_of
 
-MARK = b"flip-here"
 LARGE = os.urandom(SMALL_BLOB) + MARK + os.urandom(100_000)
-
-
-class Relay(ThreadingTCPServer):
-    """Passes connections on to a site, and flips a bit in the last byte of `mark` the first `flips` times it passes."""
-
-    daemon_threads = True
-
-    def __init__(self, port):
-        super().__init__(("127.0.0.1", 0), BaseRequestHandler)
-        self.port, self.mark, self.flips, self.sent = port, MARK, 1, bytearray()
-
-    def finish_request(self, front, address):
-        with socket.create_connection(("127.0.0.1", self.port)) as back, suppress(OSError):
-            threading.Thread(target=self._answer, args=(back, front), daemon=True).start()
-            tail = b""
-            while data := front.recv(2**20):
-                self.sent += data
-                if self.flips and (at := (tail + data).find(self.mark)) >= 0:
-                    self.flips -= 1
-                    data = bytearray(data)
-                    data[at + len(self.mark) - 1 - len(tail)] ^= 1
-                tail = (tail + data)[1 - len(self.mark) :]
-                back.sendall(data)
-            back.shutdown(socket.SHUT_RDWR)
-
-    def _answer(self, back, front):
-        with suppress(OSError):
-            while data := back.recv(2**20):
-                front.sendall(data)
-            front.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture
 def relay(primary):
-    with Relay(primary.port) as relay:
-        threading.Thread(target=relay.serve_forever, args=(0.02,), daemon=True).start()
-        with Client(f"http://127.0.0.1:{relay.server_address[1]}", primary.token) as relay.client:
-            yield relay
-        relay.shutdown()
+    with flipping_relay(primary.url) as relay, Client(relay.url, primary.token) as relay.client:
+        yield relay
 
 
 @contextmanager

@@ -4,13 +4,15 @@ import shutil
 
 from tests.support.machine import geoblob, tree, write_tree
 from tests.support.manual import commands_in, filled_in
+from tests.support.trees import differences
 
 FILES = {"app/1.0.tgz": b"one", "app/2.0.tgz": b"two", "notes.tmp": b"scratch"}
 
 
 def test_the_guide_from_rsync_to_geoblob(sites, tmp_path):
     data = write_tree(tmp_path / "data", FILES)
-    copy = shutil.copytree(data, tmp_path / "copy")
+    (data / "current").symlink_to("app")
+    copy = shutil.copytree(data, tmp_path / "copy", symlinks=True)
     (copy / "app/2.0.tgz").write_bytes(b"rot")
     first, second = sites.new("primary", admin_token=None), sites.new("secondary", admin_token=None)
     machines = {"first$": first, "second$": second}
@@ -40,4 +42,5 @@ def test_the_guide_from_rsync_to_geoblob(sites, tmp_path):
 
     expected = {"app/2.0.tgz": b"two", "app/3.0.tgz": b"three", "notes.tmp": b"scratch"}
     assert tree(tmp_path / "restored") == tree(tmp_path / "export/upload/data") == expected
+    assert differences(data, tmp_path / "restored", "--exclude=*.tmp") == []
     assert '"downloaded_bytes": 8,' in geoblob("status", "--json", env=second.environment).stdout

@@ -12,7 +12,9 @@ from benchmarks.minio import minio
 from benchmarks.seaweed import S3Server
 from geoblob import Client, GeoblobError, Progress
 from shared.wire.replication import SMALL_BLOB
+from tests.support.flipping import MARK, flipping_relay
 from tests.support.machine import assert_one_line_error, free_port, program
+from tests.support.manual import commands_in, filled_in
 from tests.support.s3_clients import MIB, boto, keys_in, new_keys, read, upload_parts
 
 PARTS = [os.urandom(5 * MIB), os.urandom(6 * MIB), b"end"]
@@ -233,6 +235,22 @@ def test_a_blob_that_is_damaged_on_its_way_down_makes_no_object(primary, type, b
     assert ("SHA-256" in failure.reason, bucket.contents()) == (True, {})
 
 
+@each_server
+@pytest.mark.parametrize("size", [1, SMALL_BLOB, 8 * MIB])
+def test_a_blob_that_is_damaged_on_its_way_up_makes_no_object(primary, type, server, bucket, monkeypatch, size):
+    monkeypatch.setattr("geoblob.client.buckets.writing.IN_PARTS_FROM", 8 * MIB)
+    monkeypatch.setattr("geoblob.client.buckets.pull._THREADS", 1)
+    primary.client.put(
+        type, "a good one", good := os.urandom(SMALL_BLOB + 1)
+    )  # its answer tells what the server checks
+    primary.client.put(type, "bad", MARK + bytes(size))
+    with flipping_relay(server.endpoint) as relay:
+        relay.flips = 100
+        monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
+        [failure] = primary.client.pull(type, "", bucket.url).failures
+    assert (failure.name, bucket.contents()) == ("bad", {"a good one": good})
+
+
 def test_the_guards_and_patterns_of_folders_apply(primary, type, bucket):
     primary.client.put(type, "surplus", b"")
     primary.client.put(type, "spared.tmp", b"")
@@ -260,3 +278,25 @@ def test_each_mistake_in_the_settings_is_named(primary, type, bucket, monkeypatc
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.delenv(name)
     assert_one_line_error(primary.run("push", bucket.url, type), "AWS_ACCESS_KEY_ID", status=2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("server", ["minio_server"], indirect=True)
+def test_the_guide_from_minio_to_geoblob(primary, type, server, bucket):
+    places = {"http://minio.example:9000": server.endpoint, "MINIO_KEY": server.key, "MINIO_SECRET": server.secret}
+    places |= {"s3://reports": bucket.url, "reports": f"{type}_new"}
+
+    def follow(heading):
+        for command, *words in (filled_in(line, places) for line in commands_in("from-minio.md", heading)):
+            if command == "export":
+                assert dict(word.split("=") for word in words) == server.variables
+            else:
+                assert (result := primary.run(*words)).returncode == 0, result.stderr
+
+    bucket.put("old", b"1")
+    follow("1. Copy the bucket")
+    bucket.put("meanwhile", b"2")
+    follow("2. Switch over")
+    primary.client.put(f"{type}_new", "old", b"3")
+    follow("Going back")
+    assert bucket.contents() == {"meanwhile": b"2", "old": b"3"}

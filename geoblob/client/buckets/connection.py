@@ -95,6 +95,8 @@ class Connection:
     def __init__(self, bucket: str) -> None:
         self.bucket, self._endpoint = bucket, s3_endpoint()
         self._knows_region = False
+        self.checks_sha256 = False
+        """Whether the server has shown that it checks `x-amz-checksum-sha256`."""
         self._bodies: WeakSet[urllib3.BaseHTTPResponse] = WeakSet()
         session = botocore.session.Session()
         try:

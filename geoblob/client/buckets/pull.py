@@ -1,6 +1,5 @@
 """Making a place in a bucket mirror a prefix. Nothing is written to this machine's disk."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -8,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from geoblob.client.batches import grouped
-from geoblob.client.buckets.checks import md5_in
+from geoblob.client.buckets.checks import digest_of, md5_in
 from geoblob.client.buckets.connection import CONNECTIONS, Connection, Refused
 from geoblob.client.buckets.place import Description, Place, pages_of
 from geoblob.client.buckets.writing import Writing, description_of, sha256_in
@@ -18,7 +17,7 @@ from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 
 _THREADS = 4
-_GROUP, _GROUP_BYTES = 500, 8 * 2**20
+_GROUP, _GROUP_BYTES = 500, 4 * 2**20
 
 Keyed = tuple[Blob, str]
 """A blob, with its object's key."""
@@ -111,11 +110,7 @@ class BucketPull(Pull):
         return False
 
     def _digest(self, algorithm: str, chunks: Iterable[bytes]) -> str:
-        digest = hashlib.new(algorithm, usedforsecurity=False)
-        for chunk in chunks:
-            self._transfer.hashing(len(chunk))
-            digest.update(chunk)
-        return digest.hexdigest()
+        return digest_of(algorithm, self._transfer.watched(chunks))
 
     def _delete(self, keys: list[str]) -> None:
         def delete(key: str) -> bool:

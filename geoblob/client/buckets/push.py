@@ -1,6 +1,5 @@
 """Making a prefix mirror a place in a bucket. Nothing is written to this machine's disk."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from geoblob.client.api import Api, is_unknown_route
 from geoblob.client.batches import Opened, Outgoing, grouped
+from geoblob.client.buckets.checks import digest_of
 from geoblob.client.buckets.connection import CONNECTIONS, Connection
 from geoblob.client.buckets.place import Object, Place, pages_of
 from geoblob.client.buckets.reading import Reading, WrongBytes
@@ -153,11 +153,8 @@ class BucketPush(Push):
     def _differs(self, wanted: _Wanted) -> bool:
         if wanted.unless_sha256:
             with suppress(FileTrouble):  # the copy reports it
-                digest = hashlib.sha256()
-                for chunk in Reading(self._bucket, self._transfer.retry, self._askers, wanted.object).chunks():
-                    self._transfer.hashing(len(chunk))
-                    digest.update(chunk)
-                if digest.hexdigest() == wanted.unless_sha256:
+                chunks = Reading(self._bucket, self._transfer.retry, self._askers, wanted.object).chunks()
+                if digest_of("sha256", self._transfer.watched(chunks)) == wanted.unless_sha256:
                     self._is_there(wanted.key)
                     return False
         return True

@@ -10,10 +10,11 @@ from urllib.parse import quote, urlencode
 from xml.sax.saxutils import escape
 
 from geoblob.client.bodies import Repeatable
-from geoblob.client.buckets.checks import md5_in
-from geoblob.client.buckets.connection import Answer, Connection
+from geoblob.client.buckets.checks import digest_of, md5_in
+from geoblob.client.buckets.connection import UNSIGNED, Answer, Connection
 from geoblob.client.buckets.place import METADATA_PREFIX, SHA256_METADATA, Description
 from geoblob.client.retries import Retries
+from geoblob.client.session import hashed
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
@@ -55,11 +56,12 @@ class Writing:
         checksum = base64.b64encode(bytes.fromhex(blob.sha256)).decode()
         headers = self._headers | {"content-length": str(blob.size), "x-amz-checksum-sha256": checksum}
         body = content or Repeatable(partial(self._piece, 0, blob.size, hashlib.sha256()))
-        if content is not None:  # some servers check nothing else
-            headers["content-md5"] = base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
-        answer = self._request("PUT", {}, headers, body if blob.size else b"", blob.sha256)
-        answer.body.drain_conn()
-        if content is None and blob.size and not self._matches_md5(answer):
+        # A server that checks the header need not hash the same bytes again for the signature.
+        signed = UNSIGNED if self._connection.checks_sha256 else blob.sha256
+        (answer := self._request("PUT", {}, headers, body if blob.size else b"", signed)).body.drain_conn()
+        if answer.headers.get("x-amz-checksum-sha256") == checksum:
+            self._connection.checks_sha256 = True
+        elif not _has_etag_of(answer, lambda: digest_of("md5", [content] if content else self._read(0))):
             self._request("DELETE", {}).body.drain_conn()
             raise FileTrouble(_DAMAGED)
         return None
@@ -84,32 +86,35 @@ class Writing:
         step = max(PART_SIZE, -(-size // _MOST_PARTS))
         for number, start in enumerate(range(0, size, step), 1):
             stop, before = min(start + step, size), self._whole
-            body = Repeatable(partial(self._piece, start, stop, before))
+            body = Repeatable(partial(self._part, start, stop, before))
             answer = self._request(
                 "PUT", upload | {"partNumber": str(number)}, {"content-length": str(stop - start)}, body
             )
             answer.body.drain_conn()
-            if not self._matches_md5(answer):
+            if not _has_etag_of(answer, self._md5.hexdigest):
                 raise FileTrouble(_DAMAGED)
             yield f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(answer.headers.get('etag', ''))}</ETag></Part>"
+
+    def _part(self, start: int, stop: int, before: "hashlib._Hash") -> Iterator[bytes]:
+        self._md5 = hashlib.md5(usedforsecurity=False)
+        return hashed(self._piece(start, stop, before), self._md5)
 
     def _piece(self, start: int, stop: int, before: "hashlib._Hash") -> Iterator[bytes]:
         """These bytes of the blob. `before` has hashed the earlier ones. Its last come only if all are right."""
         whole = self._whole = before.copy()
-        self._md5 = hashlib.md5(usedforsecurity=False)
         for chunk in self._read(start):
             whole.update(piece := chunk[: stop - start])
-            self._md5.update(piece)
             if (start := start + len(piece)) == self._blob.size and whole.hexdigest() != self._blob.sha256:
                 raise FileTrouble(_WRONG_BYTES)
             yield piece
             if start == stop:
                 return
 
-    def _matches_md5(self, answer: Answer) -> bool:
-        """Whether the ETag, if it is an MD5, is that of the last piece."""
-        offer = md5_in(answer.headers)
-        return not offer or offer.parts is not None or offer.digest == self._md5.hexdigest()
-
     def _request(self, method: str, query: dict[str, str], *more: Any) -> Answer:
         return self._retry(lambda: self._connection.request(method, self._key, query, *more))
+
+
+def _has_etag_of(answer: Answer, md5: Callable[[], str]) -> bool:
+    """Whether the ETag, if it is an MD5, is this one."""
+    offer = md5_in(answer.headers)
+    return not offer or offer.parts is not None or offer.digest == md5()
