@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from uuid import UUID
@@ -21,6 +21,7 @@ from shared.wire import frames
 from shared.wire.blobs import LONGEST_WAIT, REQUEST_ID_HEADER
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import FenceRequest, Handover, Introduction, Standing, Succession
+from shared.wire.packing import PACKING_HEADER, ZSTD, unpack
 from shared.wire.recovery import Returned
 from shared.wire.replication import (
     BATCH_COUNT,
@@ -34,6 +35,8 @@ from shared.wire.replication import (
 )
 
 Message = TypeVar("Message", bound=BaseModel)
+Pace = Callable[[int], Awaitable[None]]
+"""Is told how many bytes have crossed the link, and returns when more may."""
 
 _REFUSALS = {
     "blob_deleted": frames.Answer.DELETED,
@@ -129,17 +132,16 @@ class Upstream:
         """Raise if the primary as a whole is not serving."""
         await self.report_suspects([])
 
-    async def batch(self, ids: Sequence[UUID]) -> AsyncGenerator[frames.Frame]:
+    async def batch(self, ids: Sequence[UUID], pace: Pace) -> AsyncGenerator[frames.Frame]:
         async with self._request("POST", "content", BlobIds(ids=list(ids))) as response:
             if response.headers.get("content-type") != frames.MEDIA_TYPE:
                 raise self._not_a_primary()
-            try:
-                async for frame in frames.decode_frames(response.content.iter_chunked(ONE_READ)):
-                    yield frame
-            except (ValueError, EOFError) as error:
-                raise TransferBroken(str(error)) from error
+            async for frame in _frames_of(response, pace):
+                yield frame
 
-    async def content(self, id: UUID, start: int, stop: int, *, from_trash: bool = False) -> AsyncGenerator[bytes]:
+    async def content(
+        self, id: UUID, start: int, stop: int, *, from_trash: bool = False, pace: Pace | None = None
+    ) -> AsyncGenerator[bytes]:
         """Exactly the bytes from `start` to `stop`, unchecked."""
         headers = {"Range": f"bytes={start}-{stop - 1}"} if stop > start else {}
         path = f"content/{id}{'?trash=true' if from_trash else ''}"
@@ -148,7 +150,12 @@ class Upstream:
                 raise self._not_a_primary()
             if (position := _first_position(response)) is None or position > start:
                 raise TransferBroken("it held another range than the one that was asked for")
-            async for chunk in response.content.iter_chunked(ONE_READ):
+            is_packed = PACKING_HEADER in response.headers
+            async for chunk in (
+                (frame.content async for frame in _frames_of(response, pace))
+                if is_packed
+                else _chunks_of(response, pace)
+            ):
                 yield chunk[max(start - position, 0) : stop - position]
                 position += len(chunk)
                 if position > stop or (position == stop and response.status != 206):
@@ -195,7 +202,8 @@ class Upstream:
     ) -> Message:
         async with self._request(method, path, body, **options) as response:
             try:
-                return reply.model_validate_json(await response.read())
+                text = await response.read()
+                return reply.model_validate_json(unpack(text) if PACKING_HEADER in response.headers else text)
             except ValueError:
                 raise self._not_a_primary() from None
 
@@ -204,7 +212,12 @@ class Upstream:
         self, method: str, path: str, body: BaseModel | None = None, *, of_one_blob: bool = False, **options: Any
     ) -> AsyncIterator[ClientResponse]:
         url, request_id = f"{self.url}{REPLICATION_PATH}/{path}", secrets.token_hex(8)
-        options["headers"] = {REQUEST_ID_HEADER: request_id, **self._credentials, **options.get("headers", {})}
+        options["headers"] = {
+            REQUEST_ID_HEADER: request_id,
+            PACKING_HEADER: ZSTD,
+            **self._credentials,
+            **options.get("headers", {}),
+        }
         if body:
             options["data"], options["headers"]["Content-Type"] = body.model_dump_json(), "application/json"
         response = await self._send(method, url, **options)
@@ -240,6 +253,21 @@ class Upstream:
 
     def _not_a_primary(self) -> GeoblobError:
         return GeoblobError("primary_unreachable", f"What answers at {self._place} is not a geoblob primary.")
+
+
+async def _chunks_of(response: ClientResponse, pace: Pace | None) -> AsyncIterator[bytes]:
+    async for chunk in response.content.iter_chunked(ONE_READ):
+        if pace:
+            await pace(len(chunk))
+        yield chunk
+
+
+async def _frames_of(response: ClientResponse, pace: Pace | None) -> AsyncIterator[frames.Frame]:
+    try:
+        async for frame in frames.decode_frames(_chunks_of(response, pace)):
+            yield frame
+    except (ValueError, EOFError) as error:
+        raise TransferBroken(str(error)) from error
 
 
 def _http_proxy_for(url: str) -> httpx.URL | None:

@@ -71,6 +71,7 @@ class Settings(BaseSettings):
     dir: Folder = Field(default_factory=default_dir)
     host: str = "127.0.0.1"
     port: Annotated[Port | None, _from_text(_unless_a_service_link)] = None
+    workers: int = Field(default=1, ge=1, le=64)
     public_url: SiteUrl | None = None
     tls_cert: File | None = None
     tls_key: File | None = None

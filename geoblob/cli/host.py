@@ -22,6 +22,7 @@ def serve(
     context: typer.Context,
     host: Annotated[str | None, text_option("ADDRESS", "Where to listen. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="Default: 8470 for a primary, 8471 for a secondary.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="How many processes serve. Default: 1.")] = None,
     admin_token: Annotated[str | None, text_option("TOKEN", "Default: a random one, kept in DIR/admin-token.")] = None,
     primary_url: Annotated[str | None, text_option("URL", "On a secondary: its primary. It is remembered.")] = None,
     site_token: SiteToken = None,
@@ -42,7 +43,7 @@ def serve(
     log_format: Annotated[str | None, text_option("text|json", "Default: text.")] = None,
     no_migrate: Annotated[bool | None, typer.Option("--no-migrate", help="Refuse an old schema.")] = None,
 ) -> None:
-    """Run one process of a site, until Ctrl-C."""
+    """Run a site, until Ctrl-C."""
     interrupt_on_termination()
     with suppress(KeyboardInterrupt):
         from geoblob.host.serve import serve

@@ -26,7 +26,7 @@ from geoblob.client.bodies import (
     with_digest_at_the_end,
 )
 from geoblob.client.session import Session
-from shared.wire.batches import BatchResult
+from shared.wire.batches import BatchResult, Checksums
 from shared.wire.blobs import (
     DEFAULT_CONTENT_TYPE,
     MAX_PAGE,
@@ -42,10 +42,10 @@ from shared.wire.blobs import (
     SyncState,
     VerificationState,
 )
+from shared.wire.contents import frames_in
 from shared.wire.digests import HEAD_DIGEST_HEADER, format_digest, head_digest
 from shared.wire.errors import GeoblobError
 from shared.wire.files import FileEntry, FileInfo
-from shared.wire.frames import contents_in
 from shared.wire.keys import CONTROL_CHARACTER, check_any_key, check_key, check_prefix, check_type_name
 from shared.wire.links import DEFAULT_LIFETIME, Link
 from shared.wire.locks import Locked, LockMode
@@ -132,10 +132,18 @@ class Api(Session):
         with spooled(chunks_of(archive)) as read:  # another site may need it again
             return send_measured(read)
 
-    def _put_batch(self, type: str, body: Reread) -> BatchResult:
+    def _held(self, sha256s: Iterable[str]) -> set[str]:
+        return set(self._call(Checksums, "POST", "holdings", json={"sha256s": [*sha256s]}).sha256s)
+
+    def _put_batch(self, type: str, body: Reread, **options: None) -> BatchResult:
         headers = _guarded(type, "", {b"content-type": DEFAULT_CONTENT_TYPE.encode()})
         return self._call(
-            BatchResult, "POST", f"batches/{check_type_name(type)}", content=Repeatable(body), headers=headers
+            BatchResult,
+            "POST",
+            f"batches/{check_type_name(type)}",
+            content=Repeatable(body),
+            headers=headers,
+            **options,
         )
 
     def touch(
@@ -223,7 +231,8 @@ class Api(Session):
 
     def _contents(self, type: str, blobs: Sequence[Blob]) -> dict[UUID, bytes]:
         """The checked bytes of small blobs, in one request. One that the site has no good copy of is left out."""
-        sent = contents_in(self._send("POST", "contents", json={"type": type, "ids": [str(blob.id) for blob in blobs]}))
+        answer = self._send("POST", "contents", json={"type": type, "ids": [str(blob.id) for blob in blobs]})
+        sent = {UUID(bytes=id): content for id, _, content in frames_in(answer)}
         found = ((blob, sent[blob.id]) for blob in blobs if blob.id in sent)
         return {blob.id: content for blob, content in found if hashlib.sha256(content).hexdigest() == blob.sha256}
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from geoblob.client.api import Api
 from geoblob.client.retries import is_damage
+from geoblob.client.session import hashed
 from geoblob.client.transfer import Transfer
 from shared.files import FileTrouble
 from shared.streams import CHUNK
@@ -30,6 +31,8 @@ class Outgoing(NamedTuple):
     size: int
     open: Callable[[], Opened]
     """It is called for each attempt. If it or the bytes raise FileTrouble, the blob is not stored."""
+    sha256: str | None = None
+    """If it is known, the bytes are not hashed again."""
 
 
 def grouped(items: Iterable[Item], size_of: Callable[[Item], int], most: int, most_bytes: int) -> Iterator[list[Item]]:
@@ -76,21 +79,37 @@ class Sender(NamedTuple):
                 raise
         else:
             troubles |= {sent[refusal.index]: refusal.detail for refusal in refused}
-        done = [blob for blob in blobs if blob not in troubles] if troubles else blobs
-        self.transfer.copied(len(done), sum(blob.size for blob in done))
-        self.stored(blob.key for blob in done)
+        self._done([blob for blob in blobs if blob not in troubles] if troubles else blobs)
         for blob, reason in troubles.items():
             self.transfer.failed(blob.name, reason)
         return None
+
+    def send_held(self, blobs: Sequence[Outgoing]) -> list[Outgoing]:
+        """Have the primary make these of bytes that it holds, and return those that it has refused."""
+        nothing = hashlib.sha256().digest()
+        body = b"".join(encode_head(0, key=blob.key, held=blob.sha256, **blob.open()[0]) + nothing for blob in blobs)
+        try:
+            refused = {
+                refusal.index for refusal in self.api._put_batch(self.type, lambda: [body], timeout=None).refused
+            }
+        except GeoblobError as error:
+            if error.code != "too_large" and not is_damage(error):
+                raise
+            return list(blobs)
+        self._done([blob for index, blob in enumerate(blobs) if index not in refused])
+        self.transfer.moved(sum(blob.size for index, blob in enumerate(blobs) if index not in refused))
+        return [blobs[index] for index in sorted(refused)]
+
+    def _done(self, blobs: Sequence[Outgoing]) -> None:
+        self.transfer.copied(len(blobs), sum(blob.size for blob in blobs))
+        self.stored(blob.key for blob in blobs)
 
     def _large(self, blob: Outgoing, sent: list[Outgoing]) -> Iterator[bytes]:
         sent[:], digest = [blob], hashlib.sha256()
         head, chunks = blob.open()
         yield encode_head(blob.size, key=blob.key, **head)
-        for chunk in self.transfer.watched(chunks):
-            digest.update(chunk)
-            yield chunk
-        yield digest.digest()
+        yield from self.transfer.watched(chunks if blob.sha256 else hashed(chunks, digest))
+        yield bytes.fromhex(blob.sha256) if blob.sha256 else digest.digest()
 
     def _small(self, blobs: Sequence[Outgoing], sent: list[Outgoing], troubles: dict[Outgoing, str]) -> Iterator[bytes]:
         pending: list[bytes] = []
@@ -105,7 +124,8 @@ class Sender(NamedTuple):
                 troubles[blob] = str(trouble)
                 continue
             sent.append(blob)
-            pending += (encode_head(blob.size, key=blob.key, **head), content, hashlib.sha256(content).digest())
+            digest = bytes.fromhex(blob.sha256) if blob.sha256 else hashlib.sha256(content).digest()
+            pending += (encode_head(blob.size, key=blob.key, **head), content, digest)
             if (size := size + blob.size) >= CHUNK:
                 self.transfer.moved(size)
                 yield b"".join(pending)

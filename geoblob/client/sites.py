@@ -125,5 +125,5 @@ def _may_go_elsewhere(error: GeoblobError, method: str, path: str, options: dict
         return False
     is_outage = error.code == "connection_lost" or (error.answered and error.status in (502, 503))
     is_upload = "content" in options and b"if-none-match" not in options.get("headers", ())
-    is_repeatable = method in ("GET", "HEAD") or is_upload or path in ("links", "wait", "contents")
+    is_repeatable = method in ("GET", "HEAD") or is_upload or path in ("links", "wait", "contents", "holdings")
     return error.code in _NOT_CARRIED_OUT or (is_outage and is_repeatable)

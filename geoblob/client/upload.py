@@ -13,6 +13,9 @@ from shared.wire.replication import BATCH_BYTES, BATCH_COUNT
 
 Job = Callable[[], None]
 
+_WORTH_ASKING = 2**14
+"""Fewer bytes than this are sent sooner than a question about them is answered."""
+
 
 class Change(NamedTuple):
     file: LocalFile
@@ -33,16 +36,37 @@ class Uploader:
             if files := [file for file, has_same_bytes in group if not has_same_bytes]:
                 for file in files:
                     self._transfer.found(file.size)
-                yield partial(
-                    self._sender.send,
-                    [Outgoing(file.path, file.key, file.size, partial(_open, file)) for file in files],
-                )
+                yield partial(self._send_files, files)
 
     def jobs_for_0_1_0(self, changes: Iterable[Change]) -> Iterator[Job]:
         """That version takes neither batches nor times, so each file gets a request."""
         for file, _ in changes:
             self._transfer.found(file.size)
             yield partial(self._put, file)
+
+    def _send_files(self, files: list[LocalFile]) -> None:
+        """Files whose bytes the primary holds under any key, as after a rename, go without them."""
+        blobs = []
+        for file in files:
+            try:
+                blobs.append(
+                    Outgoing(file.path, file.key, file.size, partial(_open, file), file.sha256(self._transfer.hashing))
+                )
+            except FileTrouble as trouble:
+                self._transfer.failed(file.path, str(trouble))
+        if sum(blob.size for blob in blobs) > _WORTH_ASKING and (held := self._held_among(blobs)):
+            refused = self._sender.send_held([blob for blob in blobs if blob.sha256 in held])
+            blobs = [*(blob for blob in blobs if blob.sha256 not in held), *refused]
+        if blobs:
+            self._sender.send(blobs)
+
+    def _held_among(self, blobs: list[Outgoing]) -> set[str]:
+        try:
+            return self._sender.api._held({blob.sha256 for blob in blobs if blob.sha256})
+        except GeoblobError as error:
+            if error.code != "too_large":
+                raise
+            return set()
 
     def _send_times(self, files: list[LocalFile]) -> None:
         """Send new times and modes alone. A file is uploaded after all if its blob has changed meanwhile."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def spawn(command: Sequence[str], stop_signal: signal.Signals, **options: Any) -> subprocess.Popen[bytes]:
@@ -17,10 +18,13 @@ def spawn(command: Sequence[str], stop_signal: signal.Signals, **options: Any) -
 
     It runs in a session of its own, so that Ctrl-C reaches only the parent, which stops its children in order.
     """
-    if sys.platform == "linux":
-        prctl = ctypes.CDLL(None).prctl
-        options["preexec_fn"] = lambda: prctl(_PR_SET_PDEATHSIG, stop_signal.value)
+    options["preexec_fn"] = lambda: end_with_parent(stop_signal)
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+
+
+def end_with_parent(stop_signal: signal.Signals) -> None:
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, stop_signal.value)
 
 
 def stop(process: subprocess.Popen[bytes], stop_signal: signal.Signals, timeout: float = 30) -> None:

@@ -34,9 +34,9 @@ _SETTINGS = {
 
 
 @contextmanager
-def embedded_postgres(folder: Path, *, share: bool = False) -> Iterator[str]:
+def embedded_postgres(folder: Path, *, share: bool = False, workers: int = 1) -> Iterator[str]:
     """Run the server in `folder/postgres`, and yield its URL. With `share`, use it if a site is already running it."""
-    server = _Server(folder)
+    server = _Server(folder, workers)
     with (folder / "postgres.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -54,7 +54,8 @@ def embedded_postgres(folder: Path, *, share: bool = False) -> Iterator[str]:
 
 
 class _Server:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, workers: int) -> None:
+        self._settings = _SETTINGS | ({"max_connections": str(80 + 20 * workers)} if workers > 1 else {})
         self._data = folder / "postgres"
         self._log = folder / "postgres.log"
         self._password_file = folder / "postgres-password"
@@ -112,7 +113,7 @@ class _Server:
 
     def _start(self) -> None:
         name, options = running_in(self._data)
-        settings = [f"--{setting}={value}" for setting, value in _SETTINGS.items()]
+        settings = [f"--{setting}={value}" for setting, value in self._settings.items()]
         command = [program("postgres"), "-D", name, "-h", "127.0.0.1", "-p", str(self._port), *settings]
         self._process = self._spawn(command, options)
 

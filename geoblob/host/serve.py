@@ -1,10 +1,12 @@
-"""Running one process of a site."""
+"""Running a site."""
 
 import gc
 import socket
+from collections.abc import Callable
 from contextlib import ExitStack, aclosing
 from ipaddress import ip_address
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import structlog
 import uvloop
@@ -15,6 +17,7 @@ from geoblob.host.database import in_own_folder, recorded, role_given, with_data
 from geoblob.host.http_server import Server
 from geoblob.host.ports import listen, local_url, outward_url
 from geoblob.host.switchboard import Switchboard
+from geoblob.host.workers import supervise
 from secondary_service.site import Secondary
 from shared import tls
 from shared.environment import check_token
@@ -24,6 +27,7 @@ from shared.site import Site
 from shared.store.opening import check_settings
 from shared.tasks import race
 from shared.tokens import secret_in
+from shared.web.metrics import share_counters
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 from shared.wire.urls import is_in_the_clear
@@ -49,7 +53,15 @@ def serve(settings: Settings) -> None:
         role = role_given(known := recorded(located), settings.role)
         folder = SiteFolder(settings.dir)
         listener = listener or take_port(known.first_role if known else role)  # a failover keeps the port
-        uvloop.run(_run(_with_tokens(located, folder), role, listener, folder))
+        located = _with_tokens(located, folder)
+
+        def work(serving: Callable[[], None]) -> None:
+            uvloop.run(_run(located, role_given(recorded(located), settings.role), listener, folder, serving))
+
+        if settings.workers == 1:
+            return uvloop.run(_run(located, role, listener, folder, lambda: None))
+        share_counters(stack.enter_context(TemporaryDirectory(prefix="geoblob-metrics-")))
+        return supervise(settings.workers, work)
 
 
 def _with_tokens(settings: Settings, folder: SiteFolder) -> Settings:
@@ -68,7 +80,9 @@ def _token_in(path: Path) -> SecretStr:
         raise GeoblobError("invalid_setting", f"{path} does not hold a token. Correct it or remove it.") from None
 
 
-async def _run(settings: Settings, role: Role, listener: socket.socket, folder: SiteFolder) -> None:
+async def _run(
+    settings: Settings, role: Role, listener: socket.socket, folder: SiteFolder, serving: Callable[[], None]
+) -> None:
     scheme = "https" if settings.tls_cert else "http"
     url, is_private = local_url(listener, scheme), ip_address(listener.getsockname()[0]).is_loopback
 
@@ -80,6 +94,7 @@ async def _run(settings: Settings, role: Role, listener: socket.socket, folder: 
     async with aclosing(Switchboard(settings, settings.public_url or outward_url(listener, scheme), started)) as board:
         await board.start(role)
         _spare_the_collector()
+        serving()
         await race(Server(board).serve([listener]), board.keep_current())
     log.info("stopped")
 

@@ -59,7 +59,10 @@ async def commit(
         await locked.make_room({blob.key for blob in new}, {each.key for each, _ in uploads if each.replaces_null})
         if any(not _NEW_TO_0_1_0.isdisjoint(upload.description.attributes) for upload, _ in uploads):
             await admin.expect_attributes(connection)
-        await blobs.add(connection, new)
+        await blobs.add_verified(
+            connection, [blob for blob, draft in zip(new, kept, strict=True) if draft.is_read_back]
+        )
+        await blobs.add(connection, [blob for blob, draft in zip(new, kept, strict=True) if not draft.is_read_back])
         await blobs.redescribe(connection, redescribed, now)
         drafts.keep(kept)  # from here on a failure may hide a commit, so it must remove nothing
     site.after_write()

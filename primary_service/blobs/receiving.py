@@ -6,8 +6,11 @@ from uuid import UUID
 from pydantic import ValidationError
 
 from primary_service.blobs.batch import WriteBatch
+from primary_service.blobs.ids import new_target
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Description, Upload, Written, limited_to_scope
+from shared.db.twins import twins_of
+from shared.store.drafts import Draft
 from shared.streams import ByteReader
 from shared.units import format_size, from_microseconds
 from shared.wire.access import Grant
@@ -27,6 +30,7 @@ class Receiver:
         self._writer, self._batch, self._type, self._by = writer, batch, type, by
         self._limits, self._check = writer.site.settings, limited_to_scope(by)
         self._indexes: dict[str, int] = {}
+        self._held: dict[str, tuple[Upload, str]] = {}
         self._refused: list[Refusal] = []
         self.stored: list[UUID] = []
 
@@ -40,6 +44,7 @@ class Receiver:
                 index += 1
         except EOFError:
             raise _damaged("it ends in the middle of a blob") from None
+        await self._share_held()
         for key, result in (await self._batch.commit(self._type, self._by.name)).items():
             if isinstance(result, Written):
                 self.stored.append(result.blob.id)
@@ -56,23 +61,35 @@ class Receiver:
             raise _damaged("a blob's description does not match its checksum")
         digests: dict[str, str] = {}
         if size > SMALL_BLOB:
-            await self._writer.refuse_if_doomed(self._type, upload := self._upload_of(head, size, index, digests))
+            upload = self._upload_of(_parsed(head), size, index, digests)
+            await self._writer.refuse_if_doomed(self._type, upload)
             return await self._batch.put(upload, _streamed(reader, size, digests))
         content = await reader.exactly(size)
         digests["sha256"] = (await reader.exactly(DIGEST_SIZE)).hex()
         try:
-            upload = self._upload_of(head, size, index, digests)
+            upload = self._upload_of(parsed := _parsed(head), size, index, digests)
         except GeoblobError as error:
             return self._refuse(index, error)
+        if parsed.held and not size:
+            self._held[upload.key] = upload._replace(size=None, digests={"sha256": parsed.held}), parsed.held
+            return None
         return await self._batch.put(upload, content)
 
-    def _upload_of(self, json: bytes, size: int, index: int, digests: dict[str, str]) -> Upload:
-        try:
-            head = Head.model_validate_json(json)
-        except ValidationError as error:
-            first = error.errors()[0]
-            field, reason = (first["loc"] or ["description"])[0], first["msg"].removeprefix("Value error, ")
-            raise GeoblobError("invalid_request", f"Its {field} cannot be stored: {reason}.") from None
+    async def _share_held(self) -> None:
+        """Give the blobs that came without bytes those of a twin. It is read first, as the sender may keep no copy."""
+        site = self._writer.site
+        twins = await twins_of(site.db, {sha256 for _, sha256 in self._held.values()}, self._by)
+        good = await site.read_right([*twins.values()])
+        found = [(upload, good[sha256]) for upload, sha256 in self._held.values() if sha256 in good]
+        files = [(new_target(twin.size), Draft(twin.file_name, twin.size, twin.sha256)) for _, twin in found]
+        for (upload, _), draft in zip(found, await self._batch.drafts.share_many(files), strict=True):
+            if draft:
+                self._batch.add(upload, draft)
+                del self._held[upload.key]
+        for key in self._held:
+            self._refuse(self._indexes[key], GeoblobError("not_found", "This site cannot supply its bytes. Send them."))
+
+    def _upload_of(self, head: Head, size: int, index: int, digests: dict[str, str]) -> Upload:
         self._by.require(self._type, check_any_key(head.key))
         if size > self._limits.max_blob_size:
             raise GeoblobError("too_large", f"A blob may be at most {format_size(self._limits.max_blob_size)} here.")
@@ -95,6 +112,15 @@ class Receiver:
 
     def _refuse(self, index: int, error: GeoblobError) -> None:
         self._refused.append(Refusal(index=index, code=error.code, detail=error.detail))
+
+
+def _parsed(json: bytes) -> Head:
+    try:
+        return Head.model_validate_json(json)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field, reason = (first["loc"] or ["description"])[0], first["msg"].removeprefix("Value error, ")
+        raise GeoblobError("invalid_request", f"Its {field} cannot be stored: {reason}.") from None
 
 
 async def _streamed(reader: ByteReader, size: int, digests: dict[str, str]) -> AsyncIterator[bytes]:

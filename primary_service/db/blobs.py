@@ -7,7 +7,21 @@ from functools import cache
 from typing import Any, TypeVar
 from uuid import UUID
 
-from sqlalchemy import Executable, Integer, Update, bindparam, case, false, func, literal, null, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Executable,
+    Integer,
+    Update,
+    bindparam,
+    case,
+    false,
+    func,
+    literal,
+    null,
+    select,
+    true,
+    update,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from primary_service.db import fence
@@ -51,6 +65,12 @@ _insert = _NEW.insert(changed_at=_born, deleted_at=bindparam("deleted", type_=Ti
 _added = _insert.returning(*(blobs.c[name] for name in _COPIED)).cte("added")
 _IN_PLACE = {"state": literal(SyncState.SYNCED, states.c.state.type), "has_copy": true(), "last_synced_at": func.now()}
 _ADD = states.insert().from_select([*_COPIED, *_IN_PLACE], select(_added, *_IN_PLACE.values()))
+# A copy that was read back as it was written starts where a secondary's download ends.
+_READ_BACK = {
+    name: value if isinstance(value, ColumnElement) else literal(value, states.c[name].type)
+    for name, value in sync.effects("succeed_verified").items()
+} | {"verification_checksum": _added.c.checksum}
+_ADD_VERIFIED = states.insert().from_select([*_COPIED, *_READ_BACK], select(_added, *_READ_BACK.values()))
 _insert_markers = _NEW.insert(
     **dict.fromkeys(("changed_at", "deleted_at", "trashed_at", "purged_at"), _born),
     deleted_by=_NEW.c["created_by"],
@@ -114,6 +134,11 @@ async def kept_or_successors(db: Database, ids: Sequence[UUID]) -> set[UUID]:
 async def add(connection: Connection, new: Sequence[VersionedBlob], deleted_at: datetime | None = None) -> None:
     if new:
         await connection.execute(_ADD, {"deleted": deleted_at, **_NEW.of(new)})
+
+
+async def add_verified(connection: Connection, new: Sequence[VersionedBlob]) -> None:
+    if new:
+        await connection.execute(_ADD_VERIFIED, {"deleted": None, **_NEW.of(new)})
 
 
 async def redescribe(connection: Connection, changed: Sequence[Blob], now: datetime) -> None:

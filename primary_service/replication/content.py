@@ -1,6 +1,7 @@
 """Sending blobs to a secondary, which checks every byte itself."""
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import NamedTuple
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from shared.db.tables import blobs
 from shared.store.contract import FileError
 from shared.streams import bounded
 from shared.wire.errors import GeoblobError
-from shared.wire.frames import Answer, encode_frames
+from shared.wire.frames import Answer, encode_frames, packed
 from shared.wire.replication import SMALL_BLOB
 
 _BY_ID = select_view(StoredBlob, deleted_at=GIVEN_UP_AT.element).where(blobs.c.id == bindparam("of_id"))
@@ -36,7 +37,7 @@ async def blob_to_send(site: Primary, id: UUID, *, from_trash: bool) -> StoredBl
     return StoredBlob(**found[0]._mapping)
 
 
-async def frames(site: Primary, ids: Sequence[UUID]) -> AsyncGenerator[bytes]:
+async def frames(site: Primary, ids: Sequence[UUID], *, may_pack: bool) -> AsyncGenerator[bytes]:
     """One frame for each id: first those with content, in the order of their ids, and then the rest."""
     refusals = dict.fromkeys(ids, Answer.UNKNOWN)
     sources = []
@@ -58,5 +59,15 @@ async def frames(site: Primary, ids: Sequence[UUID]) -> AsyncGenerator[bytes]:
         return encode_frames((id, Answer.CONTENT, content) for id, content in found if isinstance(content, bytes))
 
     for group in bounded(sources, lambda source: source.size, site.store.group_bytes):
-        yield await read(group)
+        yield await packed(await read(group)) if may_pack else await read(group)
     yield encode_frames((id, answer, b"") for id, answer in refusals.items())
+
+
+async def in_packed_frames(id: UUID, first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    """One blob's chunks, a frame for each."""
+    async with aclosing(rest):
+        chunk: bytes | None = first
+        while chunk is not None:
+            for start in range(0, len(chunk), SMALL_BLOB):
+                yield await packed(encode_frames([(id, Answer.CONTENT, chunk[start : start + SMALL_BLOB])]))
+            chunk = await anext(rest, None)

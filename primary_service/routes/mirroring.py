@@ -9,12 +9,13 @@ from primary_service.replication import waiting
 from primary_service.routes import ThisPrimary
 from primary_service.routes.blobs import UPLOAD_ERRORS, while_connected, writer_of
 from primary_service.routes.upload_headers import check_head
+from shared.db.twins import twins_of
 from shared.web.conditions import refuse_conditions
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import TypeName, api_router, body_of, file_body
 from shared.web.scopes import needs
 from shared.wire.access import Scope
-from shared.wire.batches import BatchResult
+from shared.wire.batches import BatchResult, Checksums
 from shared.wire.blobs import WAIT_TIMEOUT
 from shared.wire.errors import FENCE_ERRORS
 from shared.wire.keys import check_any_key
@@ -43,6 +44,13 @@ async def upload_batch(request: Request, site: ThisPrimary, type: TypeName) -> B
         verified = waiting.until_verified(site, receiver.stored, copies, WAIT_TIMEOUT, or_successors=True)
         await while_connected(request, verified)
     return result
+
+
+@router.post("/holdings", responses=answers(*BODY_ERRORS))
+@needs(Scope.CREATE, checks_names=True)
+async def which_are_held(request: Request, site: ThisPrimary, body: Checksums) -> Checksums:
+    """Those of the checksums whose bytes this token could read here. A batch need not send them."""
+    return Checksums(sha256s=[*await twins_of(site.db, body.sha256s, request.auth)])
 
 
 @router.post("/touch", responses=answers(*BODY_ERRORS, "unknown_type", *FENCE_ERRORS))

@@ -10,6 +10,7 @@ from primary_service.replication import changes, content, heartbeat, repair, ret
 from primary_service.routes import ThisPrimary
 from primary_service.s3.service import PrimaryService
 from shared.s3.door import largest_body
+from shared.tasks import in_thread
 from shared.web import download
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
 from shared.web.requests import api_router, body_of, file_body
@@ -17,6 +18,7 @@ from shared.web.streaming import Stream
 from shared.wire import frames
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, MAX_PAGE
 from shared.wire.errors import FENCE_ERRORS, GeoblobError
+from shared.wire.packing import PACKING_HEADER, ZSTD, pack, packs_well
 from shared.wire.recovery import Returned
 from shared.wire.replication import (
     BATCH_BYTES,
@@ -37,6 +39,12 @@ async def check_protocol(request: Request) -> None:
 
 router = api_router("Replication", Depends(check_protocol))
 
+_PAGE_WORTH_PACKING = 2**14
+
+
+def _may_pack(request: Request) -> bool:
+    return request.headers.get(PACKING_HEADER) == ZSTD
+
 
 @router.get(
     "/replication/changes",
@@ -52,7 +60,10 @@ async def list_changes(
     latest: Annotated[bool, Query(description="Skip to the last `limit` positions of the feed.")] = False,
 ) -> Response:
     """Blobs, deleted ones included, in the order in which their last change committed."""
-    return Response(await changes.poll(site, request.user, cursor, limit, wait, latest), media_type="application/json")
+    page = (await changes.poll(site, request.user, cursor, limit, wait, latest)).encode()
+    if _may_pack(request) and len(page) > _PAGE_WORTH_PACKING:
+        return Response(await in_thread(pack, page), headers={PACKING_HEADER: ZSTD}, media_type=DEFAULT_CONTENT_TYPE)
+    return Response(page, media_type="application/json")
 
 
 @router.post(
@@ -63,9 +74,11 @@ async def list_changes(
         **answers(*BODY_ERRORS, "unsupported_protocol", *STORE_ERRORS),
     },
 )
-async def send_batch(site: ThisPrimary, body: BlobIds) -> Response:
+async def send_batch(request: Request, site: ThisPrimary, body: BlobIds) -> Response:
     """Many blobs of up to 4 MiB each, one frame per id."""
-    return await Stream.of(content.frames(site, body.ids), {"Content-Type": frames.MEDIA_TYPE})
+    return await Stream.of(
+        content.frames(site, body.ids, may_pack=_may_pack(request)), {"Content-Type": frames.MEDIA_TYPE}
+    )
 
 
 @router.get(
@@ -86,6 +99,12 @@ async def send_one(
     blob = (await content.blob_to_send(site, id, from_trash=trash)).model_copy(update={"metadata": {}})
     response = await download.serve(request, site, blob, local=True, hashed=False)
     response.headers["Cache-Control"] = "no-store, no-transform"
+    if _may_pack(request) and isinstance(response, Stream) and packs_well(response.first):
+        headers = {name: value for name, value in response.headers.items() if name != "content-length"}
+        headers |= {PACKING_HEADER: ZSTD, "content-type": frames.MEDIA_TYPE}
+        return await Stream.of(
+            content.in_packed_frames(id, response.first, response.rest), headers, response.status_code
+        )
     return response
 
 

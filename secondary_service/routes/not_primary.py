@@ -17,6 +17,7 @@ _PRIMARY_ONLY = {
     "/blobs/{rest:path}": ["PUT", "POST", "DELETE"],
     "/streams/{rest:path}": ["PUT"],
     "/batches/{type}": ["POST"],
+    "/holdings": ["POST"],
     "/touch": ["POST"],
     "/locks": ["POST"],
     "/trash": ["POST"],

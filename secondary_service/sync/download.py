@@ -37,7 +37,7 @@ class Download:
     async def fetch_together(self, group_bytes: int) -> None:
         files = SmallFiles(self._drafts, group_bytes, self._check)
         try:
-            async with aclosing(self._upstream.batch(list(self.awaited))) as frames:
+            async with aclosing(self._upstream.batch(list(self.awaited), self._meter.pace)) as frames:
                 async for id, answer, content in frames:
                     if not (job := self.awaited.pop(id, None)):
                         raise TransferBroken("it held a blob that was not asked for")
@@ -45,7 +45,7 @@ class Download:
                         self._refused(job, answer)
                         continue
                     self.arrived += len(content)
-                    await self._meter.count(len(content))
+                    self._meter.count(len(content))
                     await files.add(job, _target(job), content)
             if self.awaited:
                 raise TransferBroken("it ended early")
@@ -75,10 +75,10 @@ class Download:
         while self.arrived < job.size:
             start = self.arrived
             try:
-                async with aclosing(self._upstream.content(job.id, start, job.size)) as chunks:
+                async with aclosing(self._upstream.content(job.id, start, job.size, pace=self._meter.pace)) as chunks:
                     async for chunk in chunks:
                         self.arrived += len(chunk)
-                        await self._meter.count(len(chunk))
+                        self._meter.count(len(chunk))
                         yield chunk
             except TransferBroken:
                 if self.arrived - start < _PROGRESS:

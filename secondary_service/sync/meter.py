@@ -29,12 +29,16 @@ _PAY = (
 class Meter:
     def __init__(self, site: Secondary) -> None:
         self._site = site
-        self._unpaid = 0
+        self._unpaid = self._uncounted = 0
         self._paid_at = 0.0
         self._turn = asyncio.Lock()
 
-    async def count(self, size: int) -> None:
-        """Count these bytes, and return when the download may go on."""
+    def count(self, size: int) -> None:
+        """Count the bytes of a blob."""
+        self._uncounted += size
+
+    async def pace(self, size: int) -> None:
+        """Count bytes as they cross the link, where they may be compressed, and return when the download may go on."""
         self._unpaid += size
         limit = self._site.controls.bandwidth_limit
         if time.monotonic() - self._paid_at < 1 and not (limit and self._unpaid >= limit * _SLICE):
@@ -49,13 +53,15 @@ class Meter:
 
     async def pay(self) -> float:
         """Record what has been counted, and return the seconds until the site is within its limit again."""
-        size, self._unpaid, self._paid_at = self._unpaid, 0, time.monotonic()
-        if not size:
+        size, crossed = self._uncounted, self._unpaid
+        self._uncounted, self._unpaid, self._paid_at = 0, 0, time.monotonic()
+        if not (size or crossed):
             return 0
         try:
-            [(wait,)] = await self._site.db.fetch(_PAY, size=size, price=timedelta(seconds=self._price(size)))
+            [(wait,)] = await self._site.db.fetch(_PAY, size=size, price=timedelta(seconds=self._price(crossed)))
         except GeoblobError:
-            self._unpaid += size
+            self._uncounted += size
+            self._unpaid += crossed
             raise
         self._site.progress.wake()
         seconds: float = wait.total_seconds()

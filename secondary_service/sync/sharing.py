@@ -1,37 +1,40 @@
-"""Taking the bytes of a copied blob from its source at this site, in place of downloading them."""
+"""Taking a blob's bytes from a twin at this site, in place of downloading them."""
 
 import asyncio
 from collections.abc import Sequence
-from uuid import UUID
 
-from secondary_service.db.sources import sources_of
+from sqlalchemy import bindparam, select
+
 from secondary_service.site import Secondary
+from shared.db.columns import unindexed
+from shared.db.tables import states
+from shared.db.twins import twins_of
 from shared.store.drafts import Draft, Drafts, Target
 from shared.wire.blobs import SyncState
 from shared.wire.replication import SMALL_BLOB
 from shared.work.queue import Job
+from shared.work.sync import sync
 
 _LOOK_EVERY = 0.1
+_row = states.c
+# Only an older one is awaited, or two could wait for each other.
+_is_older_twin = unindexed(_row.checksum == bindparam("sha256"), _row.id < bindparam("of_id"))
+_ARRIVING = (
+    select(_row.id).where(sync.is_in(SyncState.STARTED), _is_older_twin).order_by(_row.lease_expires_at).limit(1)
+)
 
 
-async def share_with_sources(site: Secondary, drafts: Drafts, jobs: Sequence[Job]) -> dict[Job, Draft]:
-    """A draft for each job whose source is here and reads right."""
-    by_id = {job.id: job for job in jobs}
-    while True:
-        sources = await sources_of(site.db, [*by_id])
-        if not any(_is_worth_awaiting(by_id[id], source.id, source.state) for id, source in sources.items()):
-            break
-        await asyncio.sleep(_LOOK_EVERY)
-    held = {by_id[id]: source.file_name for id, source in sources.items() if source.has_copy}
-    readings = await site.store.checksums([*held.values()], {*held.values()}) if held else []
-    shared = {}
-    for (job, name), reading in zip(held.items(), readings, strict=True):
-        target = Target(job.file_name, job.size, job.checksum)
-        if reading == job.checksum and (draft := await drafts.share(target, Draft(name, job.size, job.checksum))):
-            shared[job] = draft
-    return shared
-
-
-def _is_worth_awaiting(job: Job, source: UUID, state: SyncState) -> bool:
-    """Whether the source of a large blob is on its way here. It must be the older, or two could wait for each other."""
-    return job.size > SMALL_BLOB and state == SyncState.STARTED and source < job.id
+async def share_with_twins(site: Secondary, drafts: Drafts, jobs: Sequence[Job]) -> dict[Job, Draft]:
+    """A draft for each job whose bytes are here, and read right. A copy that is to be replaced is always downloaded."""
+    jobs = [job for job in jobs if job.size and not job.has_copy]
+    for job in (job for job in jobs if job.size > SMALL_BLOB):
+        while await site.db.fetch(_ARRIVING, sha256=job.checksum, of_id=job.id):
+            await asyncio.sleep(_LOOK_EVERY)
+    if not (twins := await twins_of(site.db, {job.checksum for job in jobs})):
+        return {}
+    good = await site.read_right([*twins.values()])
+    sources = {job: Draft(twin.file_name, twin.size, twin.sha256) for job in jobs if (twin := good.get(job.checksum))}
+    shared = await drafts.share_many(
+        [(Target(job.file_name, job.size, job.checksum), source) for job, source in sources.items()]
+    )
+    return {job: draft for job, draft in zip(sources, shared, strict=True) if draft}

@@ -11,7 +11,7 @@ from secondary_service.db import selection
 from secondary_service.site import Secondary
 from secondary_service.sync.download import Download
 from secondary_service.sync.meter import Meter
-from secondary_service.sync.sharing import share_with_sources
+from secondary_service.sync.sharing import share_with_twins
 from secondary_service.upstream import LATEST, TransferBroken
 from shared.db.tables import identity, states
 from shared.store.contract import FileError
@@ -65,8 +65,11 @@ class SyncWorker(Worker):
                 await self._keep_good_files(batch, drafts)
             else:
                 await self._share_copies(batch, drafts)
-            if batch.unfinished:
-                await self._download(batch, drafts)
+            # Of twins in one batch, one is downloaded and the others share its bytes, if they can.
+            firsts = {job.checksum if job.size else job.id: job for job in _unfinished(batch)}
+            if await self._download(batch, drafts, [*firsts.values()]) and batch.unfinished:
+                await self._share_copies(batch, drafts)
+                await self._download(batch, drafts, _unfinished(batch))
 
     async def _keep_good_files(self, batch: Batch, drafts: Drafts) -> None:
         """Record the files that are already there and right, in place of downloading them.
@@ -81,16 +84,18 @@ class SyncWorker(Worker):
             await self.queue.finish(batch, verified, success="succeed_verified")
 
     async def _share_copies(self, batch: Batch, drafts: Drafts) -> None:
-        """Record the copies whose source is here. One that does not read back right is downloaded after all."""
-        jobs = [job for job in batch.jobs if job.id in batch.unfinished]
-        if shared := await share_with_sources(self._site, drafts, jobs):
+        """Record the blobs whose bytes are here. One that does not read back right is downloaded after all."""
+        if shared := await share_with_twins(self._site, drafts, _unfinished(batch)):
             unplaced = await drafts.place({job.file_name: draft for job, draft in shared.items()})
             verified = await self._read_back([job for job in shared if job.file_name not in unplaced])
             await self.queue.finish(batch, verified, success="succeed_verified")
 
-    async def _download(self, batch: Batch, drafts: Drafts) -> None:
+    async def _download(self, batch: Batch, drafts: Drafts, jobs: Sequence[Job]) -> bool:
+        """Returns whether each of the jobs has been finished, for better or worse."""
+        if not jobs:
+            return True
         upstream = self._site.upstream
-        download = Download(upstream, self._meter, drafts, (job for job in batch.jobs if job.id in batch.unfinished))
+        download = Download(upstream, self._meter, drafts, jobs)
         try:
             try:
                 group_bytes = self._site.store.group_bytes
@@ -100,7 +105,7 @@ class SyncWorker(Worker):
                 await self._meter.pay()
         except FileError as error:
             await self._fail(batch, batch.unfinished, f"{Cause.WRITE_FAILED}: {error}")
-            return
+            return False
         except TransferBroken as broken:
             await self._record(batch, drafts, download)
             # If the primary is gone, that is one problem of the site. If not, one blob takes the blame and backs off,
@@ -113,6 +118,7 @@ class SyncWorker(Worker):
             await upstream.report_suspects(download.mismatched)
         if download.deleted:
             await asyncio.sleep(_TOMBSTONE_DELAY)  # no failure: the rows are released, and the feed says the rest
+        return batch.unfinished.isdisjoint(job.id for job in jobs)
 
     async def _report_progress(self, batch: Batch, download: Download) -> None:
         """Record each second how much has arrived, so that the status of every process counts down."""
@@ -135,7 +141,8 @@ class SyncWorker(Worker):
             if job.file_name in unplaced
         }
         placed = [job for job in download.good if job.id not in failures]
-        verified = await self._read_back(placed)
+        verified = [Outcome(job.id, job.checksum) for job in placed if download.good[job].is_read_back]
+        verified += await self._read_back([job for job in placed if not download.good[job].is_read_back])
         await self.queue.finish(batch, verified, success="succeed_verified")
         # A copy that does not read back is the verifier's to judge.
         unconfirmed = [Outcome(job.id, job.checksum) for job in placed if job.id in batch.unfinished]
@@ -145,6 +152,12 @@ class SyncWorker(Worker):
 
     async def _read_back(self, jobs: Sequence[Job]) -> list[Outcome]:
         """An outcome for each job whose file, as read from the store, has the right checksum."""
+        if not jobs:
+            return []
         just_written = {job.file_name for job in jobs if not job.read_before}
         readings = await self._site.store.checksums([job.file_name for job in jobs], just_written)
         return [Outcome(job.id, job.checksum) for job, read in zip(jobs, readings, strict=True) if read == job.checksum]
+
+
+def _unfinished(batch: Batch) -> list[Job]:
+    return [job for job in batch.jobs if job.id in batch.unfinished]

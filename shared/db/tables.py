@@ -293,6 +293,8 @@ states = Table(
     ),
     # The receipt in a secondary's heartbeats.
     _index("blob_states_outstanding", "feed_position", where=f"{_EXPECTED} AND verified_at IS NULL"),
+    # Finding bytes that are here already.
+    _index("blob_states_twins", "checksum", "type", where="has_copy AND size > 0"),
     # Finding leases that ran out.
     _index("blob_states_sync_lease", "lease_expires_at", where="state = 1"),
     _index("blob_states_verification_lease", "verification_lease_expires_at", where="verification_state = 1"),

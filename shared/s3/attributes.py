@@ -21,8 +21,6 @@ class Attributes(BaseModel):
     """The size of each, and its checksum if the whole has one."""
     upload_id: str | None = None
     """The multipart upload that made the blob, by which a repeated completion is known."""
-    copy_of: str | None = None
-    """The id of a blob with the same bytes, which a secondary may have already."""
     file: dict[str, Any] | None = None
     """What `push` recorded, which a copy keeps along with the metadata."""
 

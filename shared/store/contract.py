@@ -78,7 +78,10 @@ class FileWriter(Protocol):
 
 @runtime_checkable
 class StagingWriter(FileWriter, Protocol):
-    """The writer of a store that can rename. A file appears only when it is placed, and is removed if it never is."""
+    """The writer of a store that can rename. A file appears only when it is placed, and is removed if it never is.
+
+    It reads back all that it writes, and raises FileError unless that is the same. This spares a second hash.
+    """
 
     folder: str
     """Where its files wait."""

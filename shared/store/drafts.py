@@ -45,6 +45,8 @@ class Draft(NamedTuple):
     other_digests: Mapping[str, str] = {}
     is_shared: bool = False
     """Its bytes are another file's. They were not read, so `sha256` is only what they should hash to."""
+    is_read_back: bool = False
+    """Its file has been read, and has these bytes."""
 
     @property
     def digests(self) -> dict[str, str]:
@@ -52,13 +54,13 @@ class Draft(NamedTuple):
 
 
 class _Hasher(Hasher):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, writer: StagingWriter | None) -> None:
         super().__init__(["sha256", *target.algorithms])
-        self._name = target.name
+        self._name, self._is_read_back = target.name, writer is not None
 
     def draft(self) -> Draft:
         digests = self.hexdigests()
-        return Draft(self._name, self.size, digests.pop("sha256"), digests)
+        return Draft(self._name, self.size, digests.pop("sha256"), digests, is_read_back=self._is_read_back)
 
 
 class Drafts:
@@ -73,14 +75,14 @@ class Drafts:
         """Names in the store that no row refers to."""
 
     async def write(self, target: Target, chunks: AsyncIterable[bytes]) -> Draft:
-        return await self._write(target, _Hasher(target), chunks)
+        return await self._write(target, _Hasher(target, self._staging), chunks)
 
     async def write_many(self, files: Sequence[tuple[Target, bytes]]) -> list[Draft]:
         drafts = []
 
         def admitted() -> Iterator[tuple[str, bytes]]:
             for target, content in files:
-                (hasher := _Hasher(target)).update(content)
+                (hasher := _Hasher(target, self._staging)).update(content)
                 drafts.append(draft := hasher.draft())
                 if self._admit(target, draft):
                     yield target.name, content
@@ -90,7 +92,7 @@ class Drafts:
 
     async def resume(self, target: Target, fetch: Callable[[int], AsyncIterable[bytes]]) -> Draft:
         """Like `write`, but it goes on from an earlier attempt if it can. `fetch` is given where to start."""
-        hasher = _Hasher(target)
+        hasher = _Hasher(target, self._staging)
         if self._staging:
             async with aclosing(self._staging.resume(target.name, target.size or 0)) as partial:
                 async for chunk in partial:
@@ -99,9 +101,12 @@ class Drafts:
 
     async def share(self, target: Target, source: Draft) -> Draft | None:
         """Make a draft of a file of the store without moving its bytes. None if the store cannot."""
-        draft = source._replace(name=target.name, is_shared=True)
+        draft = source._replace(name=target.name, is_shared=True, is_read_back=False)
         is_made = self._admit(target, draft) and await self._writer.share(target.name, source.name, source.size)
         return draft if is_made else None
+
+    async def share_many(self, files: Sequence[tuple[Target, Draft]]) -> list[Draft | None]:
+        return await concurrently(lambda each: self.share(*each), files, _SMALL_COPIES_AT_ONCE)
 
     async def link(self, paths: Mapping[str, str]) -> list[os.stat_result | OSError]:
         """Make each name a hard link to a local file, which the caller has hashed."""

@@ -19,8 +19,9 @@ from shared.web.requests import Local, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Grant, Scope
+from shared.wire.contents import ContentsRequest
 from shared.wire.errors import GeoblobError
-from shared.wire.frames import MEDIA_TYPE, Answer, ContentsRequest, encode_frames
+from shared.wire.frames import MEDIA_TYPE, Answer, encode_frames
 from shared.wire.replication import SMALL_BLOB
 
 router = api_router("Blobs")

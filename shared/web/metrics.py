@@ -1,5 +1,6 @@
-"""Prometheus metrics: the status, and this process's requests."""
+"""Prometheus metrics: the status, and the requests of this process and its fellow workers."""
 
+import os
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -13,8 +14,10 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
+    values,
 )
 from prometheus_client.core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -42,6 +45,7 @@ _NAMES = {
     "seconds_left": "remaining_seconds",
 }
 _SUFFIXES = {"_count": "_blobs", "_at": "_timestamp_seconds", "_percentage": "_ratio"}
+_SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _METHODS = {"GET", "HEAD", "PUT", "POST", "PATCH", "DELETE"}
 
 
@@ -89,11 +93,20 @@ def _name_for(field: str) -> str:
     return _NAMES.get(field) or next(renamed, field)
 
 
+def share_counters(folder: str) -> None:
+    """Have the processes that are forked from here on count in files there, so that each can report the sums."""
+    os.environ[_SHARED_FOLDER] = folder
+    values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
+
+
 class Traffic:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        if _SHARED_FOLDER in os.environ:
+            MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+            registry = CollectorRegistry()  # this process's own counts are in those sums
         route, buckets = ["method", "route"], (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
         self.requests = Counter("geoblob_http_requests", "Requests answered.", [*route, "status"], registry=registry)
         self.duration = Histogram(

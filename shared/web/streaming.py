@@ -18,8 +18,8 @@ class Stream(Response):
         self.status_code = status
         self.background = None
         self.init_headers(headers)
-        self._first = first
-        self._rest = rest
+        self.first = first
+        self.rest = rest
 
     @classmethod
     async def of(cls, chunks: AsyncGenerator[bytes], headers: Mapping[str, str], status: int = 200) -> "Stream":
@@ -29,14 +29,14 @@ class Stream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write() -> None:
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            await send({"type": "http.response.body", "body": self._first, "more_body": True})
-            self._first = b""  # not to be held for the whole transfer
-            async for chunk in self._rest:
+            await send({"type": "http.response.body", "body": self.first, "more_body": True})
+            self.first = b""  # not to be held for the whole transfer
+            async for chunk in self.rest:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
             await send({"type": "http.response.body"})
 
         try:
-            async with aclosing(self._rest):
+            async with aclosing(self.rest):
                 await race(write(), disconnected(receive))
         except GeoblobError as error:
             # Returning before the last message makes the server close the connection.

@@ -12,9 +12,10 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 from pydantic_core import to_json
 
 from shared.units import clamp_microseconds
-from shared.wire.blobs import DEFAULT_CONTENT_TYPE
+from shared.wire.blobs import DEFAULT_CONTENT_TYPE, RequestBody, Sha256
 from shared.wire.files import FileInfo
 from shared.wire.headers import LONGEST_STORED_HEADERS, MOST_TAGS, STORED_HEADERS, can_be_header, can_be_tag
+from shared.wire.replication import BATCH_COUNT
 
 PRELUDE = struct.Struct("!IQI")
 DIGEST_SIZE = 32
@@ -50,6 +51,12 @@ class Head(BaseModel):
     modified: Annotated[int, AfterValidator(clamp_microseconds)] | None = None
     """In microseconds since 1970."""
     attributes: GivenAttributes | None = None
+    held: Sha256 | None = None
+    """In place of bytes, the checksum of some that the site holds and the token may read."""
+
+
+class Checksums(RequestBody):
+    sha256s: list[Sha256] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 
 class Refusal(BaseModel):

@@ -6,21 +6,14 @@ from enum import IntEnum
 from typing import NamedTuple
 from uuid import UUID
 
-from pydantic import Field
-
 from shared.streams import CHUNK, ByteReader
-from shared.wire.blobs import RequestBody
-from shared.wire.keys import TypeRef
-from shared.wire.replication import BATCH_COUNT, SMALL_BLOB, Offer
+from shared.tasks import in_thread
+from shared.wire.contents import FRAME_HEADER, frames_in
+from shared.wire.packing import pack, packs_well, unpack
+from shared.wire.replication import SMALL_BLOB, Offer
 
 MEDIA_TYPE = "application/vnd.geoblob.frames"
-_HEADER = struct.Struct("!16sBI")
 _LENGTH = struct.Struct("!I")
-
-
-class ContentsRequest(RequestBody):
-    type: TypeRef = Field(examples=["job_artifact"])
-    ids: list[UUID] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 
 class Answer(IntEnum):
@@ -30,6 +23,8 @@ class Answer(IntEnum):
     LOST = 2
     """The primary has no good copy."""
     UNKNOWN = 3
+    PACKED = 4
+    """The bytes are whole frames, compressed. The id means nothing."""
 
 
 class Frame(NamedTuple):
@@ -43,27 +38,30 @@ class Frame(NamedTuple):
 def encode_frames(frames: Iterable[tuple[UUID, Answer, bytes]]) -> bytes:
     pieces: list[bytes] = []
     for id, answer, content in frames:
-        pieces += (_HEADER.pack(id.bytes, answer, len(content)), content)
+        pieces += (FRAME_HEADER.pack(id.bytes, answer, len(content)), content)
     return b"".join(pieces)
+
+
+async def packed(frames: bytes) -> bytes:
+    """Whole frames as one that is compressed, if that makes them smaller."""
+    if packs_well(frames) and len(smaller := await in_thread(pack, frames)) <= min(SMALL_BLOB, len(frames)):
+        return encode_frames([(UUID(int=0), Answer.PACKED, smaller)])
+    return frames
 
 
 async def decode_frames(chunks: AsyncIterable[bytes]) -> AsyncIterator[Frame]:
     """Each frame of a body. Raises ValueError on anything else, and EOFError on one that is cut off."""
     reader = ByteReader(chunks)
     while not await reader.at_end():
-        id, answer, size = _HEADER.unpack(await reader.exactly(_HEADER.size))
+        id, answer, size = FRAME_HEADER.unpack(await reader.exactly(FRAME_HEADER.size))
         if size > SMALL_BLOB:
             raise ValueError(f"a frame claims {size} bytes")
-        yield Frame(UUID(bytes=id), Answer(answer), await reader.exactly(size))
-
-
-def contents_in(body: bytes) -> dict[UUID, bytes]:
-    """The content of each frame in a body that is in memory. The caller checks it, so one that is cut off will do."""
-    contents, start = {}, 0
-    while (end_of_header := start + _HEADER.size) <= len(body):
-        id, _, size = _HEADER.unpack_from(body, start)
-        contents[UUID(bytes=id)] = body[end_of_header : (start := end_of_header + size)]
-    return contents
+        content = await reader.exactly(size)
+        if answer == Answer.PACKED:
+            for id, answer, unpacked in frames_in(await in_thread(unpack, content)):
+                yield Frame(UUID(bytes=id), Answer(answer), unpacked)
+        else:
+            yield Frame(UUID(bytes=id), Answer(answer), content)
 
 
 def encode_offer(blob: Offer) -> bytes:

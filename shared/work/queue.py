@@ -54,6 +54,7 @@ class Job(NamedTuple):
     read_before: bool
     failed_before: bool
     damaged: bool
+    has_copy: bool
 
 
 @dataclass
@@ -173,4 +174,4 @@ def _claim(machine: RowMachine, lane: Lane) -> Executable:
     fitting = select(func.array_agg(sized.c.id)).where(sized.c.bytes_ahead < BATCH_BYTES).scalar_subquery()
     job = (row.id, FILE_NAME.label("file_name"), row.size, to_hex(row.checksum))
     history = (row.verification_checksum.is_not(None), machine.retry_count > 0, row.verification_failure.is_not(None))
-    return machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid)))).returning(*job, *history)
+    return machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid)))).returning(*job, *history, row.has_copy)

@@ -48,7 +48,7 @@ LEAST_SCOPE = {
     "GET checksums/x, GET checksums/x/x, GET trash/x, GET trash/x/x, GET registry/x, GET registry/x/x, GET stranded, "
     "GET failures, GET inventory/x, GET versions/x, POST wait, POST links, "
     "GET files/x, POST files, GET contents/x/x, POST contents",
-    "create": "PUT blobs/x/x, POST blobs/x, PUT streams/x/x, POST batches/x",
+    "create": "PUT blobs/x/x, POST blobs/x, PUT streams/x/x, POST batches/x, POST holdings",
     "write": "DELETE blobs/x/x, POST trash, POST trash/restore, POST touch, POST locks",
 }
 SCOPES = [*LEAST_SCOPE, "admin"]

@@ -1,4 +1,4 @@
-"""Writing into a folder store: write, sync, rename, sync the folder."""
+"""Writing into a folder store: write, read back, sync, rename, sync the folder."""
 
 import errno
 import itertools
@@ -82,7 +82,7 @@ class FolderWriter(StagingWriter):
             for name, content in listed:
                 path, descriptor = self._create()
                 try:
-                    _write_all(descriptor, content)
+                    _write_and_read_back(descriptor, content, 0)
                     if not synced_at_once:
                         durable.start_writing_out(descriptor)
                 finally:
@@ -191,10 +191,11 @@ class FolderWriter(StagingWriter):
 
 
 def _append(descriptor: int, pieces: list[bytes]) -> None:
-    start = _position(descriptor)
+    start = position = os.lseek(descriptor, 0, os.SEEK_CUR)
     for piece in pieces:
-        _write_all(descriptor, piece)
-    if start // _WRITE_OUT_EVERY != _position(descriptor) // _WRITE_OUT_EVERY:
+        _write_and_read_back(descriptor, piece, position)
+        position += len(piece)
+    if start // _WRITE_OUT_EVERY != position // _WRITE_OUT_EVERY:
         durable.start_writing_out(descriptor)
 
 
@@ -208,11 +209,10 @@ def _sync_and_uncache(descriptor: int) -> bool:
     return True
 
 
-def _write_all(descriptor: int, content: bytes) -> None:
+def _write_and_read_back(descriptor: int, content: bytes, position: int) -> None:
+    """Add to the file, which ends at `position`. Asking for one byte more shows that it ends where it should."""
     written = os.write(descriptor, content)
     while written < len(content):
         written += os.write(descriptor, content[written:])
-
-
-def _position(descriptor: int) -> int:
-    return os.lseek(descriptor, 0, os.SEEK_CUR)
+    if os.pread(descriptor, len(content) + 1, position) != content:
+        raise OSError(errno.EIO, "what was written does not read back")
