@@ -1,58 +1,19 @@
 """geoblob keeps verified copies of blobs at other sites. `Client` talks to one."""
 
-from geoblob.client import Client
-from geoblob.client.pull import PullReport
-from geoblob.client.push import PushReport
-from geoblob.client.transfer import Failure, Progress, TransferReport
-from shared import VERSION as __version__
-from shared.wire.access import NewToken, Scope, Token
-from shared.wire.admin import BlobType, NewSite, RegisteredSite
-from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, SyncState, VerificationState
-from shared.wire.errors import GeoblobError
-from shared.wire.failover import Following, Promotion
-from shared.wire.failures import Failures
-from shared.wire.links import Link
-from shared.wire.locks import Locked, LockMode, Retention
-from shared.wire.recovery import Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
-from shared.wire.status import PrimaryStatus, SecondaryStatus
-from shared.wire.versions import PastBlob, Version
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "ArchiveResult",
-    "Blob",
-    "BlobType",
-    "Checksum",
-    "Client",
-    "Failure",
-    "Failures",
-    "Following",
-    "GeoblobError",
-    "Link",
-    "LockMode",
-    "Locked",
-    "NewSite",
-    "NewToken",
-    "PastBlob",
-    "PrimaryStatus",
-    "Progress",
-    "Promotion",
-    "PullReport",
-    "PushReport",
-    "Queued",
-    "RegisteredSite",
-    "RegistryEntry",
-    "Restored",
-    "Retention",
-    "Returned",
-    "Rewound",
-    "Scope",
-    "SecondaryStatus",
-    "StrandedBlob",
-    "SyncState",
-    "Token",
-    "TransferReport",
-    "TrashedBlob",
-    "VerificationState",
-    "Version",
-    "__version__",
-]
+if TYPE_CHECKING:
+    from geoblob.public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        """The names of `geoblob.public`, imported at their first use so that a command loads only what it needs."""
+        import importlib
+
+        public = importlib.import_module("geoblob.public")
+        if name not in ("__all__", *public.__all__):
+            raise AttributeError(f"module 'geoblob' has no attribute {name!r}")
+        return getattr(public, name)
+
+    def __dir__():
+        return [*globals(), *__getattr__("__all__")]

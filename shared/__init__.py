@@ -1,5 +1,4 @@
 """A site without a role: everything that both services use."""
 
-from importlib.metadata import version
-
-VERSION = version("geoblob")
+VERSION = "0.1.0"
+"""That of pyproject.toml. Reading the package's metadata for it would slow the start of every command."""

@@ -13,8 +13,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shared.streams import CHUNK
-from shared.units import clamp_microseconds, from_microseconds
+from shared.units import CHUNK, clamp_microseconds, from_microseconds
 from shared.wire.blobs import guess_content_type
 from shared.wire.files import FileInfo, Kind
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from shared.db.catalog import StoredBlob
 from shared.site import Site
 from shared.store.contract import FileError
-from shared.streams import CHUNK
 from shared.tasks import in_thread
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 
 

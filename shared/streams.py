@@ -5,8 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callab
 from typing import TypeVar
 
 from shared.tasks import in_thread
-
-CHUNK = 2**20
+from shared.units import CHUNK
 
 Item = TypeVar("Item")
 

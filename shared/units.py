@@ -3,6 +3,9 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+CHUNK = 2**20
+"""How many bytes of a stream are handled at a time."""
+
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 365 * 86_400}
 _BYTES = {"": 1, "b": 1} | {
     letter + suffix: base**power

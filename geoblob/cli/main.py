@@ -1,57 +1,12 @@
 """The `geoblob` command, and the one place where errors become a line and an exit status."""
 
+import gc
 import os
 import sys
-from typing import Annotated
 
-import typer
-
-from geoblob.cli import (
-    blobs,
-    copying,
-    data,
-    failover,
-    healing,
-    health,
-    host,
-    s3,
-    sites,
-    stranded,
-    tokens,
-    trash,
-    types,
-    up,
-    versions,
-)
-from geoblob.cli.output import warn
 from shared import VERSION
-from shared.wire.errors import GeoblobError
 
 _FAILED, _WRONG_USAGE = 1, 2
-
-app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown", add_completion=False
-)
-_FOR_BLOBS = (copying, blobs, versions, trash)
-for commands in (up, host, data, *_FOR_BLOBS, health, healing, stranded, failover, types, sites, tokens, s3):
-    for command in commands.app.registered_commands:
-        command.rich_help_panel = commands.app.rich_help_panel  # typer passes it on only to a named group
-    app.add_typer(commands.app)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"geoblob {VERSION}")
-        raise typer.Exit
-
-
-@app.callback()
-def _geoblob(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Keep verified copies of blobs at other sites. `geoblob up` starts a pair on this machine."""
 
 
 def _run_in_utf8_mode() -> None:
@@ -61,7 +16,21 @@ def _run_in_utf8_mode() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        return print(f"geoblob {VERSION}")
     _run_in_utf8_mode()
+    # Imports are most of a short command's time, so these are spared: httpx's own command line, pydantic's search
+    # of all packages for plugins, and collecting garbage meanwhile.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    gc.disable()
+    from geoblob.cli.commands import app_for
+    from geoblob.cli.output import warn
+    from shared.wire.errors import GeoblobError
+
+    app = app_for(*sys.argv[1:2])
+    gc.freeze()
+    gc.enable()
     try:
         app(prog_name="geoblob")
     except GeoblobError as error:

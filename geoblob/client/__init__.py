@@ -1,4 +1,4 @@
-"""Using a site over HTTP."""
+"""Using a site over HTTP. The long jobs are imported at their first use, so that other commands start quickly."""
 
 import os
 import sys
@@ -11,9 +11,7 @@ from geoblob.client import waiting
 from geoblob.client.admin import Admin
 from geoblob.client.api import Api
 from geoblob.client.pull import Pull, PullOptions, PullReport
-from geoblob.client.pull_files import FilePull
 from geoblob.client.push import Push, PushOptions, PushReport
-from geoblob.client.push_files import FilePush
 from geoblob.client.transfer import Progress, TransferReport
 from shared.environment import named_path
 from shared.wire.errors import GeoblobError
@@ -52,9 +50,11 @@ class Client(Api, Admin):
         """
         options = PushOptions(exclude, archive, checksum, delete, max_delete, dry_run, wait, timeout)
         if is_bucket(path):
-            from geoblob.client.buckets.push import BucketPush  # botocore is slow to import
+            from geoblob.client.buckets.push import BucketPush
 
             return BucketPush(self, os.fspath(path), type, prefix, options, progress or Progress()).run()
+        from geoblob.client.push_files import FilePush
+
         return FilePush(self, named_path(path), type, prefix, options, progress or Progress()).run()
 
     def watch(
@@ -120,6 +120,8 @@ class Client(Api, Admin):
             from geoblob.client.buckets.pull import BucketPull
 
             return BucketPull(self, type, options, progress or Progress()).run(prefix, os.fspath(path))
+        from geoblob.client.pull_files import FilePull
+
         return FilePull(self, type, options, progress or Progress()).run(prefix, named_path(path))
 
     def pull_stream(

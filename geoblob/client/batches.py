@@ -10,7 +10,7 @@ from geoblob.client.retries import is_damage
 from geoblob.client.session import hashed
 from geoblob.client.transfer import Transfer
 from shared.files import FileTrouble
-from shared.streams import CHUNK
+from shared.units import CHUNK
 from shared.wire.batches import encode_head
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB

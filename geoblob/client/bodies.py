@@ -14,7 +14,7 @@ from itertools import chain
 from typing import BinaryIO, Self, cast
 
 from geoblob.client.session import hashed
-from shared.streams import CHUNK
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 from shared.wire.tar_headers import decode_header
 

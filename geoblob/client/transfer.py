@@ -5,19 +5,20 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from threading import Event, Lock
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from geoblob.client.retries import Retries
 from shared.units import count_of
 from shared.wire.errors import GeoblobError, printable
+from shared.wire.model import Model
 
 
-class Failure(BaseModel):
+class Failure(Model):
     name: str
     reason: str
 
 
-class TransferReport(BaseModel):
+class TransferReport(Model):
     copied: int = 0
     bytes: int = 0
     unchanged: int = 0
@@ -25,7 +26,7 @@ class TransferReport(BaseModel):
         default=0, description="Of the unchanged, those whose blob has taken the file's new time or mode."
     )
     unchecked: int = Field(default=0, description="Of the copied, objects whose server offered no checksum.")
-    failures: list[Failure] = []
+    failures: list[Failure] = Field(default=[])
     left_out: list[str] = Field(default=[], description="Folders in which a site's own files were passed over.")
 
 

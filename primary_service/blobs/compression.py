@@ -7,9 +7,9 @@ from tarfile import BLOCKSIZE
 from typing import NamedTuple, Protocol
 
 from primary_service.blobs.tar import MAX_PADDING, BrokenArchive
-from shared.streams import CHUNK, ByteReader
+from shared.streams import ByteReader
 from shared.tasks import in_thread
-from shared.units import format_size
+from shared.units import CHUNK, format_size
 from shared.wire.errors import GeoblobError
 from shared.wire.tar_headers import decode_header
 

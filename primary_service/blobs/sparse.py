@@ -8,7 +8,8 @@ from array import array
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from tarfile import BLOCKSIZE
 
-from shared.streams import CHUNK, ByteReader
+from shared.streams import ByteReader
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 from shared.wire.tar_headers import decode_number
 

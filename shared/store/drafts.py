@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from shared.store.contract import FileError, FileWriter, StagingWriter, Store, WrongBytes
 from shared.store.hashing import Hasher
-from shared.streams import CHUNK
 from shared.tasks import concurrently, in_thread
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 
 _CLEAN_UP_WITHIN = 10

@@ -5,8 +5,9 @@ import tempfile
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 
-from shared.streams import CHUNK, drain_in_thread
+from shared.streams import drain_in_thread
 from shared.tasks import in_thread
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 
 

@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field, model_validator
 
 from shared.wire.blobs import RequestBody, SiteTime
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import SITE_NAME, TYPE_NAME, canonical_type, check_prefix
+from shared.wire.model import Model
 
 DEFAULT_OVERLAP = 86_400
 _CLOCK_SKEW = timedelta(minutes=1)
@@ -27,7 +28,7 @@ class Scope(StrEnum):
 _RANK = {scope: rank for rank, scope in enumerate(Scope)}
 
 
-class Grant(BaseModel):
+class Grant(Model):
     """Who is calling, and what they may do."""
 
     name: str = Field(examples=["ci"])
@@ -91,7 +92,7 @@ class Token(Grant):
     s3: bool = False
 
 
-class S3Keys(BaseModel):
+class S3Keys(Model):
     access_key_id: str
     secret_access_key: str
 

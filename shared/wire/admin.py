@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field
 
 from shared.wire.blobs import RequestBody
 from shared.wire.keys import SITE_NAME, check_prefix, check_type_name
 from shared.wire.locks import Retention
+from shared.wire.model import Model
 
 NEVER_PUBLIC = ("api", "lfs", "static")
 """Names under which a site serves something else."""
@@ -35,7 +36,7 @@ class TypeSettings(RequestBody):
     public: bool = Field(default=False, description="Anyone may read its live blobs, at `/TYPE/KEY`.")
 
 
-class BlobType(BaseModel):
+class BlobType(Model):
     name: str = Field(examples=["job_artifact"])
     replication_enabled: bool
     expire_after: int | None = None
@@ -69,7 +70,7 @@ def _check_selector(selector: str) -> str:
 Selectors = Annotated[list[Annotated[str, AfterValidator(_check_selector)]], Field(max_length=1000, fail_fast=True)]
 
 
-class Controls(BaseModel):
+class Controls(Model):
     """What a secondary copies, and how fast."""
 
     paused: bool = Field(default=False, description="Stops copying. The feed and reads go on.")

@@ -8,13 +8,14 @@ import struct
 import zlib
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 from pydantic_core import to_json
 
 from shared.units import clamp_microseconds
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE, RequestBody, Sha256
 from shared.wire.files import FileInfo
 from shared.wire.headers import LONGEST_STORED_HEADERS, MOST_TAGS, STORED_HEADERS, can_be_header, can_be_tag
+from shared.wire.model import Model
 from shared.wire.replication import BATCH_COUNT
 
 PRELUDE = struct.Struct("!IQI")
@@ -23,7 +24,7 @@ DIGEST_SIZE = 32
 _LENGTHS = struct.Struct("!IQ")
 
 
-class GivenAttributes(BaseModel):
+class GivenAttributes(Model):
     """The attributes that a writer may choose."""
 
     file: FileInfo | None = None
@@ -44,7 +45,7 @@ class GivenAttributes(BaseModel):
         return self
 
 
-class Head(BaseModel):
+class Head(Model):
     key: str
     content_type: str = Field(default=DEFAULT_CONTENT_TYPE, pattern="^[ -~]{1,255}$")
     metadata: dict[str, str] | None = None
@@ -59,15 +60,15 @@ class Checksums(RequestBody):
     sha256s: list[Sha256] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 
-class Refusal(BaseModel):
+class Refusal(Model):
     index: int = Field(description="The blob's place in the batch, from 0.")
     code: str
     detail: str
 
 
-class BatchResult(BaseModel):
+class BatchResult(Model):
     stored: int = Field(description="How many are now durable blobs.")
-    refused: list[Refusal] = []
+    refused: list[Refusal] = Field(default=[])
 
 
 def encode_head(size: int, **fields: Any) -> bytes:

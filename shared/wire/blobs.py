@@ -10,7 +10,6 @@ from uuid import UUID
 from pydantic import (
     AfterValidator,
     AwareDatetime,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -19,6 +18,7 @@ from pydantic import (
 )
 
 from shared.wire.keys import TypeRef
+from shared.wire.model import Model
 
 DEFAULT_CONTENT_TYPE = "application/octet-stream"
 METADATA_HEADER_PREFIX = "geoblob-meta-"
@@ -86,7 +86,7 @@ class SyncState(StrEnum):
     FAILED = "failed"
 
 
-class Blob(BaseModel):
+class Blob(Model):
     id: UUID
     type: str = Field(examples=["job_artifact"])
     key: str = Field(examples=["build-17/report.txt"])
@@ -127,7 +127,7 @@ class RegistryEntry(Checksum):
     verification_checksum_mismatched: Sha256 | None = Field(description="On a mismatch, the primary's checksum.")
 
 
-class Page(BaseModel, Generic[Item]):
+class Page(Model, Generic[Item]):
     items: list[Item]
     next_cursor: str | None = Field(default=None, description="Pass it as `cursor` for the next page.")
 
@@ -140,19 +140,19 @@ InventoryEntry = Annotated[
 """A live blob in brief: its key, size, modification time in microseconds, SHA-256, and whether its copy is sound."""
 
 
-class Skipped(BaseModel):
+class Skipped(Model):
     name: str = Field(examples=["latest"])
     reason: str = Field(examples=["It is a symbolic link."])
 
 
-class ArchiveResult(BaseModel):
+class ArchiveResult(Model):
     stored: int = Field(default=0, description="Members that are now durable blobs.")
     bytes: int = 0
     skipped_count: int = 0
     skipped: list[Skipped] = Field(default=[], description="The first 2,000 members that were left out.")
 
 
-class RequestBody(BaseModel):
+class RequestBody(Model):
     """A mistyped field must not pass for a missing one: it could widen a delete."""
 
     model_config = ConfigDict(extra="forbid")
@@ -177,7 +177,7 @@ class TrashRequest(RequestBody):
     keys: Annotated[list[str], Field(max_length=MAX_KEYS, fail_fast=True)] | None = None
 
 
-class Affected(BaseModel):
+class Affected(Model):
     count: int = Field(description="How many blobs the request applied to.")
 
 

@@ -4,7 +4,9 @@ import unicodedata
 from http import HTTPStatus
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from shared.wire.model import Model
 
 STATUS_OF_CODE = {
     "bad_request": 400,
@@ -55,7 +57,7 @@ STATUS_OF_CODE = {
 FENCE_ERRORS = ("failover_in_progress", "not_primary")
 
 
-class Problem(BaseModel):
+class Problem(Model):
     """An error, as in RFC 9457. Some codes add fields of their own."""
 
     model_config = ConfigDict(extra="allow")

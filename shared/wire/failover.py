@@ -3,9 +3,10 @@
 from typing import Annotated
 from uuid import UUID
 
-from pydantic import AwareDatetime, BaseModel, Field, StringConstraints, computed_field
+from pydantic import AwareDatetime, Field, StringConstraints, computed_field
 
 from shared.wire.blobs import LONGEST_WAIT, Blob, RequestBody
+from shared.wire.model import Model
 from shared.wire.replication import Roster, Term
 from shared.wire.status import SiteProblem
 from shared.wire.urls import SiteUrl
@@ -21,12 +22,12 @@ class PromoteRequest(RequestBody):
     )
 
 
-class Promotion(BaseModel):
+class Promotion(Model):
     name: str
     url: str = Field(description="Where the other sites are to follow it.")
     promoted: bool = Field(default=False, description="False in a dry run, and if the site was the primary already.")
     already_primary: bool = False
-    obstacles: list[SiteProblem] = []
+    obstacles: list[SiteProblem] = Field(default=[])
     epoch: int
     position: int = Field(description="Of sites with the same epoch, that with the highest knows the most.")
     former_primary: str | None = None
@@ -50,36 +51,36 @@ class FollowRequest(RequestBody):
     )
 
 
-class Following(BaseModel):
+class Following(Model):
     name: str = Field(description="The name under which the primary knows this site.")
     primary_url: str
     epoch: int
 
 
-class FenceRequest(BaseModel):
+class FenceRequest(Model):
     seconds: float = Field(
         gt=0, le=60, strict=True, description="Writes go on after this long, unless the fence is asked for again."
     )
 
 
-class Handover(BaseModel):
+class Handover(Model):
     cursor: str = Field(description="The caller has verified every blob up to here.")
     url: SiteUrl
 
 
-class Succession(BaseModel):
+class Succession(Model):
     term: Term
     roster: Roster
     restored_at: AwareDatetime | None = Field(default=None, description="So that a restore still puts expiry off.")
 
 
-class Introduction(BaseModel):
+class Introduction(Model):
     site_id: UUID
     term: Term | None
     url: SiteUrl | None = Field(default=None, description="Given by a site that is the primary of that term.")
 
 
-class Standing(BaseModel):
+class Standing(Model):
     """A primary's answer to a site."""
 
     term: Term

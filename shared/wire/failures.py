@@ -3,9 +3,10 @@
 from enum import StrEnum
 from uuid import UUID
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from shared.units import count_of
+from shared.wire.model import Model
 from shared.wire.status import SiteProblem
 
 
@@ -50,7 +51,7 @@ def explain(cause: str, count: int, paused_site: str | None = None) -> SiteProbl
     return SiteProblem(code=cause, message=f"{count_of(count, 'blob')} {what}. {advice}".rstrip())
 
 
-class FailedBlob(BaseModel):
+class FailedBlob(Model):
     id: UUID
     type: str
     key: str
@@ -62,7 +63,7 @@ class FailureGroup(SiteProblem):
     blobs: list[FailedBlob] = Field(fail_fast=True, description="Those that have failed for longest.")
 
 
-class Failures(BaseModel):
+class Failures(Model):
     items: list[FailureGroup]
     problems: list[SiteProblem] = Field(description="What else is wrong, here and at this site's secondaries.")
     unknown_files: list[str] = Field(description="Files in the store that no row knows. They are never removed.")

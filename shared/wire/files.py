@@ -4,10 +4,11 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import ConfigDict, Field, WithJsonSchema
 
 from shared.wire.blobs import MAX_PAGE, RequestBody
 from shared.wire.keys import MAX_KEY_BYTES, TypeRef
+from shared.wire.model import Model
 
 TOP_OF_TYPE = "./"
 """The key of a folder that was pushed with no prefix. Any other folder's key is its path and a slash."""
@@ -25,7 +26,7 @@ class Kind(StrEnum):
     SOCKET = "socket"
 
 
-class FileInfo(BaseModel):
+class FileInfo(Model):
     """The attribute `file`."""
 
     model_config = ConfigDict(frozen=True)

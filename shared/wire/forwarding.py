@@ -7,7 +7,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
-from shared.streams import CHUNK, ByteReader
+from shared.streams import ByteReader
+from shared.units import CHUNK
+from shared.wire.model import Model
 
 Line = TypeVar("Line", bound=BaseModel)
 
@@ -17,7 +19,7 @@ POSITION_HEADER = "geoblob-position"
 """Like `Reply.position`, in the answer to such a request."""
 
 
-class Head(BaseModel):
+class Head(Model):
     """All of a request but its body, exactly as it arrived, so that its signature can be checked anywhere.
 
     Each character stands for one byte.
@@ -31,7 +33,7 @@ class Head(BaseModel):
     bucket_in_host: str | None = None
 
 
-class Reply(BaseModel):
+class Reply(Model):
     status: int
     headers: dict[str, str]
     is_streamed: bool = Field(description="Whether the body may be too large to hold.")

@@ -6,8 +6,9 @@ from enum import IntEnum
 from typing import NamedTuple
 from uuid import UUID
 
-from shared.streams import CHUNK, ByteReader
+from shared.streams import ByteReader
 from shared.tasks import in_thread
+from shared.units import CHUNK
 from shared.wire.contents import FRAME_HEADER, frames_in
 from shared.wire.packing import pack, packs_well, unpack
 from shared.wire.replication import SMALL_BLOB, Offer

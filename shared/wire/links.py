@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field
 
 from shared.wire.blobs import RequestBody
 from shared.wire.keys import TypeRef
+from shared.wire.model import Model
 
 DEFAULT_LIFETIME, LONGEST_LIFETIME = 3600, 365 * 86_400
 
@@ -23,6 +24,6 @@ class LinkRequest(RequestBody):
     expires_in: int = Field(default=DEFAULT_LIFETIME, gt=0, le=LONGEST_LIFETIME, description="In seconds.")
 
 
-class Link(BaseModel):
+class Link(Model):
     url: str = Field(description="Its path and query work at every site.")
     expires_at: AwareDatetime = Field(description="It ends earlier if the token that made it does.")

@@ -5,10 +5,11 @@ from enum import StrEnum
 from typing import Annotated, Self
 from uuid import UUID
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, model_validator
 
 from shared.wire.blobs import Affected, RequestBody, SiteTime
 from shared.wire.keys import TypeRef
+from shared.wire.model import Model
 
 LONGEST_RETENTION = 100 * 365 * 86_400
 
@@ -30,7 +31,7 @@ class Retention(RequestBody):
     seconds: int = Field(gt=0, le=LONGEST_RETENTION)
 
 
-class Lock(BaseModel):
+class Lock(Model):
     lock_mode: LockMode | None = None
     retain_until: AwareDatetime | None = None
     legal_hold: bool = False

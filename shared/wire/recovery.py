@@ -4,10 +4,11 @@ from operator import not_
 from typing import Self
 from uuid import UUID
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
 from shared.wire.blobs import Affected, Blob, RequestBody, SiteTime
 from shared.wire.keys import TypeRef
+from shared.wire.model import Model
 
 
 class TrashedBlob(Blob):
@@ -89,7 +90,7 @@ class Rewound(Restored):
     began_at: AwareDatetime = Field(description="A restore to this time undoes this one.")
 
 
-class Returned(BaseModel):
+class Returned(Model):
     live_count: int = Field(default=0, description="Blobs that are live on the primary again.")
     trashed_count: int = Field(default=0, description="Blobs that went to its trash, because their key is taken.")
     trashed: list[Blob] = Field(default=[], description="The first 1,000 of them.")

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Self
 from uuid import UUID, uuid4
 
-from pydantic import AwareDatetime, BaseModel, Field, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from shared.wire.access import Token
 from shared.wire.admin import BlobType, Controls, TypeRecord
@@ -11,6 +11,7 @@ from shared.wire.blobs import Instant, Sha256
 from shared.wire.errors import GeoblobError
 from shared.wire.failures import FailureGroup
 from shared.wire.keys import CONTROL_CHARACTER, TYPE_NAME, check_any_key
+from shared.wire.model import Model
 from shared.wire.status import SecondaryStatus, SiteProblem
 from shared.wire.urls import SiteUrl
 from shared.wire.versions import VersionedBlob
@@ -26,7 +27,7 @@ BATCH_BYTES = 64 * 2**20
 MOST_EXCEPTIONS = 500
 
 
-class Term(BaseModel):
+class Term(Model):
     """Which primary is speaking: its cluster, how many primaries that has had, and a random id of this one's reign."""
 
     cluster_id: UUID
@@ -91,7 +92,7 @@ class Offer(VersionedBlob):
         return self
 
 
-class Prune(BaseModel):
+class Prune(Model):
     """An order to move excluded copies to the trash. It reaches only what was excluded when it was given."""
 
     requested_at: AwareDatetime
@@ -99,7 +100,7 @@ class Prune(BaseModel):
     types: list[BlobType]
 
 
-class FeedPage(BaseModel):
+class FeedPage(Model):
     term: Term
     items: list[Change]
     types: list[BlobType] = Field(description="Every type, read with the items, so no blob outruns its type's switch.")
@@ -125,7 +126,7 @@ class FeedPage(BaseModel):
         return is_later and self.cursor in (None, cursor or "")
 
 
-class BlobIds(BaseModel):
+class BlobIds(Model):
     ids: list[UUID] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 
@@ -135,7 +136,7 @@ class TokenHash(Token):
     previous_until: AwareDatetime | None
 
 
-class Member(BaseModel):
+class Member(Model):
     """A site of the cluster, with all that the next primary must know of it."""
 
     name: str
@@ -149,7 +150,7 @@ class Member(BaseModel):
     site_id: UUID | None = Field(default=None, description="Only of a site that was listed because it was the primary.")
 
 
-class Roster(BaseModel):
+class Roster(Model):
     """Who may do what. Every secondary keeps it, so that it can take over alone."""
 
     tokens: list[TokenHash]
@@ -157,7 +158,7 @@ class Roster(BaseModel):
     secondaries: list[Member]
 
 
-class Receipt(BaseModel):
+class Receipt(Model):
     """What a secondary has verified: every blob and version that it wants, up to a position, with exceptions."""
 
     through: int
@@ -167,7 +168,7 @@ class Receipt(BaseModel):
     disabled_types: list[Annotated[str, Field(pattern=TYPE_NAME)]] = Field(fail_fast=True)
 
 
-class Heartbeat(BaseModel):
+class Heartbeat(Model):
     term: Term | None = Field(description="The primary that the secondary follows; null before first contact.")
     cursor: str | None = Field(description="So that a position from another history is never taken for progress.")
     status: SecondaryStatus
@@ -178,7 +179,7 @@ class Heartbeat(BaseModel):
     receipt: Receipt | None = None
 
 
-class HeartbeatReply(BaseModel):
+class HeartbeatReply(Model):
     term: Term
     name: str = Field(description="The name under which the secondary is registered.")
     head: int

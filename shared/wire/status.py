@@ -4,9 +4,10 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field, computed_field
+from pydantic import AwareDatetime, Field, computed_field
 
 from shared.wire.locks import Retention
+from shared.wire.model import Model
 
 SILENCE_LIMIT = timedelta(seconds=15)
 """Two sites that have not heard from each other for this long are out of contact."""
@@ -22,12 +23,12 @@ def percentage(part: int, whole: int) -> float:
     return part * 10_000 // whole / 100 if whole else 100.0
 
 
-class SiteProblem(BaseModel):
+class SiteProblem(Model):
     code: str
     message: str
 
 
-class TypeCounts(BaseModel):
+class TypeCounts(Model):
     count: int = Field(default=0, description="Live blobs and versions that the site should hold.")
     bytes: int = 0
     oldest_verified_at: AwareDatetime | None = None
@@ -72,7 +73,7 @@ class SecondaryCounts(TypeCounts):
         return percentage(self.verified_count, self.count)
 
 
-class SiteStatus(BaseModel):
+class SiteStatus(Model):
     name: str
     version: str | None = Field(default=None, description="Null for a secondary that has never reported.")
     epoch: int = 0

@@ -1,10 +1,11 @@
 """Giving blobs a new modification time or mode without sending their bytes."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from shared.wire.blobs import Instant, RequestBody, Sha256
 from shared.wire.files import FileInfo
 from shared.wire.keys import TypeRef
+from shared.wire.model import Model
 from shared.wire.replication import BATCH_COUNT
 
 
@@ -20,5 +21,5 @@ class TouchRequest(RequestBody):
     blobs: list[NewTime] = Field(max_length=BATCH_COUNT, fail_fast=True)
 
 
-class Touched(BaseModel):
+class Touched(Model):
     missed: list[str] = Field(description="The keys that have no blob, other bytes or a bad copy. Upload those.")

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel
 
 import geoblob
-from geoblob.cli.main import app
+from geoblob.cli import commands
 from geoblob.host.switchboard import app_for
 from geoblob.offline.adopt import AdoptReport
 from geoblob.offline.backup import Backup
@@ -81,7 +81,7 @@ def _type(schema):
 
 def command_line():
     yield from (f"variable :: GEOBLOB_{name.upper()}" for name in Settings.model_fields)
-    yield from _command("geoblob", typer.main.get_command(app))
+    yield from _command("geoblob", typer.main.get_command(commands.app_for()))
     for model in (AdoptReport, Backup, Finding):
         yield from (f"JSON of {model.__name__} :: has {field}" for field in model.model_fields)
 

@@ -16,6 +16,7 @@ each_release = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), id
 
 
 def test_this_version_is_pinned_and_in_the_manual():
+    assert f'version = "{__version__}"' in (ROOT / "pyproject.toml").read_text()
     assert (RELEASES / __version__).is_dir()
     assert f"| {__version__} |" in (ROOT / "docs/compatibility.md").read_text()
 

@@ -17,7 +17,7 @@ import pytest
 from shared.store.contract import Marker
 from shared.store.drafts import Target, drafts_in
 from shared.store.folder import durable
-from shared.streams import CHUNK
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 from tests.support.machine import program, write_tree
 from tests.support.stores import NAME, OTHER, OWNER, chunks, opened, put, sweep

@@ -2,19 +2,26 @@
 
 import gc
 import importlib
+from functools import cache
 
 import typer.main
 
-from geoblob.cli.main import app
+from geoblob.cli.commands import app_for
+from shared.wire.model import Model
 
 _IMPORTED_LATE = """
     geoblob.host.serve geoblob.offline.adopt geoblob.offline.backup geoblob.offline.export geoblob.offline.check
     httpcore h11 anyio._backends._asyncio sqlalchemy.dialects.postgresql.asyncpg
     uvicorn.protocols.http.httptools_impl uvicorn.lifespan.off tests.support.damage
+    geoblob.client.push_files geoblob.client.pull_files
 """
 for name in _IMPORTED_LATE.split():
     importlib.import_module(name)
 
-_get_command, _command = typer.main.get_command, typer.main.get_command(app)
-typer.main.get_command = lambda given: _command if given is app else _get_command(given)
+typer.main.get_command = cache(typer.main.get_command)
+for name in typer.main.get_command(app_for()).commands:
+    typer.main.get_command(app_for(name))
+for models in (classes := [Model]):
+    classes += models.__subclasses__()
+    models.model_rebuild()
 gc.freeze()  # else each fork's first collection would copy every page

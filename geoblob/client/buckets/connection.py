@@ -24,7 +24,7 @@ from botocore.utils import get_environ_proxies
 from geoblob.client.transfer import Abandoned
 from shared.environment import s3_endpoint, secret_in_variable
 from shared.files import FileTrouble
-from shared.streams import CHUNK
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError, printable
 
 CONNECTIONS = 32

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from geoblob.client.target.properties import Properties
 from geoblob.client.transfer import Transfer
 from shared.files import FileTrouble
-from shared.streams import CHUNK
+from shared.units import CHUNK
 from shared.wire.blobs import Blob
 
 Read = Callable[[int], Iterable[bytes]]

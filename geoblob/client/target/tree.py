@@ -18,7 +18,7 @@ from geoblob.client.target.properties import Properties
 from geoblob.client.target.regular import WRONG_BYTES, Read, draft_of, write_file
 from geoblob.client.transfer import Transfer
 from shared.files import FileTrouble
-from shared.streams import CHUNK
+from shared.units import CHUNK
 from shared.walk import KINDS, needs_archive
 from shared.wire.blobs import Blob
 from shared.wire.files import Kind

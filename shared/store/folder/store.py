@@ -15,7 +15,7 @@ from shared.store.folder.disk import SCRATCH, Disk
 from shared.store.folder.scratch import Scratch
 from shared.store.folder.threads import LARGE_READS, LONG_WORK, MARKER_READS, SHORT_WORK
 from shared.store.folder.writer import FolderWriter
-from shared.streams import CHUNK
+from shared.units import CHUNK
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")

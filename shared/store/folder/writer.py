@@ -19,7 +19,8 @@ from shared.store.folder import durable
 from shared.store.folder.disk import Disk
 from shared.store.folder.scratch import Scratch
 from shared.store.folder.threads import LONG_WORK, SHORT_WORK
-from shared.streams import CHUNK, drain_in_thread
+from shared.streams import drain_in_thread
+from shared.units import CHUNK
 
 _WRITE_OUT_EVERY = 8 * CHUNK
 _numbers = itertools.count()  # enough to name drafts, since each process has a folder of its own

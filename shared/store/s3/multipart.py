@@ -7,9 +7,8 @@ from contextlib import suppress
 
 from shared.store.s3.bucket import Bucket
 from shared.store.s3.uploads import Unsent
-from shared.streams import CHUNK
 from shared.tasks import cancel_all
-from shared.units import format_size
+from shared.units import CHUNK, format_size
 from shared.wire.errors import GeoblobError
 
 MOST_PARTS = 10_000

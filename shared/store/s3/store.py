@@ -16,8 +16,8 @@ from shared.store.layout import MARKER, name_at, path_of
 from shared.store.s3.bucket import REQUESTS_AT_ONCE, Bucket, PartialOutage
 from shared.store.s3.errors import S3_ERRORS
 from shared.store.s3.writer import S3Writer
-from shared.streams import CHUNK
 from shared.tasks import concurrently, in_thread
+from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 

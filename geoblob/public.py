@@ -1,0 +1,58 @@
+"""The names that the package offers."""
+
+from geoblob.client import Client
+from geoblob.client.pull import PullReport
+from geoblob.client.push import PushReport
+from geoblob.client.transfer import Failure, Progress, TransferReport
+from shared import VERSION as __version__
+from shared.wire.access import NewToken, Scope, Token
+from shared.wire.admin import BlobType, NewSite, RegisteredSite
+from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, SyncState, VerificationState
+from shared.wire.errors import GeoblobError
+from shared.wire.failover import Following, Promotion
+from shared.wire.failures import Failures
+from shared.wire.links import Link
+from shared.wire.locks import Locked, LockMode, Retention
+from shared.wire.recovery import Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
+from shared.wire.status import PrimaryStatus, SecondaryStatus
+from shared.wire.versions import PastBlob, Version
+
+__all__ = [
+    "ArchiveResult",
+    "Blob",
+    "BlobType",
+    "Checksum",
+    "Client",
+    "Failure",
+    "Failures",
+    "Following",
+    "GeoblobError",
+    "Link",
+    "LockMode",
+    "Locked",
+    "NewSite",
+    "NewToken",
+    "PastBlob",
+    "PrimaryStatus",
+    "Progress",
+    "Promotion",
+    "PullReport",
+    "PushReport",
+    "Queued",
+    "RegisteredSite",
+    "RegistryEntry",
+    "Restored",
+    "Retention",
+    "Returned",
+    "Rewound",
+    "Scope",
+    "SecondaryStatus",
+    "StrandedBlob",
+    "SyncState",
+    "Token",
+    "TransferReport",
+    "TrashedBlob",
+    "VerificationState",
+    "Version",
+    "__version__",
+]
