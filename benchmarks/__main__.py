@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -13,13 +14,23 @@ from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
 
 _NAMES = """
-    copying uploads latency many_blobs many_rows bulk moving_in failover upgrade footprint buckets bandwidth
-    s3 versions lfs watching bucket_copies
+    copying copying.far copying.minio copying.minio_far link uploads latency commands many_blobs many_rows bulk moving_in
+    watching failover upgrade footprint buckets bucket_copies bucket_copies.memory bandwidth s3 s3.rclone s3.memory
+    versions lfs
 """
-SCENARIOS = {name: import_module(f"benchmarks.scenarios.{name}").measure for name in _NAMES.split()}
+
+
+def _measure_for(name: str) -> Callable[..., None]:
+    """`a.b` is the function `measure_b` of the module `a`."""
+    module, _, variant = name.partition(".")
+    function: Callable[..., None] = getattr(
+        import_module(f"benchmarks.scenarios.{module}"), f"measure_{variant}".rstrip("_")
+    )
+    return function
+
+
+SCENARIOS = {name.replace(".", "_"): _measure_for(name) for name in _NAMES.split()}
 SCENARIOS["bulk_unanalyzed"] = partial(SCENARIOS["bulk"], statistics=False)
-SCENARIOS["s3_memory"] = import_module("benchmarks.scenarios.s3").measure_memory
-SCENARIOS["bucket_memory"] = import_module("benchmarks.scenarios.bucket_copies").measure_memory
 _RESULTS = Path(__file__).with_name("results.json")
 _CHART = Path(__file__).parents[1] / "docs/performance.svg"
 

@@ -38,9 +38,10 @@ class Rsync:
 class Rclone:
     url: str
     workload: Workload
+    is_far: bool = False
 
     def copy(self, target: Path) -> None:
-        flags = _RCLONE_FLAGS[self.workload.name].split()
+        flags = _RCLONE_FLAGS[self.workload.name].split() + ["--transfers=128", "--checkers=32"] * self.is_far
         run("rclone", "--config=", "copy", "--http-url", self.url, *flags, ":http:", target)
         run("sync", "-f", target)
 

@@ -75,7 +75,8 @@ def _site(bench: Bench, role: str, **settings: str) -> Iterator[Site]:
         ):
             client.types()  # answered once the site is serving
             yield Site(folder, port, process, client)
-            bench.note_memory(role, peak_memory(process.pid))
+            workers = [child for child in psutil.Process(process.pid).children() if child.name() != "postgres"]
+            bench.note_memory(role, max(peak_memory(each.pid) for each in (process, *workers)))
         assert "Traceback" not in log.read_text(), log.read_text()
 
 
@@ -95,7 +96,7 @@ def waiting_secondary(
     """A new secondary, and the function that lets it make its first contact. Until then the primary is frozen."""
     registered = of.client.add_site(f"site-{secrets.token_hex(4)}")
     of.client.control_site(registered.name, bandwidth_limit=bandwidth_limit, paused=paused)
-    settings |= {"GEOBLOB_PRIMARY_URL": of.client.url, "GEOBLOB_SITE_TOKEN": registered.token}
+    settings = {"GEOBLOB_PRIMARY_URL": of.client.url, "GEOBLOB_SITE_TOKEN": registered.token} | settings
 
     def thaw() -> None:
         of.process.send_signal(signal.SIGCONT)
@@ -112,9 +113,9 @@ def waiting_secondary(
 
 
 @contextmanager
-def secondary(bench: Bench, of: Site) -> Iterator[Site]:
+def secondary(bench: Bench, of: Site, **settings: str) -> Iterator[Site]:
     """One that has caught up."""
-    with waiting_secondary(bench, of) as (site, first_contact):
+    with waiting_secondary(bench, of, None, False, **settings) as (site, first_contact):
         first_contact()
         site.client.wait_until_verified()
         yield site

@@ -114,7 +114,7 @@ class Walk:
                         yield from self._described(path, check_key(key), os.lstat(path))
                         continue
                     check_key(key[:-1])
-                    if self.archive:
+                    if self.archive and key != self.top_key:
                         yield from self._described(path, check_any_key(key), os.lstat(path))
                     if recursive:
                         stack.append(self._entries(path, key[:-1]))

@@ -6,7 +6,8 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,17 +15,17 @@ from urllib.parse import urlsplit
 from benchmarks import sites
 from benchmarks.bench import Bench
 from benchmarks.minio import minio
-from benchmarks.processes import peak_memory, program, seconds
+from benchmarks.processes import peak_memory, program, run, seconds
 from benchmarks.s3_clients import Boto3, Obstore, S3Client
 from benchmarks.seaweed import S3Server
-from benchmarks.workloads import GIB, MIB
+from benchmarks.workloads import GIB, MIB, Workload
 from geoblob.host.ports import free_port
 
 _CLIENTS: dict[str, tuple[Callable[[S3Server], S3Client], int]] = {"boto3": (Boto3, 5000), "obstore": (Obstore, 20_000)}
 """Each with its number of small objects."""
 _AIMS = {"4 KiB PUTs": 0.8, "4 KiB GETs": 0.5, "listed keys": None, "1 GiB up": 0.8, "1 GiB down": 0.8}
 
-Serving = Iterator[tuple[S3Server, Callable[[], object]]]
+Served = tuple[S3Server, Callable[[], object]]
 """A server, and the function that waits for its background work."""
 
 
@@ -62,6 +63,32 @@ def _rates(bench: Bench, client: S3Client, count: int, large: Path, finish: Call
         assert filecmp.cmp(large, folder / "back", shallow=False)
 
 
+def measure_rclone(bench: Bench) -> None:
+    """rclone copies a folder in and out again, with its defaults but for the number of transfers."""
+    servers = {"geoblob": partial(_geoblob, GEOBLOB_WORKERS=str(os.cpu_count())), "MinIO": _minio}
+    for name, transfers in (("small", 16), ("large", 4)):
+        copies = {
+            who: partial(_in_and_out, bench, serve, bench.workload(name), transfers) for who, serve in servers.items()
+        }
+        ours, theirs = (
+            bench.report(f"{name}, in and out: {who}", "s", *runs) for who, runs in bench.interleave(copies).items()
+        )
+        bench.report(f"{name}, in and out: MinIO / geoblob", "x", theirs / ours, at_least=1)
+
+
+def _in_and_out(
+    bench: Bench, serve: Callable[[Bench], AbstractContextManager[Served]], workload: Workload, transfers: int
+) -> float:
+    with serve(bench) as (s3, _), bench.scratch() as back:
+        copy = partial(
+            run, "rclone", "copy", "--config=", f"--transfers={transfers}", **s3.as_rclone_remote("s3", "Minio")
+        )
+        bench.settle(workload.folder)
+        taken = seconds(copy, workload.folder, f"s3:{s3.bucket}") + seconds(copy, f"s3:{s3.bucket}", back)
+        workload.check_copy(back)
+        return taken
+
+
 def measure_memory(bench: Bench) -> None:
     """Eight single PUTs of 5 GiB at once. It needs 40 GiB of disk."""
 
@@ -92,15 +119,15 @@ def _as_s3(site: sites.Site) -> S3Server:
 
 
 @contextmanager
-def _geoblob(bench: Bench) -> Serving:
-    with sites.primary(bench) as site:
+def _geoblob(bench: Bench, **settings: str) -> Iterator[Served]:
+    with sites.primary(bench, None, **settings) as site:
         yield _as_s3(site), site.client.wait_until_verified
 
 
 @contextmanager
-def _minio(bench: Bench) -> Serving:
+def _minio(bench: Bench) -> Iterator[Served]:
     with bench.scratch() as folder, minio(program("minio"), folder, free_port()) as s3:
         yield s3, lambda: None
 
 
-_SERVERS = {"geoblob": _geoblob, "MinIO": _minio}
+_SERVERS: dict[str, Callable[[Bench], AbstractContextManager[Served]]] = {"geoblob": _geoblob, "MinIO": _minio}

@@ -24,6 +24,10 @@ def main() -> None:
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     gc.disable()
+    if "serve" not in sys.argv[1:2]:
+        from shared.wire.model import build_at_first_use
+
+        build_at_first_use()
     from geoblob.cli.commands import app_for
     from geoblob.cli.output import warn
     from shared.wire.errors import GeoblobError

@@ -14,7 +14,7 @@ from pydantic import Field
 from geoblob.client.api import Api, is_unknown_route
 from geoblob.client.excludes import excluded_by
 from geoblob.client.retries import is_transient
-from geoblob.client.target.places import name_under
+from geoblob.client.target.places import name_under, stands_for_folder
 from geoblob.client.transfer import MirrorOptions, MirrorReport, Progress, Transfer, TransferReport
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
@@ -79,7 +79,7 @@ class Pull:
                 "not_found", f"There {'was' if self._options.as_of else 'is'} no blob under {self._type}/{prefix}."
             )
         if first[0].key != prefix:
-            named = ((blob, name_under(prefix, blob.key)) for blob in chain(first, listing))
+            named = ((blob, name_under(prefix, blob.key)) for blob in self._unless_empty(chain(first, listing)))
             return (each for each in named if not (self._excluded and each[1] and self._excluded(each[1])))
         if self._options.delete:
             detail = f"--delete needs a folder, and {self._type}/{prefix} is a blob. A folder's name ends in a slash."
@@ -88,6 +88,15 @@ class Pull:
             reason = "It is a folder with the name of this blob. End the name in a slash to pull it."
             self._transfer.failed(f"{prefix}/", reason)
         return first[0]
+
+    def _unless_empty(self, blobs: Iterable[Blob]) -> Iterator[Blob]:
+        """Pass them on, and refuse deletes if all are folders, as those of an unmounted disk would be."""
+        has_a_file = False
+        for blob in blobs:
+            has_a_file = has_a_file or not stands_for_folder(blob)
+            yield blob
+        if self._options.delete and not has_a_file:
+            self._report.delete_refused = "There are only folders under the prefix."
 
     def _small_contents(self, blobs: Sequence[Blob]) -> dict[UUID, bytes]:
         """As many of the blobs as one request can bring. The rest must be read alone."""

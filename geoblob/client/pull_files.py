@@ -1,6 +1,8 @@
 """Making a folder mirror a prefix."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +16,7 @@ from geoblob.client.target.tree import Tree, in_last_order
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
+from shared.wire.files import TOP_OF_TYPE
 from shared.wire.keys import check_prefix, name_as_key
 from shared.wire.replication import SMALL_BLOB
 
@@ -36,6 +39,8 @@ class FilePull(Pull):
             self._surplus = Surplus(self._tree.top, self._transfer, self._excluded, options.archive)
         if not options.dry_run:
             make_folder(self._tree.top)
+            if options.archive and not prefix and not os.access(self._tree.top, os.W_OK):
+                self._open_top()
         self._transfer.run(self._jobs(named), _THREADS)
         if self._surplus:
             self._delete(self._surplus)
@@ -51,16 +56,26 @@ class FilePull(Pull):
     def _places(self, prefix: str, path: str) -> tuple[Tree, Iterable[Named]]:
         """The folder to write into, and what to write."""
         tree_at = partial(Tree, transfer=self._transfer, archive=self._options.archive)
+        # The user's own link leads where they mean. With -a, an earlier pull may have made it.
+        is_link = self._options.archive and Path(path).is_symlink() and not path.endswith("/")
         if not isinstance(listed := self._listed(prefix), Blob):
+            if is_link:
+                detail = f"{path} is a symbolic link. Remove it or, to write where it leads, end it in a slash."
+                raise GeoblobError("invalid_setting", detail)
             start = f"{check_prefix(prefix)}/".lstrip("/")
             tree = tree_at(Path(path), name_of=lambda _, key: key[len(start) :] if key.startswith(start) else None)
             return tree, self._without_clashes(listed)
-        # The user's own link leads where they mean. With -a, an earlier pull may have made it.
-        is_link = self._options.archive and Path(path).is_symlink() and not path.endswith("/")
         target = Path(path) if is_link else Path(path).resolve()
         if (target.is_dir() and not is_link) or path.endswith("/"):
             return tree_at(target), [(listed, listed.key.rpartition("/")[2])]
         return tree_at(target.parent), [(listed, name_as_key(target.name))]
+
+    def _open_top(self) -> None:
+        """Make a read-only target writable first. Without a prefix, its own blob is not the first in the listing."""
+        with suppress(GeoblobError, OSError, FileTrouble):
+            for blob in self._api.blobs(self._type, TOP_OF_TYPE, as_of=self._options.as_of):
+                self._tree.prepare(blob, "")
+                return
 
     def _without_clashes(self, named: Iterable[Named]) -> Iterator[Named]:
         for (blob, name), clash in with_clashes(named, lambda each: each[0].key):

@@ -13,7 +13,7 @@ from geoblob.client.upload import Change, Uploader
 from shared.files import FileTrouble, Likeness, LocalFile
 from shared.walk import Walk
 from shared.wire.errors import GeoblobError
-from shared.wire.files import TOP_OF_TYPE, FileEntry, Kind
+from shared.wire.files import FileEntry, Kind
 from shared.wire.keys import check_any_key, check_key, check_prefix
 
 _THREADS = 2
@@ -155,4 +155,4 @@ def _hashed(file: LocalFile) -> LocalFile:
 def _can_be_path(key: str) -> bool:
     with suppress(GeoblobError):
         return bool(check_key(check_any_key(key).removesuffix("/")))
-    return key == TOP_OF_TYPE
+    return False

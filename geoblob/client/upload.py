@@ -64,7 +64,7 @@ class Uploader:
         try:
             return self._sender.api._held({blob.sha256 for blob in blobs if blob.sha256})
         except GeoblobError as error:
-            if error.code != "too_large":
+            if error.code not in ("too_large", "invalid_request"):  # the second, if it was damaged on its way
                 raise
             return set()
 

@@ -65,11 +65,10 @@ def _start(work: Work, workers: list[BaseProcess]) -> None:
 
 def _run(work: Work, to_parent: Connection) -> None:
     os.setsid()  # Ctrl-C reaches only the parent, which stops its workers before their database
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # until the server takes it over
     children.end_with_parent(signal.SIGTERM)
     try:
         work(lambda: to_parent.send(None))
     except GeoblobError as error:
         to_parent.send((error.code, error.detail))
         sys.exit(1)
-    except KeyboardInterrupt:
-        pass

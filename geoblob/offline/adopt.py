@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -89,9 +90,18 @@ async def _remove_sources(site: Site, stored: Targets, intake: Intake) -> None:
             elif not file.is_as_found(os.stat(file.path, follow_symlinks=file.content is None)):
                 intake.failed(file.path, "It changed after it was read, so it stays.")
             else:
-                os.unlink(file.path)
+                _unlink(file.path, keep_time=intake.archive)
         except OSError as error:
             intake.failed(file.path, f"It is in the store, but cannot be removed here: {error.strerror}.")
+
+
+def _unlink(path: str, *, keep_time: bool) -> None:
+    """With `keep_time` its folder keeps its time, which a second run would otherwise record."""
+    before = os.stat(folder := os.path.dirname(path) or ".")
+    os.unlink(path)
+    if keep_time:
+        with suppress(PermissionError):
+            os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def _refuse_own_folder(source: Path, settings: Settings) -> None:

@@ -10,7 +10,7 @@ from shared.wire.blobs import MAX_PAGE, RequestBody
 from shared.wire.keys import MAX_KEY_BYTES, TypeRef
 from shared.wire.model import Model
 
-TOP_OF_TYPE = "./"
+TOP_OF_TYPE = ".geoblob-top/"
 """The key of a folder that was pushed with no prefix. Any other folder's key is its path and a slash."""
 
 _Id = Annotated[int, Field(ge=0, lt=2**32 - 1)]

@@ -1,9 +1,12 @@
 """The base of every message."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 
 class Model(BaseModel):
-    """Its validator is built at its first use, since a command uses few of them."""
+    pass
 
-    model_config = ConfigDict(defer_build=True)
+
+def build_at_first_use() -> None:
+    """For the models that are imported from here on. A command uses few of them, but a site's routes need all."""
+    Model.model_config["defer_build"] = True

@@ -50,7 +50,7 @@ def test_a_saved_pair_opens_whole_and_goes_on(release, sites):
         assert still_holds(saved_site.answers_of(site), saved[site.role])
     downloaded = secondary.status()["downloaded_bytes"]
 
-    primary.client.put("upload", "later", b"1")
+    primary.client.put("upload", "later", b"!")
     primary.client.put("upload", "tmp/excluded", b"2")
     for site in pair:
         site.client.reverify()

@@ -58,7 +58,7 @@ def test_push_lists_what_it_cannot_copy_and_copies_the_rest(primary, type, tmp_p
 
 
 def test_a_file_that_changes_as_it_is_read_is_not_stored(primary, type, tmp_path):
-    write_tree(tmp_path, {"large": bytes(SMALL_BLOB + 1), "small": b"abc", "steady": b"abcd"})
+    write_tree(tmp_path, {"large": b"?" * (SMALL_BLOB + 1), "small": b"abc", "steady": b"abcd"})
 
     class Meddler(Progress):
         def found(self, size):

@@ -1,13 +1,12 @@
 import errno
+import os
 import shutil
 from functools import partial
-from pathlib import Path
 
 import pytest
 
-from shared.store.folder.writer import FolderWriter
 from shared.wire.replication import SMALL_BLOB
-from tests.support.damage import fail_writes, flip_a_byte
+from tests.support.damage import fail_writes
 from tests.support.machine import assert_one_line_error, free_port, geoblob
 from tests.support.sites import archive_of, problem_of, start_all
 from tests.support.waiting import eventually
@@ -119,31 +118,30 @@ def test_a_new_database_refuses_another_sites_store(primary, database_url, tmp_p
     assert_one_line_error(geoblob("serve", "--role", "primary", *place), "store of another site")
 
 
-def garble_what_is_placed(switch):
-    place = FolderWriter._place
-
-    def place_and_garble(self, drafts, *more):
-        failures = place(self, drafts, *more)
-        for name in drafts if switch.exists() else ():
-            flip_a_byte(Path(self._disk.path(name)))
-        return failures
-
-    FolderWriter._place = place_and_garble
+def garble_what_is_written(switch):
+    write = os.write
+    os.write = lambda descriptor, data: write(
+        descriptor, data.replace(b"content", b"garbled") if switch.exists() else data
+    )
 
 
-def test_bytes_that_were_right_in_flight_but_are_stored_wrong_are_never_verified(sites, tmp_path):
+@pytest.mark.parametrize("size", [0, SMALL_BLOB])
+def test_bytes_that_were_right_in_flight_but_are_stored_wrong_are_never_verified(sites, tmp_path, size):
     primary, secondary = pair = sites.unstarted_pair()
-    (switch := tmp_path / "switch").touch()
-    secondary.sabotage = partial(garble_what_is_placed, switch)
-    secondary.launch()
-    primary.start().client.put("upload", "key", b"content")
-    secondary.await_serving()
+    for site in pair:
+        (tmp_path / site.role).touch()
+        site.sabotage = partial(garble_what_is_written, tmp_path / site.role)
+    start_all(*pair)
+    content = b"content" + os.urandom(size)
+    assert problem_of(primary.http.put("blobs/upload/key", content=content)) == (503, "store_unavailable")
+    (tmp_path / "primary").unlink()
+    primary.client.put("upload", "key", content)
 
-    eventually(lambda: secondary.sql("SELECT 1 FROM blob_registry WHERE verification_retry_count > 1"))
-    assert secondary.counts()["verified_count"] == 0
-    switch.unlink()
+    eventually(lambda: secondary.sql("SELECT 1 FROM blob_registry WHERE retry_count > 1"))
+    assert (secondary.counts()["verified_count"], secondary.blob_files()) == (0, [])
+    (tmp_path / "secondary").unlink()
     pair.settle()
-    assert secondary.client.get("upload", "key", local=True) == b"content"
+    assert secondary.client.get("upload", "key", local=True) == content
 
 
 def test_a_file_that_cannot_be_replaced_fails_only_its_own_upload(sites):

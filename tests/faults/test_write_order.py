@@ -61,7 +61,8 @@ def test_data_is_synced_then_renamed_then_its_folder_synced_then_committed(sites
     uploads = [
         (1, lambda: primary.client.put("upload", "small", b"small")),
         (1, lambda: primary.client.put("upload", "large", bytes(SMALL_BLOB + 1))),
-        (100, lambda: primary.client.put_archive("upload", archive_of({str(n): b"x" for n in range(100)}))),
+        (100, lambda: primary.client.put_archive("upload", archive_of({str(n): b"%d" % n for n in range(100)}))),
+        (1, lambda: primary.client.put("upload", "a twin", b"small")),
     ]
     for count, upload in uploads:
         for site in pair:

@@ -83,6 +83,7 @@ def test_a_flipped_byte_does_not_replace_a_good_blob(primary, type, relay, tmp_p
     ids=lambda value: value.decode() if len(value) < 20 else "large",
 )
 def test_push_sends_again_what_was_damaged(primary, type, relay, tmp_path, content, mark):
+    content += os.urandom(8)  # bytes that the site holds would not be sent
     os.utime(write_tree(tmp_path, {"name.txt": content}) / "name.txt", (0, 1_000_000_000))
     relay.mark = mark
     report = relay.client.push(tmp_path, type)
@@ -105,7 +106,7 @@ def test_a_file_that_is_different_at_each_read_is_stored(primary, type):
 
 def test_push_gives_up_on_a_way_that_always_damages(primary, type, relay, tmp_path):
     relay.flips = 100
-    report = relay.client.push(write_tree(tmp_path, {"large": LARGE, "small": MARK}), type)
+    report = relay.client.push(write_tree(tmp_path, {"large": LARGE + b"!", "small": MARK}), type)
     assert (len(report.failures), relay.flips, primary.live_keys(type)) == (2, 100 - 2 * 3, [])
 
 

@@ -111,7 +111,7 @@ def test_the_bandwidth_limit_is_the_whole_sites_and_lifts_at_once(sites):
     primary, secondary = pair = sites.pair()
     sites.another_process_of(secondary).start()
     assert "4.0 MiB/s" in primary.run("sites", "set", "secondary", "--bandwidth-limit", "4MiB/s").stdout
-    files = {"one": LARGE[: SMALL_BLOB + 1], "two": LARGE[: SMALL_BLOB + 1]} | {str(n): bytes(2**16) for n in range(64)}
+    files = {str(n): os.urandom(size) for n, size in enumerate([SMALL_BLOB + 1] * 2 + [2**16] * 64)}
     started = time.monotonic()
     primary.client.put_archive("upload", archive_of(files))
     pair.settle()

@@ -70,7 +70,9 @@ def test_rest_lists_and_deletes_odd_keys_and_no_file_leaves_its_target(direct, p
     assert problem_of(pair.primary.http.put(f"blobs/{type}/a//b")) == (422, "invalid_key")
 
     assert pair.primary.run("pull", type, tmp_path / "in/pulled").returncode == 1
-    assert set(tree(tmp_path)) == {"in/pulled/dir/file", "in/pulled/plus+ %2F?#&<é>"}
+    assert set(tree(tmp_path)) == {
+        f"in/pulled/{key}" for key in ("dir/file", "plus+ %2F?#&<é>", "line\nbreak\r", "\x01")
+    }
     assert pair.primary.run_here("export", tmp_path / "out/exported", type).returncode == 1
     assert os.listdir(tmp_path / "out") == ["exported"]
     assert len(tree(tmp_path / "out/exported/BY-ID")) == 5

@@ -5,6 +5,7 @@ import hashlib
 import tarfile
 from contextlib import suppress
 from types import SimpleNamespace
+from uuid import UUID
 
 import pytest
 from hypothesis import given
@@ -16,12 +17,15 @@ from shared.db.cursors import decode_cursor, encode_cursor
 from shared.web.conditions import wanted_range
 from shared.wire.digests import format_digest, parse_digests
 from shared.wire.errors import GeoblobError
-from shared.wire.frames import Answer, Frame, decode_frames, decode_offers, encode_frames
+from shared.wire.frames import Answer, Frame, decode_frames, decode_offers, encode_frames, packed
 from shared.wire.keys import check_key
 from shared.wire.tar_headers import decode_header
 from tests.support.sites import archive_of
 
-frames = st.lists(st.builds(Frame, st.uuids(), st.sampled_from(Answer), st.binary(max_size=50)), max_size=5)
+frames = st.lists(
+    st.builds(Frame, st.uuids(), st.sampled_from(sorted({*Answer} - {Answer.PACKED})), st.binary(max_size=50)),
+    max_size=5,
+)
 chunk_sizes = st.integers(1, 700)
 keys = st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="/."), min_size=1, max_size=150)
 positions = st.integers(0, 30)
@@ -50,6 +54,16 @@ async def all_members(data, size=512):
 @given(frames, chunk_sizes)
 def test_frames_survive_any_chunking(frames, size):
     assert run(all_frames(encode_frames(frames), size)) == frames
+
+
+@given(frames, chunk_sizes, st.data())
+def test_packed_frames_come_out_as_they_went_in_and_not_after_damage(frames, size, data):
+    frames = [*frames, Frame(UUID(int=1), Answer.CONTENT, b"a line of a log\n" * 500)]
+    body = run(packed(encode_frames(frames)))
+    assert (len(body) < len(encode_frames(frames)) / 2, run(all_frames(body, size))) == (True, frames)
+    (damaged := bytearray(body))[data.draw(st.integers(21, len(body) - 1))] ^= 0x55
+    with suppress(ValueError):  # a few bits of zstd's are never used
+        assert run(all_frames(bytes(damaged))) == frames
 
 
 @given(frames.filter(len), st.data())

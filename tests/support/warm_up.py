@@ -7,7 +7,6 @@ from functools import cache
 import typer.main
 
 from geoblob.cli.commands import app_for
-from shared.wire.model import Model
 
 _IMPORTED_LATE = """
     geoblob.host.serve geoblob.offline.adopt geoblob.offline.backup geoblob.offline.export geoblob.offline.check
@@ -21,7 +20,4 @@ for name in _IMPORTED_LATE.split():
 typer.main.get_command = cache(typer.main.get_command)
 for name in typer.main.get_command(app_for()).commands:
     typer.main.get_command(app_for(name))
-for models in (classes := [Model]):
-    classes += models.__subclasses__()
-    models.model_rebuild()
 gc.freeze()  # else each fork's first collection would copy every page

@@ -205,13 +205,14 @@ def test_an_interrupted_run_is_finished_by_the_next(primary, type, bucket, monke
         assert ((report := run()).copied, report.unchanged) == (2, 1)
 
 
-def test_keys_that_only_s3_allows_go_in_and_out(primary, type, bucket):
+def test_keys_that_only_s3_allows_go_in_and_only_plain_ones_out(primary, type, bucket):
     objects = {"dir/": b"", "a//b": b"1", "../up": PARTS[0], "line\nbreak": b"2", "": b""}
     for name, content in objects.items():
         bucket.put(name, content)
     assert primary.client.push(bucket.url, type, "in").copied == 5
-    assert primary.client.pull(type, "in", f"{bucket.url}-out").failures == []
-    assert bucket.contents(f"{bucket.folder}-out") == objects
+    failures = primary.client.pull(type, "in", f"{bucket.url}-out").failures
+    assert [failure.name for failure in failures] == ["in/../up", "in/a//b"]
+    assert bucket.contents(f"{bucket.folder}-out") == {"dir/": b"", "line\nbreak": b"2"}
 
 
 @each_server
@@ -255,6 +256,9 @@ def test_the_guards_and_patterns_of_folders_apply(primary, type, bucket):
     primary.client.put(type, "surplus", b"")
     primary.client.put(type, "spared.tmp", b"")
     assert_one_line_error(primary.run("push", bucket.url, type, "--delete"), "no object")
+    bucket.put("only a folder/", b"")
+    assert_one_line_error(primary.run("push", bucket.url, type, "--delete", "--exclude", "only*"), "only folders")
+    bucket.api.delete_object(Bucket=bucket.name, Key=f"{bucket.folder}/only a folder/")
     for name in ("a", "b.tmp"):
         bucket.put(name, b"1")
     mirror = ("--delete", "--exclude", "*.tmp")

@@ -55,7 +55,8 @@ def test_push_and_pull_from_a_secondary(primary, secondary, type, tmp_path, make
 def test_adopt_and_export(pair, primary, secondary, type, tmp_path, make, way):
     source = make(tmp_path / "source")
     subprocess.run(["cp", "-a", source, original := tmp_path / "original"], check=True)
-    assert primary.run_here("adopt", "-a", source, f"{type}/in", *way).returncode == 0
+    for _ in range(2):
+        assert primary.run_here("adopt", "-a", source, f"{type}/in", *way).returncode == 0
     pair.settle()
     exported = secondary.run_here("export", "-a", tmp_path / "out", type)
     assert (exported.returncode, exported.stderr, differences(original, tmp_path / "out" / type / "in")) == (0, "", [])
@@ -172,7 +173,7 @@ def test_a_push_without_the_flag_keeps_the_folders_and_owners_of_one_with_it(pri
     primary.client.push(tmp_path, type, archive=True)
     (tmp_path / "gone").rmdir()
     report = primary.client.push(tmp_path, type, delete=True)
-    assert (report.retimed, primary.live_keys(type)) == (0, ["./", "kept/", "kept/file"])
+    assert (report.retimed, primary.live_keys(type)) == (0, [".geoblob-top/", "kept/", "kept/file"])
 
 
 def as_nobody(*words, env):
@@ -192,6 +193,7 @@ def test_an_ordinary_user_updates_read_only_folders_and_gets_no_set_id_bit_of_an
         os.chown(home, NOBODY, NOBODY)
         for change in (lambda: (source / "gone").chmod(0o555), lambda: (source / "gone").rename(source / "fixed/new")):
             change()
+            write_tree(source, {"#sorts first": os.urandom(SMALL_BLOB + 1)}).chmod(0o555)
             (source / "fixed").chmod(0o555)
             primary.client.push(source, type, archive=True, delete=True)
             pulled = as_nobody("pull", "-a", "--delete", type, f"{home}/copy", env=environment)
@@ -210,6 +212,20 @@ def test_pull_leaves_out_what_is_excluded_and_does_not_delete_it(primary, type, 
         ["a", "logs/mine", "mine.tmp"],
         False,
     )
+
+
+def test_a_file_that_is_seen_through_an_old_link_is_still_surplus(primary, type, tmp_path):
+    source = write_tree(tmp_path / "source", {"lib/a": b""})
+    for name, target in {"lib64": "lib", "lib/link": "a"}.items():
+        (source / name).symlink_to(target)
+    for _ in range(2):
+        primary.client.push(source, type, archive=True, delete=True)
+        primary.client.pull(type, "", tmp_path / "copy", archive=True, delete=True)
+        assert differences(source, tmp_path / "copy") == []
+        if (source / "lib64").is_symlink():
+            (source / "lib64").unlink()
+            (source / "lib64").mkdir()
+            (source / "lib/link").rename(source / "lib64/link")
 
 
 def test_a_dry_run_changes_nothing_and_names_what_would_come(primary, type, tmp_path):

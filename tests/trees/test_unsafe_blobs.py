@@ -7,7 +7,7 @@ import pytest
 
 from geoblob.client.target.regular import draft_of
 from shared.wire.batches import encode_head
-from tests.support.machine import write_tree
+from tests.support.machine import assert_one_line_error, write_tree
 from tests.support.sites import problem_of
 from tests.support.trees import mode_of, snapshot
 
@@ -138,3 +138,19 @@ def test_a_token_reads_by_id_only_what_it_may_read_by_key(primary, type):
             404,
         ]
         assert problem_of(http.post("files", json={"type": type, "keys": ["out"]})) == (403, "forbidden")
+
+
+def test_a_target_that_an_earlier_pull_made_a_link_is_not_followed(primary, type, tmp_path, outside):
+    hold(primary, type, entry("current", bytes(outside[0]), LINK))
+    primary.run("pull", "-a", f"{type}/current", tmp_path / "copy")
+    primary.client.delete(type, "current")
+    hold(primary, type, entry("current/file", b"theirs"))
+    assert_one_line_error(primary.run("pull", "-a", f"{type}/current", tmp_path / "copy", "--delete"), "link", status=2)
+
+
+def test_a_prefix_of_folders_alone_empties_no_mirror(primary, type, tmp_path):
+    hold(primary, type, entry("in/", file=FOLDER), entry("in/mount point/", file=FOLDER))
+    assert_one_line_error(
+        primary.run("pull", "-a", f"{type}/in", write_tree(tmp_path, {"a": b""}), "--delete"), "only folders"
+    )
+    assert (tmp_path / "a").exists()

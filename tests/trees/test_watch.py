@@ -26,12 +26,12 @@ def source(tmp_path):
 def watch(source, tmp_path):
     """Starts a watch, and returns after its first push. Unless a test says so, no walk comes to its aid."""
 
-    def start(site, place, *flags):
+    def start(site, place, *flags, until="Pushed"):
         environment = os.environ | {"GEOBLOB_URL": site.url, "GEOBLOB_TOKEN": site.token}
         process = Forked(["push", "--watch", str(source), place, *flags], environment, log := tmp_path / "watch.log")
         process.log = lambda: log.read_text() if log.exists() else ""
         stack.callback(stop, process)
-        eventually(lambda: "Pushed" in process.log())
+        eventually(lambda: until in process.log())
         return process
 
     def stop(process):
@@ -90,6 +90,15 @@ def test_a_file_is_not_sent_while_its_writer_has_it_open(primary, type, source, 
     assert_mirrored(primary, type, source)
 
 
+def test_a_log_that_is_rotated_while_it_is_open_is_sent_before_its_old_name_goes(primary, type, source, watch):
+    watch(primary, type, "--delete")
+    with (source / "a").open("ab", buffering=0) as log:
+        (source / "a").rename(source / "a.1")
+        log.write(b"more")
+        eventually(lambda: "a" not in primary.live_keys(type))
+        assert "a.1" in primary.live_keys(type)
+
+
 def test_an_overflow_of_the_queue_loses_nothing(primary, type, source, watch):
     process = watch(primary, type, "--delete")
     process.send_signal(signal.SIGSTOP)
@@ -113,11 +122,12 @@ def test_the_walk_finds_what_no_event_tells(primary, type, source, watch, tmp_pa
 
 
 def test_an_outage_of_the_site_loses_nothing(sites, source, watch):
-    primary = sites.new("primary").start()
-    process = watch(primary, "upload", "--delete")
+    process = watch(primary := sites.new("primary"), "upload", "--delete", until="The watch goes on")
+    primary.start()
+    eventually(lambda: "Pushed" in process.log())
     primary.kill()
     (write_tree(source, {"new/meanwhile": b"4"}) / "a").unlink()
-    eventually(lambda: "The watch goes on" in process.log())
+    eventually(lambda: "The watch goes on" in process.log().partition("Pushed")[2])
     primary.start()
     assert_mirrored(primary, "upload", source)
 

@@ -12,7 +12,7 @@ from geoblob.client.buckets.connection import CONNECTIONS, Connection, Refused
 from geoblob.client.buckets.place import Description, Place, pages_of
 from geoblob.client.buckets.writing import Writing, description_of, sha256_in
 from geoblob.client.pull import Pull, PullReport
-from geoblob.client.target.places import stands_for_folder
+from geoblob.client.target.places import segments_of, stands_for_folder
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 
@@ -41,9 +41,15 @@ class BucketPull(Pull):
         """What the objects' keys start with, and what to write."""
         folder = self._place.folder
         if not isinstance(listed := self._listed(prefix), Blob):
-            return folder, ((blob, folder + name) for blob, name in listed if folder or name)
+            return folder, ((blob, folder + name) for blob, name in listed if self._is_plain(blob, name))
         key = folder + listed.key.rpartition("/")[2] if self._place.path == folder else self._place.path
         return key, [(listed, key)]
+
+    def _is_plain(self, blob: Blob, name: str) -> bool:
+        """Some servers take a key for a path, so `../x` would land outside the place. The top folder is no object."""
+        with self._failing_alone(blob):
+            return bool(name and segments_of(name.removesuffix("/")))
+        return False
 
     def _keys_at(self, start: str) -> Iterator[str]:
         keys = (each.key for page in pages_of(self._bucket, start, self._transfer.retry) for each in page)

@@ -74,12 +74,15 @@ class BucketPush(Push):
             raise too_old(self.api, "a bucket") if is_unknown_route(error) else error from None
 
     def _pages(self) -> Iterator[list[_Wanted]]:
-        start, found_any = self._place.folder, False
+        start, found_any, found_a_file = self._place.folder, False, False
         for page in pages_of(self._bucket, start, self._transfer.retry):
             found_any |= any(each.key != start for each in page)
+            found_a_file |= any(each.size or not each.key.endswith("/") for each in page)
             yield self._admitted([_Wanted(each, self._key_for(each.key[len(start) :])) for each in page])
         if not found_any:
             yield self._admitted([self._single_object()])
+        elif self.options.delete and not found_a_file:
+            self._report.delete_refused = f"There are only folders under {self._place.url_of(start)}."
 
     def _single_object(self) -> _Wanted:
         """The object that the place names, as there is nothing under it. It is named as a single file would be."""

@@ -54,7 +54,7 @@ def name_under(prefix: str, key: str) -> str:
 def folder_for(top: Path, name: str, *, make: bool = True) -> Path:
     """The path of the folder with this name, which is empty or ends in a slash."""
     folder = top
-    for segment in _segments(name.removesuffix("/")) if name else ():
+    for segment in segments_of(name.removesuffix("/")) if name else ():
         folder /= segment
         if folder.is_symlink():
             raise InTheWay(f"{folder} is a symbolic link, which could lead out of the target.")
@@ -68,7 +68,7 @@ def folder_for(top: Path, name: str, *, make: bool = True) -> Path:
 
 def place_for(top: Path, name: str, *, make_folders: bool = True, over_any_file: bool = False) -> Path:
     """The path of the file with this name. With `over_any_file`, only a real folder is in its way."""
-    file_name = _segments(name)[-1]
+    file_name = segments_of(name)[-1]
     target = folder_for(top, name[: name.rfind("/") + 1], make=make_folders) / file_name
     is_free = (
         (target.is_symlink() or not target.is_dir()) if over_any_file else (target.is_file() or not target.exists())
@@ -78,7 +78,8 @@ def place_for(top: Path, name: str, *, make_folders: bool = True, over_any_file:
     return target
 
 
-def _segments(name: str) -> list[str]:
+def segments_of(name: str) -> list[str]:
+    """Raises unless the name stays inside its folder, and is no other spelling of one there."""
     segments = key_as_name(name).split("/")
     if not {"", ".", ".."}.isdisjoint(segments) or "\0" in name:  # whatever a site holds, or takes for a key
         raise NoFileName("Its key has an empty, '.' or '..' segment, which could lead out of the target.")

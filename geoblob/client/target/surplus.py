@@ -63,7 +63,7 @@ class Surplus:
     def paths(self) -> list[str]:
         """Those that are no blob's. Where case or accents do not count, a blob's file may have been seen as another."""
         found = {path: identity for path in self._files if (identity := _identity(path))}
-        kept = set(map(_identity, self._unseen)) if found else set()
+        kept = set(map(_identity, filter(self._is_inside, self._unseen))) if found else set()
         return sorted(path for path, identity in found.items() if identity not in kept)
 
     def delete(self, paths: Iterable[str], make_room_for: Iterable[str]) -> int:

@@ -30,6 +30,10 @@ class Event(NamedTuple):
         return bool(self.mask & _ENTRIES)
 
     @property
+    def is_new_name(self) -> bool:
+        return bool(self.mask & flags.MOVED_TO)
+
+    @property
     def leaves_it_open(self) -> bool:
         return bool(self.mask & flags.MODIFY)
 

@@ -23,6 +23,8 @@ class Pending:
         self.has_hard_links = False
         """A file's other names get no event, so only a walk finds their change."""
         self._open: set[str] = set()
+        self._renamed: set[str] = set()
+        """These go at once, or the delete of their old names could overtake them."""
 
     def __bool__(self) -> bool:
         return bool(self.keys or self.folders)
@@ -37,6 +39,8 @@ class Pending:
             self.folders.add(key)
         elif not event.is_folder or self._walk.archive:
             self.add(key)
+        if event.is_new_name:
+            self._renamed.add(key)
         (self._open.add if event.leaves_it_open else self._open.discard)(key)
         with suppress(OSError):
             self.has_hard_links |= not (event.is_folder or event.leaves_it_open) and os.lstat(event.path).st_nlink > 1
@@ -54,16 +58,17 @@ class Pending:
     def take(self) -> tuple[dict[str, float], list[str]]:
         """All that is pending. What lies in one of the folders is left out, since its walk covers that."""
         folders = self.folders
-
-        def is_covered(key: str) -> bool:
-            return any(key[: end + 1] in folders for end in range(len(key) - 1) if key[end] == "/")
-
-        keys = {key: since for key, since in self.keys.items() if not (folders and (key in folders or is_covered(key)))}
+        keys = {key: since for key, since in self.keys.items() if key not in folders and not _lies_in(folders, key)}
         self.keys, self.folders = {}, set()
-        return keys, sorted(folder for folder in folders if not is_covered(folder))
+        return keys, sorted(folder for folder in folders if not _lies_in(folders, folder))
+
+    def all_were_sent(self) -> None:
+        self._renamed.clear()
 
     def is_ready(self, file: LocalFile, since: float | None) -> bool:
         """Whether a file is quiet, or has been waited for long enough. If not, it stays pending."""
+        if file.key in self._renamed or _lies_in(self._renamed, file.key):
+            return True
         quiet = _QUIET_WHILE_OPEN if file.key in self._open else QUIET
         is_overdue = since is not None and time.monotonic() - since > _LONGEST_DELAY
         if is_early := abs(time.time() - file.mtime_ns / 1e9) < quiet and not is_overdue:
@@ -73,3 +78,7 @@ class Pending:
     def _key_of(self, path: str, is_folder: bool) -> str:
         key = self._walk.key_of(path)
         return self._walk.top_key if key == self._walk.prefix else key + "/" * is_folder
+
+
+def _lies_in(folders: set[str], key: str) -> bool:
+    return bool(folders) and any(key[: end + 1] in folders for end in range(len(key) - 1) if key[end] == "/")

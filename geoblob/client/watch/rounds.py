@@ -24,7 +24,15 @@ from shared.wire.errors import GeoblobError
 _PAUSE_AFTER_ERROR = 2
 _REST_AFTER_WALK = 10
 """How many times its own length a walk is followed by no other that hard links ask for."""
-_FINAL = ("unauthorized", "forbidden", "unknown_type", "invalid_setting", "invalid_key", "unsupported_protocol")
+_FINAL = (
+    "empty_source",
+    "unauthorized",
+    "forbidden",
+    "unknown_type",
+    "invalid_setting",
+    "invalid_key",
+    "unsupported_protocol",
+)
 
 
 class Watch:
@@ -42,16 +50,18 @@ class Watch:
         self._walking: Future[tuple[list[str], FilePush]] | None = None
         self._walk_began = self._walk_ended = -math.inf
         self._last_warning = ""
+        self._has_begun = False
 
     def rounds(self, stop: Event) -> Generator[PushReport]:
         """Push everything, and then each change. It gives the report of each round that has something to tell."""
-        self._require_site()
         with closing(Events(self._top, self._warn)) as self._events, ThreadPoolExecutor(1) as self._walker:
             self._ended = Event()
             try:
-                yield from self._first_round(stop)
+                self._pending = Pending(self._new_push(self._options).walk)
                 while not stop.is_set():
-                    yield from self._despite_errors(self._next_rounds(), stop)
+                    yield from self._despite_errors(
+                        self._next_rounds() if self._has_begun else self._first_round(), stop
+                    )
             finally:
                 self._ended.set()
 
@@ -61,19 +71,13 @@ class Watch:
         except GeoblobError as error:
             raise too_old(self._api, "--watch") if is_unknown_route(error) else error from None
 
-    def _first_round(self, stop: Event) -> Iterator[PushReport]:
-        """After an error, a walk and the later rounds do the rest."""
-        push = self._new_push(self._options)
-        self._pending, changes = Pending(push.walk), push.all_changes()
-
-        def run() -> Iterator[PushReport]:
-            began = time.monotonic()
-            self._send(push, changes)
-            self._gone.add(push.gone)
-            self._walk_began, self._walk_ended = began, time.monotonic()
-            yield push.finish()
-
-        yield from self._despite_errors(run(), stop)
+    def _first_round(self) -> Iterator[PushReport]:
+        self._require_site()
+        push, self._walk_began = self._new_push(self._options), time.monotonic()
+        self._send(push, push.all_changes())
+        self._gone.add(push.gone)
+        self._has_begun, self._walk_ended = True, time.monotonic()
+        yield push.finish()
 
     def _despite_errors(self, reports: Iterator[PushReport], stop: Event) -> Iterator[PushReport]:
         try:
@@ -134,6 +138,7 @@ class Watch:
             self._pending.keys |= keys
             self._pending.folders.update(folders)
             raise
+        self._pending.all_were_sent()
         return push
 
     def _send(self, push: FilePush, changes: Iterable[Change]) -> None:

@@ -216,4 +216,5 @@ def _write_and_read_back(descriptor: int, content: bytes, position: int) -> None
     while written < len(content):
         written += os.write(descriptor, content[written:])
     if os.pread(descriptor, len(content) + 1, position) != content:
+        os.ftruncate(descriptor, position)  # a partial must not keep them
         raise OSError(errno.EIO, "what was written does not read back")
