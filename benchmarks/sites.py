@@ -75,8 +75,8 @@ def _site(bench: Bench, role: str, **settings: str) -> Iterator[Site]:
         ):
             client.types()  # answered once the site is serving
             yield Site(folder, port, process, client)
-            workers = [child for child in psutil.Process(process.pid).children() if child.name() != "postgres"]
-            bench.note_memory(role, max(peak_memory(each.pid) for each in (process, *workers)))
+            workers = [child.pid for child in psutil.Process(process.pid).children() if child.name() != "postgres"]
+            bench.note_memory(role, max(map(peak_memory, (process.pid, *workers))))
         assert "Traceback" not in log.read_text(), log.read_text()
 
 

@@ -30,7 +30,7 @@ class Transport:
             headers=headers,
             proxy=proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
-            read_bufsize=ONE_READ,
+            read_bufsize=4 * ONE_READ,
             max_headers=_ANY_METADATA,
             max_field_size=_ANY_METADATA,
         )

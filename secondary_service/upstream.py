@@ -256,7 +256,7 @@ class Upstream:
 
 
 async def _chunks_of(response: ClientResponse, pace: Pace | None) -> AsyncIterator[bytes]:
-    async for chunk in response.content.iter_chunked(ONE_READ):
+    async for chunk, _ in response.content.iter_chunks():  # as they arrived, so that none is copied
         if pace:
             await pace(len(chunk))
         yield chunk

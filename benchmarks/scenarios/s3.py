@@ -65,7 +65,7 @@ def _rates(bench: Bench, client: S3Client, count: int, large: Path, finish: Call
 
 def measure_rclone(bench: Bench) -> None:
     """rclone copies a folder in and out again, with its defaults but for the number of transfers."""
-    servers = {"geoblob": partial(_geoblob, GEOBLOB_WORKERS=str(os.cpu_count())), "MinIO": _minio}
+    servers = _SERVERS | {"geoblob": partial(_geoblob, GEOBLOB_WORKERS=str(os.cpu_count()))}
     for name, transfers in (("small", 16), ("large", 4)):
         copies = {
             who: partial(_in_and_out, bench, serve, bench.workload(name), transfers) for who, serve in servers.items()

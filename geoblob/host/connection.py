@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from shared.settings import Settings
-from shared.units import format_size
+from shared.units import CHUNK, format_size
 from shared.web.problems import problem_response
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import REPLICATION_PATH
@@ -51,8 +51,11 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         transport.set_write_buffer_limits(high=WRITE_SIZE // 2)
         # Else the kernel takes megabytes for a reader that has stopped, and hides the progress of one that is slow.
+        self._limit_unsent(2 * WRITE_SIZE)
+
+    def _limit_unsent(self, size: int) -> None:
         with suppress(OSError):
-            transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * WRITE_SIZE)
+            self.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._abandon_requests()  # uvicorn tells only the last of those that are pipelined
@@ -102,6 +105,8 @@ class Connection(HttpToolsProtocol):
 
     def resume_writing(self) -> None:
         self._seconds_unread = 0
+        if self._serves_a_site():  # few and trusted, and each small refill would cost a turn of the loop
+            self._limit_unsent(2 * CHUNK)
         super().resume_writing()
 
     def data_received(self, data: bytes) -> None:

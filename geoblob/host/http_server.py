@@ -16,6 +16,7 @@ from geoblob.host.switchboard import Switchboard
 from shared.tasks import wait_for
 from shared.web.problems import problem_response
 from shared.wire.errors import GeoblobError
+from shared.wire.replication import REPLICATION_PATH
 
 
 class Server(uvicorn.Server):
@@ -72,6 +73,9 @@ class Server(uvicorn.Server):
 
 def _writing_in_pieces(app: ASGIApp) -> ASGIApp:
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith(f"{REPLICATION_PATH}/"):  # a secondary may be slow for long anyway
+            return await app(scope, receive, send)
+
         async def send_pieces(message: Message) -> None:
             if len(message.get("body", b"")) > WRITE_SIZE:
                 rest = memoryview(message["body"])
@@ -81,7 +85,7 @@ def _writing_in_pieces(app: ASGIApp) -> ASGIApp:
                 message = {**message, "body": rest}
             await send(message)
 
-        await app(scope, receive, send_pieces)
+        return await app(scope, receive, send_pieces)
 
     return call
 

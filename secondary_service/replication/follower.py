@@ -1,5 +1,6 @@
 """Following the feed into the registry."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -8,7 +9,9 @@ from secondary_service.replication import relisting
 from secondary_service.replication.lookahead import FAR_BEHIND, SHORT_PAGE
 from secondary_service.site import Secondary
 from shared.db.engine import AnyRow
+from shared.tasks import cancel_all
 from shared.wire.admin import Controls
+from shared.wire.errors import GeoblobError
 from shared.wire.replication import BATCH_COUNT, FeedPage
 
 
@@ -19,31 +22,52 @@ class Follower:
         self._conclusions: dict[int, AsyncIterator[None]] = {}
         self._orders: object = None
         self._limit = BATCH_COUNT
+        self._early: FeedPage | None = None
 
     async def take_page(self) -> bool:
         site = self._site
         # After a failure, ask for an answer at once: it is what ends the problem in the status.
         wait, self._last_poll_worked = self._last_poll_worked, False
+        early, self._early = self._early, None
         known = await identity.read(site.db)
         if identity.lacks_attributes(known):
             await identity.start_relisting(site.db, known.cursor)
             return True
         site.obey(Controls(**known.controls))  # another process may have stored them
         async with site.contacting_primary(known.cursor):
-            page = await site.upstream.changes(known.cursor, wait=wait and not known.relisting, limit=self._limit)
+            if early and early.cursor == known.cursor:
+                page = early
+            else:
+                page = await site.upstream.changes(known.cursor, wait=wait and not known.relisting, limit=self._limit)
             # Changing a row takes several times as long as adding one, and a new blob waits for the page in progress.
             self._limit = SHORT_PAGE if any(change.revision > 1 for change in page.items) else BATCH_COUNT
             site.require_fitting(page, known.cursor, known.position)
-            applied = await registry.apply_page(site.db, page, known)
-            stored = None if applied else await identity.read(site.db)
-            site.obey(Controls(**stored.controls) if stored else page.controls)
-            if not stored or stored.position >= page.position:
-                site.awaited = set(page.awaited)
-            if applied and known.relisting and page.position >= page.head:
-                await self._conclude_relisting(known.listing)
-            self._last_poll_worked = True
-            self._wake_whoever_has_work(page, known, after_a_failure=not wait)
+            following = asyncio.create_task(self._page_after(page))
+            try:
+                await self._apply(page, known, after_a_failure=not wait)
+                self._early = await following
+            finally:
+                await cancel_all([following])
         return True
+
+    async def _page_after(self, page: FeedPage) -> FeedPage | None:
+        """Within a backlog, the next page travels while this one is stored. After an error it is asked for again."""
+        with suppress(GeoblobError):
+            if page.position < page.head and self._site.reachable:
+                return await self._site.upstream.changes(page.next_cursor, wait=False, limit=self._limit)
+        return None
+
+    async def _apply(self, page: FeedPage, known: AnyRow, *, after_a_failure: bool) -> None:
+        site = self._site
+        applied = await registry.apply_page(site.db, page, known)
+        stored = None if applied else await identity.read(site.db)
+        site.obey(Controls(**stored.controls) if stored else page.controls)
+        if not stored or stored.position >= page.position:
+            site.awaited = set(page.awaited)
+        if applied and known.relisting and page.position >= page.head:
+            await self._conclude_relisting(known.listing)
+        self._last_poll_worked = True
+        self._wake_whoever_has_work(page, known, after_a_failure=after_a_failure)
 
     def _wake_whoever_has_work(self, page: FeedPage, known: AnyRow, *, after_a_failure: bool) -> None:
         site = self._site
