@@ -31,7 +31,7 @@ _ENDS = (_row.feed_position.desc(), _row.feed_position)
 _END_OF_FEED = select(func.greatest(_site.primary_position, _site.lookahead_position)).scalar_subquery()
 _IS_NEWEST = _row.feed_position > _END_OF_FEED - LATEST
 LANES = [
-    Lane(State.PENDING, _row.feed_position, large=False),
+    *(Lane(State.PENDING, _row.feed_position, large=False) for _ in range(2)),  # one receives while the other syncs
     # The newest few have a lane to themselves, so that they neither wait for a full batch nor travel in one.
     Lane(State.PENDING, _row.feed_position.desc(), large=False, only=_IS_NEWEST),
     Lane(State.PENDING, _row.feed_position.desc(), large=False, only=~_IS_NEWEST),

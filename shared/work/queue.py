@@ -116,7 +116,8 @@ class Queue:
             return
         good = [outcome for outcome in outcomes if outcome.reason is None]
         bad = [outcome for outcome in outcomes if outcome.reason is not None]
-        async with self.db.transaction() as connection:
+        is_one_statement = len(outcomes) == 1 and not afterwards
+        async with self.db.autocommit() if is_one_statement else self.db.transaction() as connection:
             if good and bad:
                 await lock_rows(connection, [outcome.id for outcome in outcomes])
             succeeded = set(await self.machine.fire(connection, success, good, self._held, holder=batch.token))
