@@ -46,7 +46,7 @@ class LocalFile(NamedTuple):
     mtime_ns: int
     info: FileInfo
     content: bytes | None = None
-    """All of it, unless this is a regular file: a symbolic link's target, or else nothing."""
+    """All of it, if it is in memory. A walk gives it for all but regular files: a link's target, or else nothing."""
     known_sha256: str | None = None
     """Set once the file has been hashed, so that it is not read for that again."""
 

@@ -13,6 +13,8 @@ from shared.wire.replication import BATCH_BYTES, BATCH_COUNT
 
 Job = Callable[[], None]
 
+_READ_ONCE_UP_TO = 2**13
+"""Such files wait in memory between being hashed and being sent. Larger ones are read again."""
 _WORTH_ASKING = 2**14
 """Fewer bytes than this are sent sooner than a question about them is answered."""
 
@@ -49,6 +51,8 @@ class Uploader:
         blobs = []
         for file in files:
             try:
+                if file.size <= _READ_ONCE_UP_TO:
+                    file = file._replace(content=b"".join(file.chunks()))
                 blobs.append(
                     Outgoing(file.path, file.key, file.size, partial(_open, file), file.sha256(self._transfer.hashing))
                 )
