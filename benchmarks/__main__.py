@@ -60,7 +60,7 @@ def main() -> None:
             stolen = (after.steal - before.steal) / (sum(after) - sum(before))
             bench.report("processor time that the host gave to other machines", "%", 100 * stolen)
             for role, size in sorted(bench.peak_memory.items()):
-                bench.report(f"peak memory of the {role}", "MB", size / 1e6, under=250)
+                bench.report(f"peak memory of one process of the {role}", "MB", size / 1e6, under=250)
             if options.save:
                 _save(machine, name, bench)
 

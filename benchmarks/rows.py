@@ -5,8 +5,8 @@ import asyncpg
 from benchmarks.sites import Site
 
 _BLOBS = """
-    SELECT lpad(to_hex(n), 32, '0')::uuid AS id, 'upload' AS type, md5(n::text) AS key, 4096 AS size,
-        sha256(n::text::bytea) AS checksum,
+    SELECT lpad(to_hex(n), 32, '0')::uuid AS id, 'upload' AS type, md5(n::text) AS key,
+        CASE WHEN $3 THEN 0 ELSE 4096 END AS size, sha256(CASE WHEN $3 THEN '' ELSE n::text END::bytea) AS checksum,
         'text/plain' AS content_type, '{}'::jsonb AS metadata, now() AS created_at, 'admin' AS created_by,
         now() AS changed_at, n AS position
     FROM generate_series(1, $1) AS n
@@ -23,10 +23,10 @@ _FILL = f"""
 _PASSES = "INSERT INTO feed_passes SELECT generate_series(10, $1, 10) ON CONFLICT DO NOTHING"
 
 
-async def fill(site: Site, count: int, verified: int | None = None) -> None:
-    """Those that are not `verified` wait for their download. By default all are."""
+async def fill(site: Site, count: int, verified: int | None = None, *, empty: bool = False) -> None:
+    """Those that are not `verified` wait for their download. By default all are. `empty` ones need no file to be read."""
     connection = await asyncpg.connect(site.database_url)
-    await connection.execute(_FILL, count, count if verified is None else verified)
+    await connection.execute(_FILL, count, count if verified is None else verified, empty)
     if await connection.fetchval("SELECT role FROM site_identity") == "primary":
         await connection.execute(_PASSES, count)
     await connection.execute("VACUUM ANALYZE")  # else it runs by itself, in the middle of the measurement

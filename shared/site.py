@@ -17,7 +17,6 @@ from shared.db.engine import AnyRow, Connection, Database
 from shared.db.history import StoredVersion
 from shared.db.requests import Redo
 from shared.db.secrets import holder_in
-from shared.db.twins import Twin
 from shared.settings import Settings
 from shared.store.contract import Store
 from shared.store.opening import store_for
@@ -182,14 +181,6 @@ class Site(ABC):
         async with self.db.transaction() as connection:
             await verification.fire_on(connection, "suspect", ids)
         self.to_verify.wake()
-
-    async def read_right(self, twins: Sequence[Twin]) -> dict[str, Twin]:
-        """Those whose files have the right bytes on the medium, by checksum. The others become suspect."""
-        readings = await self.store.checksums([twin.file_name for twin in twins]) if twins else []
-        good = {twin.sha256: twin for twin, reading in zip(twins, readings, strict=True) if reading == twin.sha256}
-        if bad := [twin.id for twin in twins if twin.sha256 not in good]:
-            await self.suspect(bad)
-        return good
 
     async def suspect_elsewhere(self, blob: StoredBlob) -> None:  # noqa: B027 - optional
         """Tell the site that `read_elsewhere` named that its copy arrived with the wrong bytes."""

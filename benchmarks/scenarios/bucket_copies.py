@@ -1,9 +1,12 @@
 """`push` from a bucket and `pull` into one, beside `rclone copy` between two."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks import endless_bucket, sites
+import uvloop
+
+from benchmarks import endless_bucket, rows, sites
 from benchmarks.bench import Bench
 from benchmarks.minio import minio
 from benchmarks.processes import program, run, run_for_peak_memory, seconds, server
@@ -58,11 +61,14 @@ def _rclone(bench: Bench, s3: S3Server, source: str, workload: Workload) -> floa
 
 
 def measure_memory(bench: Bench) -> None:
-    """A million objects in, and out again over as many others that differ. Once only."""
+    """A million objects in, and at the same time a million empty blobs out over as many other objects. Once only."""
     s3 = S3Server(f"http://127.0.0.1:{(port := free_port())}", "key", "secret")
     command = [sys.executable, "-m", endless_bucket.__name__, port]
     with bench.scratch() as folder, server(command, port, folder / "bucket.log"), sites.primary(bench) as primary:
-        for words in (("push", "s3://bucket/in", "upload"), ("pull", "upload", "s3://bucket/other")):
-            peak = run_for_peak_memory(GEOBLOB, *words, "--delete", **primary.variables, **s3.variables)
-            bench.report(f"peak memory of {words[0]} --delete with 1,000,000 objects", "MB", peak / 1e6, under=300)
-        assert primary.client.status().types["upload"].count == endless_bucket.COUNT
+        uvloop.run(rows.fill(primary, endless_bucket.COUNT, empty=True))
+        runs = {"push": ("s3://bucket/in", "job_artifact", "--delete"), "pull": ("upload", "s3://bucket/other")}
+        run_one = partial(run_for_peak_memory, GEOBLOB, **primary.variables, **s3.variables)
+        with ThreadPoolExecutor() as threads:
+            for name, peak in {name: threads.submit(run_one, name, *words) for name, words in runs.items()}.items():
+                bench.report(f"peak memory of {name} with 1,000,000 objects", "MB", peak.result() / 1e6, under=300)
+        assert primary.client.status().types["job_artifact"].count == endless_bucket.COUNT

@@ -135,7 +135,7 @@ class Api(Session):
     def _held(self, sha256s: Iterable[str]) -> set[str]:
         return set(self._call(Checksums, "POST", "holdings", json={"sha256s": [*sha256s]}).sha256s)
 
-    def _put_batch(self, type: str, body: Reread, **options: None) -> BatchResult:
+    def _put_batch(self, type: str, body: Reread, **options: float) -> BatchResult:
         headers = _guarded(type, "", {b"content-type": DEFAULT_CONTENT_TYPE.encode()})
         return self._call(
             BatchResult,

@@ -23,6 +23,9 @@ Opened = tuple[dict[str, Any], Iterable[bytes]]
 
 OF_ONE_UPLOAD = ("too_large", "forbidden", "invalid_request", "invalid_key")
 
+_SLOWEST_DISK = 2**22
+"""In bytes a second."""
+
 
 class Outgoing(NamedTuple):
     name: str
@@ -88,9 +91,10 @@ class Sender(NamedTuple):
         """Have the primary make these of bytes that it holds, and return those that it has refused."""
         nothing = hashlib.sha256().digest()
         body = b"".join(encode_head(0, key=blob.key, held=blob.sha256, **blob.open()[0]) + nothing for blob in blobs)
+        patience = self.api._silence_timeout + sum(blob.size for blob in blobs) / _SLOWEST_DISK  # it reads them all
         try:
             refused = {
-                refusal.index for refusal in self.api._put_batch(self.type, lambda: [body], timeout=None).refused
+                refusal.index for refusal in self.api._put_batch(self.type, lambda: [body], timeout=patience).refused
             }
         except GeoblobError as error:
             if error.code != "too_large" and not is_damage(error):

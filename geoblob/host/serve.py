@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, aclosing
 from ipaddress import ip_address
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import structlog
 import uvloop
@@ -60,7 +59,7 @@ def serve(settings: Settings) -> None:
 
         if settings.workers == 1:
             return uvloop.run(_run(located, role, listener, folder, lambda: None))
-        share_counters(stack.enter_context(TemporaryDirectory(prefix="geoblob-metrics-")))
+        share_counters(settings.dir / "metrics" / str(listener.getsockname()[1]))
         return supervise(settings.workers, work)
 
 

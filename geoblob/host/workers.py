@@ -34,6 +34,8 @@ def supervise(count: int, work: Work) -> None:
                     _start(work, workers)
                 wait([worker.sentinel for worker in workers])
             except GeoblobError as error:
+                if not any(worker.is_alive() for worker in workers[:-1]):  # clients would hang on the open port
+                    raise
                 log.error("a worker cannot start", detail=error.detail)
             for ended in [worker for worker in workers if not worker.is_alive()]:
                 log.warning("a worker has ended", pid=ended.pid, status=ended.exitcode, next="another takes its place")

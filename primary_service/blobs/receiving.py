@@ -10,8 +10,8 @@ from primary_service.blobs.ids import new_target
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Description, Upload, Written, limited_to_scope
 from shared.db.twins import twins_of
-from shared.store.drafts import Draft
 from shared.streams import ByteReader
+from shared.twins import drafts_from_twins
 from shared.units import format_size, from_microseconds
 from shared.wire.access import Grant
 from shared.wire.batches import DIGEST_SIZE, PRELUDE, BatchResult, Head, Refusal, crc_of
@@ -76,16 +76,13 @@ class Receiver:
         return await self._batch.put(upload, content)
 
     async def _share_held(self) -> None:
-        """Give the blobs that came without bytes those of a twin. It is read first, as the sender may keep no copy."""
+        """Give the blobs that came without bytes those of a twin."""
         site = self._writer.site
         twins = await twins_of(site.db, {sha256 for _, sha256 in self._held.values()}, self._by)
-        good = await site.read_right([*twins.values()])
-        found = [(upload, good[sha256]) for upload, sha256 in self._held.values() if sha256 in good]
-        files = [(new_target(twin.size), Draft(twin.file_name, twin.size, twin.sha256)) for _, twin in found]
-        for (upload, _), draft in zip(found, await self._batch.drafts.share_many(files), strict=True):
-            if draft:
-                self._batch.add(upload, draft)
-                del self._held[upload.key]
+        found = ((key, twins[sha256]) for key, (_, sha256) in self._held.items() if sha256 in twins)
+        wanted = {key: (new_target(twin.size), twin) for key, twin in found if twin.size <= self._limits.max_blob_size}
+        for key, draft in (await drafts_from_twins(site, self._batch.drafts, wanted)).items():
+            self._batch.add(self._held.pop(key)[0], draft._replace(is_shared=False))  # it was read, so it may heal
         for key in self._held:
             self._refuse(self._indexes[key], GeoblobError("not_found", "This site cannot supply its bytes. Send them."))
 

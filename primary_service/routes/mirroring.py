@@ -50,7 +50,7 @@ async def upload_batch(request: Request, site: ThisPrimary, type: TypeName) -> B
 @needs(Scope.CREATE, checks_names=True)
 async def which_are_held(request: Request, site: ThisPrimary, body: Checksums) -> Checksums:
     """Those of the checksums whose bytes this token could read here. A batch need not send them."""
-    return Checksums(sha256s=[*await twins_of(site.db, body.sha256s, request.auth)])
+    return Checksums(sha256s=[*await twins_of(site.db, {*body.sha256s}, request.auth)])
 
 
 @router.post("/touch", responses=answers(*BODY_ERRORS, "unknown_type", *FENCE_ERRORS))

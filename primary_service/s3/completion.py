@@ -68,7 +68,7 @@ async def _join(writer: Writer, call: Call, begun: Begun, listed: list[Element])
         raise S3Error("InvalidRequest", f"The parts total {size} bytes, which is not x-amz-mp-object-size.")
     sources = await multipart.sources_of(site, parts)
     original = next((source for source in sources.values() if multipart.are_all_of(source, parts)), None)
-    upload = _upload_of(call, begun, parts)._replace(size=size, check=precondition_of(call))
+    upload = _upload_of(call, begun, parts, original)._replace(size=size, check=precondition_of(call))
     late_lock = await lock_asked(site, call)
     upload = as_s3_write(call, upload, late_lock.model_copy(update=begun.lock.model_dump(exclude_defaults=True)))
     if original:
@@ -77,7 +77,7 @@ async def _join(writer: Writer, call: Call, begun: Begun, listed: list[Element])
         return await writer.put(call.type, upload, content, call.grant.name)
 
 
-def _upload_of(call: Call, begun: Begun, parts: Sequence[Part]) -> Upload:
+def _upload_of(call: Call, begun: Begun, parts: Sequence[Part], original: StoredBlob | None) -> Upload:
     digests, claimed = [part.digests for part in parts], checksums.claimed_in(call.headers)
     algorithm = begun.algorithm or (claimed and claimed.algorithm)
     if claimed and claimed.algorithm != algorithm:
@@ -88,6 +88,7 @@ def _upload_of(call: Call, begun: Begun, parts: Sequence[Part]) -> Upload:
         etag=f"{checksums.digest_of_digests(digests, 'md5')}-{len(parts)}",
         parts=[(part.size, (own := begun.checksum_of(part)) and own.value) for part in parts],
         upload_id=begun.id.hex,
+        copy_of=original and str(original.id),
     )
 
     def with_checksum(checksum: Checksum) -> Description:

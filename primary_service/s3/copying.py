@@ -46,7 +46,11 @@ async def copy(writer: Writer, call: Call) -> Answer:
     if is_itself and not (changes or "?versionId=" in headers["x-amz-copy-source"]):
         raise S3Error("InvalidRequest", "A copy onto itself must change something, such as the metadata.")
     tags = tags_in_header(headers) if _replaces(call, "x-amz-tagging-directive") else known.tags
-    description = with_attributes(description, etag=known.etag, checksum=known.checksum, parts=known.parts, tags=tags)
+    stays = is_itself and not (await site.catalog.type_named(call.type)).has_versions
+    copy_of = known.copy_of if stays else str(source.id)
+    description = with_attributes(
+        description, etag=known.etag, checksum=known.checksum, parts=known.parts, tags=tags, copy_of=copy_of
+    )
 
     def with_new_checksum(draft: Draft) -> Description:
         parts = [(size, None) for size, _ in known.parts]

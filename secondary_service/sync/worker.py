@@ -63,8 +63,7 @@ class SyncWorker(Worker):
         async with drafts_in(self._site.store) as drafts:
             if batch.lane.source == State.FAILED:
                 await self._keep_good_files(batch, drafts)
-            else:
-                await self._share_copies(batch, drafts)
+            await self._share_copies(batch, drafts)
             # Of twins in one batch, one is downloaded and the others share its bytes, if they can.
             firsts = {job.checksum if job.size else job.id: job for job in _unfinished(batch)}
             if await self._download(batch, drafts, [*firsts.values()]) and batch.unfinished:
@@ -87,7 +86,7 @@ class SyncWorker(Worker):
         """Record the blobs whose bytes are here. One that does not read back right is downloaded after all."""
         if shared := await share_with_twins(self._site, drafts, _unfinished(batch)):
             unplaced = await drafts.place({job.file_name: draft for job, draft in shared.items()})
-            verified = await self._read_back([job for job in shared if job.file_name not in unplaced])
+            verified = await self._verified({job: shared[job] for job in shared if job.file_name not in unplaced})
             await self.queue.finish(batch, verified, success="succeed_verified")
 
     async def _download(self, batch: Batch, drafts: Drafts, jobs: Sequence[Job]) -> bool:
@@ -141,14 +140,19 @@ class SyncWorker(Worker):
             if job.file_name in unplaced
         }
         placed = [job for job in download.good if job.id not in failures]
-        verified = [Outcome(job.id, job.checksum) for job in placed if download.good[job].is_read_back]
-        verified += await self._read_back([job for job in placed if not download.good[job].is_read_back])
+        verified = await self._verified({job: download.good[job] for job in placed})
         await self.queue.finish(batch, verified, success="succeed_verified")
         # A copy that does not read back is the verifier's to judge.
         unconfirmed = [Outcome(job.id, job.checksum) for job in placed if job.id in batch.unfinished]
         await self.queue.finish(batch, [*unconfirmed, *(Outcome(id, reason=reason) for id, reason in failures.items())])
         if unconfirmed:
             self._site.to_verify.wake()
+
+    async def _verified(self, placed: dict[Job, Draft]) -> list[Outcome]:
+        """An outcome for each file that was read back as it was written, or reads back right now."""
+        unread = [job for job, draft in placed.items() if not draft.is_read_back]
+        read = [Outcome(job.id, job.checksum) for job, draft in placed.items() if draft.is_read_back]
+        return read + await self._read_back(unread)
 
     async def _read_back(self, jobs: Sequence[Job]) -> list[Outcome]:
         """An outcome for each job whose file, as read from the store, has the right checksum."""

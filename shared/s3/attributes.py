@@ -21,6 +21,8 @@ class Attributes(BaseModel):
     """The size of each, and its checksum if the whole has one."""
     upload_id: str | None = None
     """The multipart upload that made the blob, by which a repeated completion is known."""
+    copy_of: str | None = None
+    """The id of the blob that it was copied from. A secondary lets such a copy share its twin's file."""
     file: dict[str, Any] | None = None
     """What `push` recorded, which a copy keeps along with the metadata."""
 

@@ -69,10 +69,11 @@ class FileWriter(Protocol):
     async def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
         """Write small files. It goes through `files` in a thread, so that may do work such as hashing."""
 
-    async def share(self, name: str, source: str, size: int) -> bool:
+    async def share(self, name: str, source: str, size: int, in_pairs: bool = False) -> bool:
         """Write a file as a copy of another, with no byte passing through this process. False if that cannot be done.
 
-        Replacing or removing either file must leave the other as it is.
+        Replacing or removing either file must leave the other as it is. With `in_pairs`, bytes that already have a
+        second name are not shared again. That name may be a user's, who could edit them.
         """
 
 

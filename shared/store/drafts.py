@@ -99,14 +99,13 @@ class Drafts:
                     await in_thread(hasher.update, chunk)
         return await self._write(target, hasher, fetch(hasher.size))
 
-    async def share(self, target: Target, source: Draft) -> Draft | None:
+    async def share(self, target: Target, source: Draft, *, in_pairs: bool = False) -> Draft | None:
         """Make a draft of a file of the store without moving its bytes. None if the store cannot."""
         draft = source._replace(name=target.name, is_shared=True, is_read_back=False)
-        is_made = self._admit(target, draft) and await self._writer.share(target.name, source.name, source.size)
+        is_made = self._admit(target, draft) and await self._writer.share(
+            target.name, source.name, source.size, in_pairs
+        )
         return draft if is_made else None
-
-    async def share_many(self, files: Sequence[tuple[Target, Draft]]) -> list[Draft | None]:
-        return await concurrently(lambda each: self.share(*each), files, _SMALL_COPIES_AT_ONCE)
 
     async def link(self, paths: Mapping[str, str]) -> list[os.stat_result | OSError]:
         """Make each name a hard link to a local file, which the caller has hashed."""

@@ -1,9 +1,11 @@
 """Prometheus metrics: the status, and the requests of this process and its fellow workers."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import (
@@ -93,9 +95,10 @@ def _name_for(field: str) -> str:
     return _NAMES.get(field) or next(renamed, field)
 
 
-def share_counters(folder: str) -> None:
+def share_counters(folder: Path) -> None:
     """Have the processes that are forked from here on count in files there, so that each can report the sums."""
-    os.environ[_SHARED_FOLDER] = folder
+    shutil.rmtree(folder, ignore_errors=True)  # an earlier run's
+    os.environ[_SHARED_FOLDER] = str(folder)
     values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
 
 
@@ -105,6 +108,7 @@ class Traffic:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         if _SHARED_FOLDER in os.environ:
+            os.makedirs(os.environ[_SHARED_FOLDER], exist_ok=True)
             MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
             registry = CollectorRegistry()  # this process's own counts are in those sums
         route, buckets = ["method", "route"], (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)

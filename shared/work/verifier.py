@@ -4,6 +4,7 @@ import time
 from uuid import UUID
 
 from shared.db.tables import states
+from shared.db.twins import verified_twins
 from shared.store.contract import FileError, FileMissing, NoAnswer, Store
 from shared.tasks import Wakeup, race
 from shared.wire.blobs import VerificationState as State
@@ -50,10 +51,20 @@ class Verifier(Worker):
                 outcomes.append(_judge(job, reading))
         aside = self._note_unanswered(unanswered, time.monotonic() - started)
         await self.queue.finish(batch, outcomes, self._afterwards)
+        newly_bad = {job.id: job.checksum for job in batch.jobs if not job.damaged}
+        await self._recheck_twins(
+            {newly_bad[each.id] for each in outcomes if each.checksum and each.reason and each.id in newly_bad}
+        )
         if unanswered:
             # Their lease is left to run out, which counts no failure. Released, they would be claimed first again.
             await Queue(self.queue.db, self.queue.machine, lease=aside).renew(batch)
             batch.unfinished.clear()
+
+    async def _recheck_twins(self, sha256s: set[str]) -> None:
+        """Have the twins of damaged copies read now, since they may share their files."""
+        if sha256s and (ids := await verified_twins(self.queue.db, sha256s)):
+            async with self.queue.db.transaction() as connection:
+                await self.queue.machine.fire_on(connection, "recheck", ids)
 
     def _note_unanswered(self, blobs: dict[UUID, NoAnswer], wasted: float) -> float:
         """Set blobs aside, and return for how long: so long that all such batches together keep one lane busy."""

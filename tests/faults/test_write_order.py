@@ -34,8 +34,12 @@ def trace(log):
     def statement(connection, cursor, text, *_):
         if ("INSERT INTO blob_states" in text and "has_copy" in text) or "last_synced_at=now()" in text:
             connection.info["records_bytes"] = True
-        elif text == "COMMIT" and connection.info.pop("records_bytes", False):
-            note("commit")
+        if text == "BEGIN":
+            connection.info["in_transaction"] = True
+        elif text == "COMMIT" or "in_transaction" not in connection.info:  # a lone statement commits by itself
+            connection.info.pop("in_transaction", None)
+            if connection.info.pop("records_bytes", False):
+                note("commit")
 
 
 def check_order(log, count):

@@ -25,7 +25,7 @@ def test_a_blob_of_each_built_in_type_is_copied_and_verified(pair, primary, seco
 
 @pytest.mark.long
 def test_both_sites_report_exact_counts(pair, primary, secondary, type):
-    files = {f"small/{n}": b"%d" % n for n in range(2 * BATCH_COUNT + 1)}
+    files = {f"small/{n}": f"{type} {n}".encode() for n in range(2 * BATCH_COUNT + 1)}
     files |= {"empty": b"", "edge": os.urandom(SMALL_BLOB), "large": os.urandom(3 * SMALL_BLOB + 1)}
     count, size = len(files), sum(map(len, files.values()))
     downloaded = secondary.client.wait_until_verified(60).downloaded_bytes

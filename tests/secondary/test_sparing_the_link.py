@@ -105,3 +105,22 @@ def test_a_packed_download_that_breaks_off_goes_on(sites, proxy):
     pair.primary.client.put("upload", "log", content := build_log(Random(0), 2 * SMALL_BLOB) + os.urandom(100_000))
     pair.settle()
     assert (pair.secondary.contents(), len({*ranges}) == len(ranges) > 1) == ({"log": content}, True)
+
+
+def test_a_twin_never_shares_a_file_that_its_user_may_edit(primary, type, tmp_path):
+    content = os.urandom(SMALL_BLOB)
+    primary.run_here("adopt", "--link", write_tree(tmp_path / "linked", {"file": content}), f"{type}/linked")
+    primary.client.push(write_tree(tmp_path / "pushed", {"file": content}), type, "pushed")
+    assert not primary.file_of(primary.client.checksum(type, "pushed/file")).samefile(tmp_path / "linked/file")
+
+
+def test_damage_to_a_shared_file_is_healed_for_both_of_its_blobs(sites):
+    primary, secondary = pair = sites.pair()
+    blobs, content = [], os.urandom(SMALL_BLOB)
+    for key in "ab":
+        blobs.append(primary.client.put("upload", key, content))
+        pair.settle()
+    assert secondary.file_of(blobs[0]).samefile(secondary.file_of(blobs[1]))
+    flip_a_byte(secondary.file_of(blobs[0]))
+    secondary.client.reverify("upload", key="a")
+    eventually(lambda: all(secondary.file_of(blob).read_bytes() == content for blob in blobs))

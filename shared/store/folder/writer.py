@@ -113,9 +113,9 @@ class FolderWriter(StagingWriter):
         self._has_links = True
         return await LONG_WORK.run(lambda: [link(name, source) for name, source in paths.items()])
 
-    async def share(self, name: str, source: str, size: int) -> bool:
+    async def share(self, name: str, source: str, size: int, in_pairs: bool = False) -> bool:
         [link] = await self.link({name: self._disk.path(source)})
-        return not isinstance(link, OSError) and link.st_size == size
+        return not isinstance(link, OSError) and link.st_size == size and not (in_pairs and link.st_nlink > 2)
 
     async def place(self, names: Mapping[str, str]) -> dict[str, FileError]:
         with self._disk.as_site_problem():

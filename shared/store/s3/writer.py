@@ -25,7 +25,7 @@ class S3Writer:
         with self._bucket.as_site_problem():
             await concurrently(lambda each: self._bucket.uploads.put(*each), objects, REQUESTS_AT_ONCE)
 
-    async def share(self, name: str, source: str, size: int) -> bool:
+    async def share(self, name: str, source: str, size: int, in_pairs: bool = False) -> bool:
         if size <= _LARGEST_COPY:
             with suppress(*S3_ERRORS):
                 await self._bucket.client.copy_async(path_of(source), path_of(name))
