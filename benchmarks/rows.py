@@ -24,7 +24,7 @@ _PASSES = "INSERT INTO feed_passes SELECT generate_series(10, $1, 10) ON CONFLIC
 
 
 async def fill(site: Site, count: int, verified: int | None = None, *, empty: bool = False) -> None:
-    """Those that are not `verified` wait for their download. By default all are. `empty` ones need no file to be read."""
+    """Those that are not `verified` wait for their download. By default all are. `empty` ones have no bytes."""
     connection = await asyncpg.connect(site.database_url)
     await connection.execute(_FILL, count, count if verified is None else verified, empty)
     if await connection.fetchval("SELECT role FROM site_identity") == "primary":

@@ -16,7 +16,7 @@ from geoblob.client.target.places import segments_of, stands_for_folder
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 
-_THREADS = 4
+_THREADS = 6
 _GROUP, _GROUP_BYTES = 500, 4 * 2**20
 
 Keyed = tuple[Blob, str]
