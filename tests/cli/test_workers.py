@@ -7,6 +7,7 @@ import subprocess
 from contextlib import contextmanager
 
 import httpx
+import pytest
 
 from geoblob.host.children import stop
 from tests.support.machine import GEOBLOB, descendants, is_running
@@ -50,6 +51,7 @@ def test_workers_share_a_port_and_their_counters_are_replaced_and_end_with_the_s
     assert (site.process.returncode, any(map(is_running, everything))) == (0, False)
 
 
+@pytest.mark.long
 def test_a_pair_of_workers_replicates_fails_over_and_dies_with_its_parent(sites):
     primary, secondary = pair = sites.unstarted_pair()
     with with_workers(primary), with_workers(secondary):

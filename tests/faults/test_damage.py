@@ -166,7 +166,7 @@ def test_a_thousand_lasting_failures_hold_up_no_good_blob_and_thin_out(sites):
     secondary.start()
     eventually(lambda: secondary.status()["types"].get("upload", {}).get("failed_count") == 1000)
 
-    primary.client.put_archive("upload", archive_of({f"good/{n}": b"%d" % n for n in range(10)}))
+    primary.client.put_archive("upload", archive_of({f"good/{n}": b"no twin %d" % n for n in range(10)}))
     eventually(lambda: secondary.counts()["verified_count"] == 10)
 
     def least_delay_after_a_retry():

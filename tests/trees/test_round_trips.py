@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from geoblob import Client
@@ -105,9 +105,17 @@ def decorated(path, random, modes):
     return path
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(trees, min_size=1, max_size=3))
-def test_a_mirror_follows_any_tree_through_any_change(primary, secondary, type, generations):
+@pytest.mark.parametrize("examples", [6, pytest.param(40, marks=[pytest.mark.long, pytest.mark.timeout(400)])])
+def test_a_mirror_follows_any_tree_through_any_change(primary, secondary, type, examples):
+    @settings(max_examples=examples)
+    @given(st.lists(trees, min_size=1, max_size=3))
+    def follows(generations):
+        assert_mirror_follows(primary, secondary, type, generations)
+
+    follows()
+
+
+def assert_mirror_follows(primary, secondary, type, generations):
     prefix = secrets.token_hex(4)
     with tempfile.TemporaryDirectory() as folder:
         for number, (entries, random) in enumerate(generations):
