@@ -39,7 +39,7 @@ def create_app(settings: Settings) -> FastAPI:
     def loops() -> list[Loop]:
         every = settings.idle_pause
         return [
-            repeat(site.sequence, site.problems, every=every, wakeup=site.to_sequence, gap=0.01, busy_gap=0.03),
+            repeat(site.sequence, site.problems, every=every, wakeup=site.to_sequence, gap=0.01, busy_gap=0.08),
             repeat(partial(expire, site), site.problems, every=every),
             repeat(partial(apply_rules, site), site.problems, every=every),
         ]
