@@ -96,6 +96,7 @@ class Settings(BaseSettings):
     trash_retention: Seconds = 7 * 86_400
     reverify_every: Seconds = Field(default=30 * 86_400, ge=1)
     upload_expiry: Seconds = Field(default=7 * 86_400, ge=1)
+    event_retention: Seconds = Field(default=90 * 86_400, ge=1)
     reverify_rate: Size = 100 * 2**20
 
     max_blob_size: Size = 2**40

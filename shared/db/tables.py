@@ -319,6 +319,7 @@ identity = Table(
     Column("checkpoint", BigInteger, nullable=False, server_default=_ZERO),
     Column("confirmed_checkpoint", BigInteger, nullable=False, server_default=_ZERO),
     Column("restored_at", Time),
+    Column("backed_up_at", Time),
     Column("rewound_at", Time),  # when a forced promotion or a relisting last took versions of keys away
     Column("rechecked_at", Time, nullable=False, server_default=func.now()),
     # From the first `promote` or `follow` on, what is recorded wins over the flags.
