@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: "{{ $labels.site }} has the problem {{ $labels.code }}. Run `geoblob failures`."
 
+      - alert: GeoblobMassChange
+        expr: max by (about) (geoblob_warning{code="mass_change"})
+        labels: { severity: critical }
+        annotations:
+          summary: "Much of {{ $labels.about }} was deleted or replaced. `geoblob status` has the command that undoes it."
+
+      # backup_stale, certificate_expiring, token_expiring, disk_filling and webhook_failing.
+      - alert: GeoblobWarning
+        expr: max by (site, code, about) (geoblob_warning{code!="mass_change"})
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.site }} warns of {{ $labels.code }} {{ $labels.about }}. Run `geoblob status`."
+
       - alert: GeoblobLagging
         expr: max by (site) (geoblob_lag_seconds unless geoblob_paused == 1) > 3600
         for: 10m

@@ -7,9 +7,14 @@ from fastapi import FastAPI
 from primary_service.blobs.expiry import expire
 from primary_service.blobs.lifecycle import apply_rules
 from primary_service.blobs.put import Writer
+from primary_service.evidence.orders import do_own_parts
+from primary_service.evidence.watch import Watch
+from primary_service.evidence.webhooks import deliver_events
 from primary_service.lfs import PrimaryLfs
 from primary_service.routes import (
+    audits,
     blobs,
+    evidence,
     failover,
     locks,
     mirroring,
@@ -19,12 +24,14 @@ from primary_service.routes import (
     tokens,
     trash,
     types,
+    webhooks,
 )
 from primary_service.routes.positions import TellPositions
 from primary_service.s3.service import PrimaryService
 from primary_service.site import Primary
 from shared.doors import doors_of
 from shared.settings import Settings
+from shared.upkeep.leader import while_leading
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
 from shared.wire.access import Grant
@@ -42,10 +49,18 @@ def create_app(settings: Settings) -> FastAPI:
             repeat(site.sequence, site.problems, every=every, wakeup=site.to_sequence, gap=0.01, busy_gap=0.08),
             repeat(partial(expire, site), site.problems, every=every),
             repeat(partial(apply_rules, site), site.problems, every=every),
+            repeat(site.number_events, site.problems, every=every, wakeup=site.progress, gap=0.1, busy_gap=1),
+            while_leading(site, loops_of_the_leader),
         ]
 
-    modules = (blobs, mirroring, trash, locks, types, sites, tokens, replication, failover, not_secondary)
-    routers = [module.router for module in modules]
+    def loops_of_the_leader() -> list[Loop]:
+        watching = repeat(
+            Watch(site).step, site.problems, every=settings.idle_pause, wakeup=site.events_grew, gap=0.5, busy_gap=3
+        )
+        return [deliver_events(site), do_own_parts(site), watching]
+
+    for_users = (blobs, mirroring, trash, locks, types, sites, tokens, audits, webhooks)
+    routers = [module.router for module in (*for_users, replication, evidence, failover, not_secondary)]
     s3 = PrimaryService(writer := Writer(site))
     app = build_app(site, routers, loops, partial(_authenticate, site), doors_of(s3, PrimaryLfs(writer)))
     app.add_middleware(TellPositions, site=site)

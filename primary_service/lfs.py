@@ -12,6 +12,7 @@ from primary_service.blobs.upload import Description, Upload, limited_to_scope
 from primary_service.db import admin
 from primary_service.replication import waiting
 from primary_service.site import Primary
+from shared.db import events
 from shared.db.catalog import StoredBlob
 from shared.db.engine import AnyRow
 from shared.lfs import locks, objects
@@ -23,6 +24,7 @@ from shared.units import format_size
 from shared.web.requests import body_of
 from shared.wire.access import Scope
 from shared.wire.errors import GeoblobError
+from shared.wire.events import Kind
 from shared.wire.keys import check_key
 
 _WAIT_FOR_COPIES = 25  # git-lfs gives up after 30 silent seconds
@@ -101,7 +103,8 @@ class PrimaryLfs(Lfs):
         path = check_key(call.message(LockRequest).path)
         if LOCKS not in {type.name for type in await self.site.catalog.types()}:
             async with self.site.administering() as connection:
-                await admin.add_type(connection, LOCKS)
+                if await admin.add_type(connection, LOCKS):
+                    await events.record(connection, Kind.TYPE_ADDED, call.grant.name, LOCKS)
         description = Description("text/plain; charset=utf-8", {"path": path})
         upload = Upload(locks.key_of(call, locks.id_of(path)), description, len(path.encode()), check=is_free)
         try:

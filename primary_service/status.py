@@ -7,6 +7,7 @@ from sqlalchemy import func, select
 
 from primary_service.db import feed, fence
 from primary_service.db.fence import Fence
+from primary_service.warnings import read_warnings
 from shared import VERSION
 from shared.db import counts, failures, overridden
 from shared.db.counts import Verdict
@@ -62,6 +63,7 @@ async def read_status(db: Database, problems: list[SiteProblem], unknown_files: 
             *kept_locks,
             *failures.as_problems(groups),
         ],
+        warnings=await read_warnings(db),
         unknown_file_count=unknown_files,
         types=types,
         secondaries=secondaries,

@@ -1,11 +1,13 @@
 """The secondary, as an application."""
 
 from functools import partial
+from uuid import UUID
 
 from fastapi import FastAPI
 
 from secondary_service.lfs import SecondaryLfs
 from secondary_service.replication.confirmations import confirm
+from secondary_service.replication.events import keep_up_with_events
 from secondary_service.replication.follower import Follower
 from secondary_service.replication.heartbeat import keep_beating
 from secondary_service.replication.lookahead import Lookahead
@@ -14,8 +16,12 @@ from secondary_service.routes import not_primary, registry, stranded
 from secondary_service.s3 import SecondaryService
 from secondary_service.site import Secondary
 from secondary_service.sync.worker import SyncWorker
+from shared.db import samples
 from shared.doors import doors_of
+from shared.evidence.orders import follow_orders
+from shared.evidence.parts import Line
 from shared.settings import Settings
+from shared.upkeep.leader import while_leading
 from shared.upkeep.lifespan import Loop
 from shared.web.app import build_app
 from shared.wire.access import Grant
@@ -34,6 +40,22 @@ def create_app(settings: Settings) -> FastAPI:
             repeat(partial(confirm, site), site.problems, every=settings.idle_pause, wakeup=site.progress, gap=0.02),
             repeat(Repairer(site).step, site.problems, every=60, wakeup=site.to_repair),
             SyncWorker(site).run(settings.idle_pause),
+            while_leading(site, loops_of_the_leader),
+        ]
+
+    def loops_of_the_leader() -> list[Loop]:
+        async def orders() -> list[UUID]:
+            return site.orders
+
+        async def sample() -> None:
+            await samples.record(site.db, [await site.status()])
+
+        return [
+            repeat(
+                partial(keep_up_with_events, site), site.problems, every=60, wakeup=site.to_exchange_events, gap=0.5
+            ),
+            follow_orders(site, Line(site.upstream.report, site.upstream.manifest), orders),
+            repeat(sample, site.problems, every=20),
         ]
 
     routers = [registry.router, registry.healing, stranded.router, not_primary.router]

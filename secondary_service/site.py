@@ -59,6 +59,9 @@ class Secondary(Site):
         """The first failing blobs of each cause, which heartbeats name to the primary."""
         self._speed = Speed()
         self.damaged_on_primary: list[UUID] = []
+        self.last_event: int | None = None
+        self.orders: list[UUID] = []
+        self.to_exchange_events = Wakeup()
         self._primary_stepped_down: SiteProblem | None = None
 
     async def establish_identity(self) -> AnyRow:
@@ -113,6 +116,11 @@ class Secondary(Site):
             self.name, self.primary_name = reply.name, reply.roster.primary.name
             self.damaged_on_primary = reply.damaged
             self._primary_stepped_down = reply.stepped_down
+            self.last_event = reply.last_event
+            self.to_exchange_events.wake()
+            if reply.orders != self.orders:
+                self.orders = reply.orders
+                self.ordered.wake()
         if self.damaged_on_primary:
             self.to_repair.wake()
 
@@ -133,6 +141,9 @@ class Secondary(Site):
                 self.reachable = True
                 await registry.retry_broken_transfers(self.db)
                 self.wake_workers()
+
+    async def has_caught_up_with(self, position: int) -> bool:
+        return identity.shows(await identity.read(self.db), position) and not await selection.is_choosing(self.db)
 
     def require_fitting(self, page: FeedPage, cursor: str | None, position: int) -> None:
         if not page.follows(cursor, position):

@@ -20,7 +20,9 @@ from shared.tls import trusting
 from shared.wire import frames
 from shared.wire.blobs import LONGEST_WAIT, REQUEST_ID_HEADER
 from shared.wire.errors import GeoblobError
+from shared.wire.events import EventExchange, EventRows
 from shared.wire.failover import FenceRequest, Handover, Introduction, Standing, Succession
+from shared.wire.orders import ManifestPage, Order, PartReport
 from shared.wire.packing import PACKING_HEADER, ZSTD, unpack
 from shared.wire.recovery import Returned
 from shared.wire.replication import (
@@ -109,6 +111,15 @@ class Upstream:
 
     async def known(self, ids: Sequence[UUID]) -> list[UUID]:
         return (await self._call(BlobIds, "POST", "known", BlobIds(ids=list(ids)))).ids
+
+    async def exchange_events(self, exchange: EventExchange) -> EventRows:
+        return await self._call(EventRows, "POST", "events", exchange)
+
+    async def report(self, order: UUID, report: PartReport | None) -> Order:
+        return await self._call(Order, "POST" if report else "GET", f"orders/{order}", report)
+
+    async def manifest(self, order: UUID, type: str, after: str) -> ManifestPage:
+        return await self._call(ManifestPage, "GET", f"orders/{order}/manifest", params={"type": type, "after": after})
 
     async def repair(self, offers: AsyncIterator[bytes]) -> list[UUID]:
         return (await self._call(BlobIds, "POST", "repairs", upload=offers)).ids

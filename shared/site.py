@@ -1,16 +1,17 @@
 """One process's hold on a site: its database and store, and the few hooks in which the roles differ."""
 
+import asyncio
 import hmac
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 from uuid import UUID
 
 from sqlalchemy import delete, false, func, select
 
-from shared.db import migrate, requests, role, tables, types
+from shared.db import events, migrate, orders, requests, role, samples, tables, types
 from shared.db.catalog import Catalog, StoredBlob
 from shared.db.columns import with_ids
 from shared.db.engine import AnyRow, Connection, Database
@@ -25,6 +26,7 @@ from shared.tokens import hash_token
 from shared.wire.access import Grant, Scope
 from shared.wire.blobs import Checksum, VerificationState
 from shared.wire.errors import GeoblobError
+from shared.wire.events import Kind
 from shared.wire.status import AnyStatus, Role, SiteProblem
 from shared.work.loops import Problems
 from shared.work.moves import Outcome
@@ -33,6 +35,7 @@ from shared.work.verification import verification
 ADMIN = "admin"
 OWN_ADMIN = Grant(name=ADMIN, scope=Scope.ADMIN)
 REASSIGNED = "geoblob_reassigned"
+ORDERED = "geoblob_ordered"
 
 
 class Site(ABC):
@@ -64,7 +67,11 @@ class Site(ABC):
         self.store_changed = Wakeup()
         """Wakes when the store may hold files that no row knows."""
         self.reassigned = Wakeup()
-        self.channels = {REASSIGNED: self.reassigned}
+        self.events_grew = Wakeup()
+        self.ordered = Wakeup()
+        """Wakes when an audit or a reverify of all sites may await this one."""
+        self.stopping = asyncio.Event()
+        self.channels = {REASSIGNED: self.reassigned, events.GREW: self.events_grew, ORDERED: self.ordered}
         """The wakeups that the site's other processes set off, by channel."""
         self.url = settings.public_url or ""
         """Where other sites reach this one. The host fills in where it listens."""
@@ -118,7 +125,24 @@ class Site(ABC):
         """Delete bookkeeping that is of no more use. True if there may be more."""
         await requests.forget_finished(self.db)
         await types.forget_removed(self.db)
+        await samples.forget_old(self.db)
+        await orders.forget_old(self.db, self.settings.event_retention)
         return False
+
+    async def record(self, kind: Kind, by: str, /, **details: Any) -> None:
+        """Record an event that has no transaction to share."""
+        async with self.db.autocommit() as connection:
+            await events.record(connection, kind, by, **details)
+        self.progress.wake()
+
+    async def number_events(self) -> None:
+        """On a primary, let readers see the events so far. A secondary's own get there through its primary."""
+        if self.role == Role.PRIMARY and await events.number(self.db):
+            self.events_grew.wake()
+
+    async def has_caught_up_with(self, position: int) -> bool:
+        """Whether the site knows every change up to this position of the feed, and which blobs it wants."""
+        return True
 
     async def refuse_if_fenced(self) -> None:  # noqa: B027 - optional
         """Raise if the site is a primary that takes no writes."""
@@ -152,8 +176,10 @@ class Site(ABC):
         self.rescued.wake()
         self.progress.wake()
 
-    def begin_shutdown(self) -> None:  # noqa: B027 - optional
+    def begin_shutdown(self) -> None:
         """End the requests that would wait on."""
+        self.stopping.set()
+        self.events_grew.wake()
 
     def no_copy(self, blob: StoredBlob) -> GeoblobError:
         if isinstance(blob, StoredVersion) and blob.missing:

@@ -1,7 +1,7 @@
 """Small pieces of concurrency."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, TypeVarTuple
@@ -76,6 +76,21 @@ async def concurrently(
     if errors:
         raise errors[0]
     return [results[index] for index in range(len(items))]
+
+
+class Crew:
+    """One task for each job of a list that changes."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[Hashable, asyncio.Task[None]] = {}
+
+    async def keep(self, jobs: Mapping[Any, Callable[[], Coroutine[Any, Any, None]]]) -> None:
+        """Start the jobs that are new, and stop those that are no longer named."""
+        await cancel_all([self._tasks.pop(name) for name in self._tasks.keys() - jobs.keys()])
+        self._tasks |= {name: asyncio.create_task(jobs[name]()) for name in jobs.keys() - self._tasks.keys()}
+
+    async def aclose(self) -> None:
+        await self.keep({})
 
 
 class Wakeup:

@@ -1,5 +1,6 @@
 """failures, reverify, resync and accept-store."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -9,14 +10,17 @@ from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Everything, Json, Names, Recursive, blobs_named
 from geoblob.cli.output import print_json, print_result, say
 from geoblob.cli.progress import recheck_bar
+from geoblob.cli.site_bars import site_bars
 from geoblob.cli.status_report import print_status
+from geoblob.client import Client
 from geoblob.client.waiting import progress_of
 from shared.units import count_of
+from shared.wire.audits import PartState, Reverification, SiteReading
 from shared.wire.blobs import MAX_PAGE
 from shared.wire.errors import GeoblobError
 from shared.wire.failures import NOT_BLOBS
 from shared.wire.recovery import Queued
-from shared.wire.status import AnyStatus, PrimaryStatus
+from shared.wire.status import AnyStatus, PrimaryStatus, sites_in
 
 app = SiteCommands(rich_help_panel="Health")
 
@@ -64,12 +68,16 @@ def reverify(
     recursive: Recursive = False,
     failed: OnlyFailed = False,
     all: Everything = False,
+    all_sites: Annotated[bool, typer.Option("--all-sites", help="Have every site do it. Ask the primary.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the result. Exits with 1 if unhealthy.")] = False,
     json: Json = False,
 ) -> None:
     """Have a site read its copies again now: one, those under a prefix, the failed, or all."""
     type, key, prefix = blobs_named(_one_scope(name, all), recursive)
     with connect() as client:
+        if all_sites:
+            begun = client.reverify_all_sites(type, key=key, prefix=prefix, only_failed=failed)
+            return _follow_all_sites(client, begun, json) if wait else _report_order(begun, json)
         queued = client.reverify(type, key=key, prefix=prefix, only_failed=failed)
         _require_found(queued, name if key and not failed else None)
         if not wait:
@@ -120,6 +128,30 @@ def _require_found(queued: Queued, name: str | None) -> None:
         raise GeoblobError("not_found", f"This site holds no blob {name}. For all that is under it, add --recursive.")
 
 
+def _report_order(begun: Reverification, json: bool) -> None:
+    names = ", ".join(site.name for site in begun.sites)
+    print_result(begun, json, f"These sites will read their copies again: {names}. The dashboard shows their progress.")
+
+
+def _follow_all_sites(client: Client, state: Reverification, json: bool) -> None:
+    with site_bars() as show:
+        while not state.finished:
+            for site in state.sites:
+                show(site, max(site.count - site.remaining_count, 0), site.count or None)
+            time.sleep(0.25)
+            state = client.get_reverification(state.id)
+    print_result(state, json, *map(_what_it_read, state.sites))
+    is_in_order = all(site.state == PartState.DONE and not site.damaged_count for site in state.sites)
+    raise typer.Exit(0 if is_in_order and all(site.healthy for site in sites_in(client.status())) else 1)
+
+
+def _what_it_read(site: SiteReading) -> str:
+    if site.state == PartState.SILENT:
+        return f"{site.name} does not answer. It will read its copies if it is back within a week."
+    damage = f", and found {site.damaged_count:,} damaged" if site.damaged_count else ""
+    return f"{site.name} has read {count_of(site.count, 'blob')} again{damage}."
+
+
 def _report_reading(status: AnyStatus, queued: Queued, json: bool) -> None:
     """Print what the site that was asked has read. The others have read nothing, so they are left out."""
     others = status.secondaries if isinstance(status, PrimaryStatus) else []
@@ -128,7 +160,7 @@ def _report_reading(status: AnyStatus, queued: Queued, json: bool) -> None:
         return print_json(_Reading(reverified=read, **status.model_dump(mode="json")))
     say(f"{status.name} has read {'' if queued.done else 'at least '}{count_of(queued.count, 'blob')} again.")
     for other in others:
-        say(f"{other.name} has read none. To have it, run `geoblob reverify --url` with its address.")
+        say(f"{other.name} has read none. To have it, add --all-sites.")
     say()
     return print_status(status.model_copy(update={"secondaries": []}) if others else status)
 

@@ -47,6 +47,8 @@ def print_status(status: AnyStatus) -> None:
             _print_secondary(site)
         for problem in site.problems:
             say(f"{problem.code}: {problem.message}", "red")
+        for warning in site.warnings:
+            say(f"Warning, {warning.code}: {warning.message}", "yellow")
         if site.unknown_file_count:
             files = count_of(site.unknown_file_count, "file")
             say(f"The store holds {files} that no row knows; `geoblob failures` at that site names them.", "yellow")

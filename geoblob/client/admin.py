@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from pydantic_core import to_jsonable_python
 
 from geoblob.client.arguments import selection_of, timestamp
-from geoblob.client.session import Session
+from geoblob.client.evidence import Evidence
 from shared.wire.access import DEFAULT_OVERLAP, NewToken, S3Keys, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import (
@@ -38,7 +38,7 @@ class ControlChanges(TypedDict, total=False):
     bandwidth_limit: int | None
 
 
-class Admin(Session):
+class Admin(Evidence):
     def types(self) -> list[BlobType]:
         return list(self._listing(Page[BlobType], "types"))
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 
 from geoblob.client.api import Api
+from shared.wire.certainty import is_rereading
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Queued
-from shared.wire.status import AnyStatus, PrimaryCounts, PrimaryStatus, SecondaryCounts, SecondaryStatus, sites_in
+from shared.wire.status import AnyStatus, PrimaryStatus, SecondaryStatus, sites_in
 
 
 def wait_until_verified(
@@ -48,9 +49,7 @@ def wait_until_rechecked(api: Api, timeout: float | None, on_status: Callable[[A
     def behind(site: AnyStatus) -> list[AnyStatus]:
         nonlocal began
         began = began or site.as_of
-        has_older = site.unverified_since is not None and site.unverified_since <= began
-        unread = [type.rechecking_count or (has_older and _lacks_a_verdict(type)) for type in site.types.values()]
-        return [site] if site.open_request_count or any(unread) else []
+        return [site] if is_rereading(site, began) else []
 
     return _poll(lambda: _status(api), behind, timeout, on_status)
 
@@ -63,12 +62,6 @@ def _status(api: Api, *, refresh: bool = False) -> AnyStatus:
             return status
         api._sites.primary()
     raise GeoblobError("not_primary", "Cannot tell which of the sites is the primary. Give only its address.")
-
-
-def _lacks_a_verdict(type: PrimaryCounts | SecondaryCounts) -> bool:
-    if isinstance(type, PrimaryCounts):
-        return type.checksum_pending_count > 0
-    return type.synced_count > type.verified_count + type.verification_failed_count
 
 
 def progress_of(api: Api, queued: Queued) -> Queued:

@@ -11,6 +11,7 @@ from primary_service.site import Primary
 from secondary_service.upstream import Upstream
 from shared.upkeep.lifespan import Loop
 from shared.wire.errors import GeoblobError
+from shared.wire.events import SITE
 from shared.wire.failover import Introduction
 from shared.wire.status import SILENCE_LIMIT
 from shared.work.loops import repeat
@@ -55,4 +56,4 @@ async def _is_a_rival(site: Primary, name: str, other: Upstream) -> bool:
 async def _follow_the_successor(site: Primary) -> None:
     current = await site.current_fence()
     if current and current.handed_over and current.taken_over and current.url:
-        await follow(site, current.url, None)
+        await follow(site, current.url, None, SITE)

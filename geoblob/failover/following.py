@@ -11,13 +11,14 @@ from secondary_service.db import identity
 from secondary_service.site import Secondary
 from secondary_service.upstream import Upstream
 from shared.wire.errors import GeoblobError
+from shared.wire.events import Kind
 from shared.wire.failover import Following, Introduction, Standing
 from shared.wire.replication import Term
 
 log = structlog.get_logger()
 
 
-async def follow(site: Primary | Secondary, url: str, given_token: str | None) -> Following:
+async def follow(site: Primary | Secondary, url: str, given_token: str | None, by: str) -> Following:
     """Follow `url`, if a primary of this cluster answers there that takes writes and this site's token."""
     if isinstance(site, Primary):
         token = given_token or site.identity.site_token
@@ -34,6 +35,7 @@ async def follow(site: Primary | Secondary, url: str, given_token: str | None) -
             # An operator's word, so it also sets the term of a rival aside.
             primary = {"primary_url": url, "primary_name": standing.primary_name, **standing.term.model_dump()}
             await reassign(connection, site, site_token=given_token or known.site_token, **primary)
+    await site.record(Kind.SITE_FOLLOWED, by, primary=standing.primary_name, epoch=standing.term.epoch)
     log.warning("following", primary=url, epoch=standing.term.epoch)
     return Following(name=standing.name, primary_url=url, epoch=standing.term.epoch)
 

@@ -14,11 +14,13 @@ from geoblob.failover.to_primary import become_primary
 from primary_service.db import feed
 from primary_service.site import Primary
 from secondary_service.db import identity
+from secondary_service.replication.events import exchange_events
 from secondary_service.site import Secondary
-from shared.db import tables
+from shared.db import events, tables
 from shared.db.engine import AnyRow
 from shared.tasks import race
 from shared.wire.errors import GeoblobError
+from shared.wire.events import Kind
 from shared.wire.failover import Handover, PromoteRequest, Promotion, Succession
 from shared.wire.status import Role, SecondaryStatus, SiteProblem
 
@@ -28,11 +30,11 @@ _LOOK_EVERY = 0.05
 log = structlog.get_logger()
 
 
-async def promote(site: Primary | Secondary, request: PromoteRequest) -> Promotion:
+async def promote(site: Primary | Secondary, request: PromoteRequest, by: str) -> Promotion:
     if isinstance(site, Primary):
-        return await _promote_again(site, request)
+        return await _promote_again(site, request, by)
     try:
-        return await _promote_secondary(site, request)
+        return await _promote_secondary(site, request, by)
     except GeoblobError:
         if known := await _as_promoted_meanwhile(site):
             return Promotion(
@@ -49,23 +51,23 @@ async def _as_promoted_meanwhile(site: Secondary) -> AnyRow | None:
     return None
 
 
-async def _promote_secondary(site: Secondary, request: PromoteRequest) -> Promotion:
+async def _promote_secondary(site: Secondary, request: PromoteRequest, by: str) -> Promotion:
     report = await readiness.assess(site, request)
     if request.dry_run:
         return report
     _require_none(report.obstacles)
     if request.force:
-        report.epoch = await become_primary(site)
+        report.epoch = await become_primary(site, by)
     else:
         await _catch_up(site, request.timeout)
-        report.epoch = await _take_over(site, request.timeout)
+        report.epoch = await _take_over(site, request.timeout, by)
         report.unread_count = 0
     report.promoted = True
     log.warning("promoted", epoch=report.epoch, forced=request.force, missing=report.missing_count)
     return report
 
 
-async def _promote_again(site: Primary, request: PromoteRequest) -> Promotion:
+async def _promote_again(site: Primary, request: PromoteRequest, by: str) -> Promotion:
     """Give a primary the next term, if it is forced to outrank a site that has fenced or rivals it."""
     status = await site.status()
     report = Promotion(name=site.name, url=site.url, epoch=status.epoch, position=status.position)
@@ -77,6 +79,7 @@ async def _promote_again(site: Primary, request: PromoteRequest) -> Promotion:
     async with site.without_writers() as (connection, current, _):
         term = ((current and current.term) or site.term).following()
         await reassign(connection, site, fence=None, **term.model_dump())
+        await events.record(connection, Kind.SITE_PROMOTED, by, epoch=term.epoch, forced=True)
         unheard = {"unnotified": True, "rival": False, "last_status": None, "receipt": None}
         others = await connection.execute(update(tables.sites).values(unheard).returning(tables.sites))
         report.other_sites = {other.name: other.url for other in others}
@@ -97,7 +100,7 @@ async def _catch_up(site: Secondary, timeout: float) -> None:
         await asyncio.sleep(_LOOK_EVERY)
 
 
-async def _take_over(site: Secondary, timeout: float) -> int:
+async def _take_over(site: Secondary, timeout: float, by: str) -> int:
     lease = min(site.settings.lease, _LONGEST_FENCE)
 
     async def keep_the_fence_up() -> NoReturn:
@@ -108,7 +111,7 @@ async def _take_over(site: Secondary, timeout: float) -> int:
     try:
         await site.upstream.hold_writes(lease)
         cursor, handover = await race(_drain(site, time.monotonic() + timeout), keep_the_fence_up())
-        return await become_primary(site, handover, cursor)
+        return await become_primary(site, by, handover, cursor)
     except GeoblobError as error:
         raise GeoblobError(error.code, f"{error.detail} {await _give_up(site, lease)}", **error.extra) from error
 
@@ -117,6 +120,8 @@ async def _drain(site: Secondary, deadline: float) -> tuple[str, Succession]:
     while True:
         known, status = await identity.read(site.db), await _look(site, deadline)
         if status.in_sync and not status.open_request_count and status.position == known.position and known.cursor:
+            if site.last_event is not None and await exchange_events(site):  # so that the log goes on from its end
+                continue
             try:
                 return known.cursor, await site.upstream.hand_over(Handover(cursor=known.cursor, url=site.url))
             except GeoblobError as error:

@@ -21,7 +21,7 @@ EitherSite = Annotated[Primary | Secondary, Depends(site_of)]
 async def promote(request: Request, site: EitherSite, body: PromoteRequest | None = None) -> Promotion:
     """Make this site the primary. Without `force`, the old one hands over and follows, and no write is lost."""
     body = body or PromoteRequest()
-    report = await promotion.promote(site, body)
+    report = await promotion.promote(site, body, request.user)
     if report.promoted:
         request.app.state.outdated.set()
     return report
@@ -30,6 +30,6 @@ async def promote(request: Request, site: EitherSite, body: PromoteRequest | Non
 @router.post("/follow", responses=answers(*BODY_ERRORS, "cannot_follow", "not_ready", "failover_in_progress"))
 async def follow(request: Request, site: EitherSite, body: FollowRequest) -> Following:
     """Make this site, a secondary or a former primary, follow that primary. It keeps the bytes that it has."""
-    followed = await following.follow(site, body.primary_url, body.site_token)
+    followed = await following.follow(site, body.primary_url, body.site_token, request.user)
     request.app.state.outdated.set()
     return followed

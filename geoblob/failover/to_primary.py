@@ -11,11 +11,12 @@ from primary_service.db.blobs import announce
 from primary_service.db.feed import Cursor
 from secondary_service.db.identity import lock, store_roster, term_of
 from secondary_service.site import Secondary
-from shared.db import locks
+from shared.db import events, locks
 from shared.db.engine import AnyRow, Connection
 from shared.db.requests import Redo
 from shared.db.tables import blobs, feed_passes, requests, sites, tokens
 from shared.site import ADMIN
+from shared.wire.events import Kind
 from shared.wire.failover import Succession
 from shared.wire.status import Role
 from shared.work.moves import lock_rows
@@ -43,7 +44,9 @@ _UNHEARD = {
 }
 
 
-async def become_primary(site: Secondary, handover: Succession | None = None, drained_to: str | None = None) -> int:
+async def become_primary(
+    site: Secondary, by: str, handover: Succession | None = None, drained_to: str | None = None
+) -> int:
     """Take over, and return the new epoch. A planned promotion gives the handover, and the cursor that it was for."""
     async with site.db.transaction() as connection:
         await locks.take(connection, locks.Lock.FEED)
@@ -67,6 +70,7 @@ async def become_primary(site: Secondary, handover: Succession | None = None, dr
         await undecided.settle(connection, forced=not handover)
         await _begin_feed(connection, known, is_drained=drained_to is not None and drained_to == known.cursor)
         await reassign(connection, site, role=Role.PRIMARY, **term.model_dump(), **_FORGOTTEN, **own)
+        await events.record(connection, Kind.SITE_PROMOTED, by, epoch=term.epoch, forced=not handover)
     return term.epoch
 
 

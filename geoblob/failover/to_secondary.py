@@ -6,7 +6,7 @@ from geoblob.failover.reassign import reassign
 from primary_service.db import feed
 from primary_service.db.fence import Fence
 from primary_service.site import Primary
-from shared.db import counts, requests
+from shared.db import counts, orders, requests
 from shared.db.requests import Redo
 from shared.db.tables import identity, types
 from shared.wire.failover import Standing
@@ -34,6 +34,7 @@ async def become_secondary(site: Primary, url: str, token: str, primary: Standin
         }
         await reassign(connection, site, **own, **following, **primary.term.model_dump(), **progress)
 
+        await orders.drop_open(connection)
         for name in await connection.scalars(select(types.c.name).where(~types.c.replication_enabled)):
             await requests.record(connection, Redo.SELECT, RedoRequest(type=name))
         if any(group.cause for group in await counts.totals(connection)):  # a new verdict has them downloaded

@@ -72,6 +72,6 @@ async def _pass_over_known(
                 other.append(file)
     sums |= (read := await intake.hash(in_doubt))
     times = (NewTime(key=file.key, sha256=sums[file], modified_at=file.modified_at, file=file.info) for file in sums)
-    touched = await touch(site, type, times)
+    touched = await touch(site, type, times, ADOPTION)
     other += (file._replace(known_sha256=read.get(file)) for file in sums if file.key not in touched)
     return other, unchanged, len(touched)

@@ -28,7 +28,7 @@ async def commit(
         locked = await LockedKeys.lock(connection, type, keys, by)
         now, copies_wanted, holders = locked.now, locked.type.wait_for_copies, await locked.read_holders(StoredBlob)
         results: dict[str, Written | GeoblobError] = {}
-        new, kept, redescribed = [], [], []
+        new, redescribed = [], []
         rewritten = {}
         for upload, draft in uploads:
             holder, description = holders.get(key := upload.key), upload.description._asdict()
@@ -52,19 +52,17 @@ async def commit(
                 content = {"id": draft.name, "size": draft.size, "sha256": draft.sha256, **description}
                 content |= {"versioned": locked.type.versioning, **vars(lock)}
                 blob = VersionedBlob(type=type, key=key, created_at=now, created_by=by, **content)
-                new.append(blob)
-                kept.append(draft)
+                new.append((blob, draft))
             results[key] = Written(blob, holder is None, copies_wanted)
 
-        await locked.make_room({blob.key for blob in new}, {each.key for each, _ in uploads if each.replaces_null})
+        await locked.make_room({blob.key for blob, _ in new}, {each.key for each, _ in uploads if each.replaces_null})
         if any(not _NEW_TO_0_1_0.isdisjoint(upload.description.attributes) for upload, _ in uploads):
             await admin.expect_attributes(connection)
-        await blobs.add_verified(
-            connection, [blob for blob, draft in zip(new, kept, strict=True) if draft.is_read_back]
-        )
-        await blobs.add(connection, [blob for blob, draft in zip(new, kept, strict=True) if not draft.is_read_back])
-        await blobs.redescribe(connection, redescribed, now)
-        drafts.keep(kept)  # from here on a failure may hide a commit, so it must remove nothing
+        for is_read_back in (True, False):
+            alike = [blob for blob, draft in new if draft.is_read_back == is_read_back]
+            await blobs.create(connection, alike, is_read_back=is_read_back)
+        await blobs.redescribe(connection, redescribed, now, by)
+        drafts.keep(draft for _, draft in new)  # from here on a failure may hide a commit, so it must remove nothing
     site.after_write()
     failures = await _heal(site, drafts, rewritten) if rewritten else {}
     return results | {key: failures[holder.id] for key, holder in holders.items() if holder.id in failures}

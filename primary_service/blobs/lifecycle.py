@@ -19,6 +19,7 @@ from shared.db.lifecycle import Rule, rules_of
 from shared.upkeep.marker import checkpoint
 from shared.wire.admin import TypeRecord
 from shared.wire.errors import FENCE_ERRORS, GeoblobError
+from shared.wire.events import Kind
 
 _BATCH = 500
 _REST = 50
@@ -113,6 +114,7 @@ async def _remove(site: Primary, type: TypeRecord, due: Sequence[Entry]) -> bool
         await locked.read_holders(Holder, also_lock=[entry.id for entry in same])
         past = [entry.id for entry in same if entry.deleted_at]
         await blobs.trash(connection, past, locked.now, EXPIRY, replaced=False)
+        await locked.record(Kind.VERSION_DELETED, past)
         await locked.delete({entry.key for entry in same if not entry.deleted_at})
     await site.after_batch()
     return True

@@ -14,6 +14,7 @@ from shared.db.key_walk import KeyRange
 from shared.wire.access import Grant, Scope
 from shared.wire.admin import TypeRecord
 from shared.wire.errors import GeoblobError
+from shared.wire.events import Kind
 from shared.wire.locks import Lock, LockChange, Locked, LockMode, LockRequest
 from shared.wire.replication import BATCH_COUNT
 from shared.work.moves import lock_rows
@@ -85,6 +86,9 @@ async def _lock(
                 outcomes.append(refusal)
         await lock_rows(connection, [*locks])
         await blobs.set_locks(connection, locks)
+        holding = {id for id, lock in locks.items() if lock.holds_at(locked.now)}
+        await locked.record(Kind.BLOB_LOCKED, holding)
+        await locked.record(Kind.BLOB_UNLOCKED, locks.keys() - holding)
     site.after_write()
     site.after_rescue()
     return outcomes

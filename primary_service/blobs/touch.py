@@ -13,7 +13,7 @@ from shared.wire.touch import NewTime
 from shared.work.moves import lock_rows
 
 
-async def touch(site: Primary, type: str, times: Iterable[NewTime]) -> set[str]:
+async def touch(site: Primary, type: str, times: Iterable[NewTime], by: str = "") -> set[str]:
     """Give each key's blob its new time and mode, if it has that SHA-256 and a good copy. Returns those keys."""
     if not (wanted := {each.key: each for each in times}):
         return set()
@@ -26,7 +26,7 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime]) -> set[str]:
         ]
         if any(blob.attributes for blob in changed):
             await admin.expect_attributes(connection)
-        await blobs.redescribe(connection, changed, now)
+        await blobs.redescribe(connection, changed, now, by)
     site.after_write()
     return {blob.key for blob in changed}
 
@@ -42,7 +42,7 @@ def _touched(blob: StoredBlob, new: NewTime) -> StoredBlob:
     return blob.model_copy(update={"modified_at": new.modified_at, "attributes": attributes})
 
 
-async def change_attributes(site: Primary, type: str, name: VersionName, **changes: Any) -> Entry | None:
+async def change_attributes(site: Primary, type: str, name: VersionName, by: str, **changes: Any) -> Entry | None:
     """Set these attributes of a version, and return it. None if there is no such blob."""
     async with site.db.transaction() as connection:
         await blobs.lock_keys(connection, type, name[:1])
@@ -50,6 +50,6 @@ async def change_attributes(site: Primary, type: str, name: VersionName, **chang
         if not entry or entry.is_marker:
             return None
         await lock_rows(connection, [entry.id])
-        await blobs.set_attributes(connection, entry.id, entry.attributes | changes)
+        await blobs.set_attributes(connection, entry.id, entry.attributes | changes, by)
     site.after_write()
     return entry

@@ -15,6 +15,7 @@ from shared.db.catalog import StoredBlob
 from shared.db.history import Entry, VersionName
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
+from shared.wire.events import Kind
 from shared.wire.keys import check_any_key
 from shared.wire.locks import Lock
 from shared.wire.replication import BATCH_COUNT
@@ -92,6 +93,10 @@ async def delete_versions(
         await blobs.trash(connection, [*replaced], locked.now, by, replaced=True)
         await blobs.trash(connection, [*going.keys() - replaced], locked.now, by, replaced=False)
         await blobs.revive(connection, [*successors.values()], locked.now)
+        were_live = going.keys() & {holder.id for holder in holders.values()}
+        await locked.record(Kind.BLOB_DELETED, were_live)
+        await locked.record(Kind.VERSION_DELETED, going.keys() - were_live)
+        await locked.record(Kind.BLOB_RESTORED, successors.values())
     site.after_write()
     return outcomes
 

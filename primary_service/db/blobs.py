@@ -25,7 +25,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from primary_service.db import fence
-from shared.db import locks, requests
+from shared.db import events, locks, requests
 from shared.db.blob_rows import (
     LIVE,
     REWOUND_AT,
@@ -41,6 +41,7 @@ from shared.db.columns import Rows, Time, among, among_given
 from shared.db.engine import Connection, Database, as_dicts
 from shared.db.tables import blobs, states
 from shared.wire.blobs import Blob, SyncState
+from shared.wire.events import Kind
 from shared.wire.locks import Lock
 from shared.wire.replication import Offer
 from shared.wire.versions import VersionedBlob
@@ -62,15 +63,19 @@ _NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "creat
 _born = _NEW.c["created_at"]
 _promised = promised_by(_NEW.c["lock_mode"], _NEW.c["retain_until"])
 _insert = _NEW.insert(changed_at=_born, deleted_at=bindparam("deleted", type_=Time), promised_until=_promised)
-_added = _insert.returning(*(blobs.c[name] for name in _COPIED)).cte("added")
+_inserted = _insert.returning(*(blobs.c[name] for name in (*events.BLOB_COLUMNS, "deleted_at"))).cte("added")
+_added = [_inserted.c[name] for name in _COPIED]
 _IN_PLACE = {"state": literal(SyncState.SYNCED, states.c.state.type), "has_copy": true(), "last_synced_at": func.now()}
-_ADD = states.insert().from_select([*_COPIED, *_IN_PLACE], select(_added, *_IN_PLACE.values()))
+_ADD = states.insert().from_select([*_COPIED, *_IN_PLACE], select(*_added, *_IN_PLACE.values()))
 # A copy that was read back as it was written starts where a secondary's download ends.
 _READ_BACK = {
     name: value if isinstance(value, ColumnElement) else literal(value, states.c[name].type)
     for name, value in sync.effects("succeed_verified").items()
-} | {"verification_checksum": _added.c.checksum}
-_ADD_VERIFIED = states.insert().from_select([*_COPIED, *_READ_BACK], select(_added, *_READ_BACK.values()))
+} | {"verification_checksum": _inserted.c.checksum}
+_ADD_VERIFIED = states.insert().from_select([*_COPIED, *_READ_BACK], select(*_added, *_READ_BACK.values()))
+# The event shares the statement, which spares every upload a round trip.
+_logged = events.logging(_inserted).cte("logged")
+_CREATE = {False: _ADD.add_cte(_logged), True: _ADD_VERIFIED.add_cte(_logged)}
 _insert_markers = _NEW.insert(
     **dict.fromkeys(("changed_at", "deleted_at", "trashed_at", "purged_at"), _born),
     deleted_by=_NEW.c["created_by"],
@@ -131,28 +136,32 @@ async def kept_or_successors(db: Database, ids: Sequence[UUID]) -> set[UUID]:
     return {id for (id,) in await db.fetch(select(standing_for).where(among(asked.id, ids))) if id}
 
 
-async def add(connection: Connection, new: Sequence[VersionedBlob], deleted_at: datetime | None = None) -> None:
+async def create(connection: Connection, new: Sequence[VersionedBlob], *, is_read_back: bool) -> None:
+    """Add live blobs, which one writer made at one time."""
+    if new:
+        event = events.parameters(Kind.BLOB_CREATED, new[0].created_by, new[0].created_at)
+        await connection.execute(_CREATE[is_read_back], {"deleted": None, **_NEW.of(new), **event})
+
+
+async def add_deleted(connection: Connection, new: Sequence[VersionedBlob], deleted_at: datetime) -> None:
     if new:
         await connection.execute(_ADD, {"deleted": deleted_at, **_NEW.of(new)})
 
 
-async def add_verified(connection: Connection, new: Sequence[VersionedBlob]) -> None:
-    if new:
-        await connection.execute(_ADD_VERIFIED, {"deleted": None, **_NEW.of(new)})
-
-
-async def redescribe(connection: Connection, changed: Sequence[Blob], now: datetime) -> None:
+async def redescribe(connection: Connection, changed: Sequence[Blob], now: datetime, by: str) -> None:
     """Record what may change while the bytes stay. Even with nothing new it is a write, which puts off expiry."""
     if changed:
         new = Rows(blobs, "id", *_DESCRIPTION)
         values = {name: new.c[name] for name in _DESCRIPTION} | _a_change(now)
         await connection.execute(update(blobs).where(blobs.c.id == new.c["id"]).values(values), new.of(changed))
+        await events.record_of_blobs(connection, Kind.BLOB_CHANGED, [blob.id for blob in changed], by, now)
 
 
-async def set_attributes(connection: Connection, id: UUID, attributes: Mapping[str, Any]) -> None:
+async def set_attributes(connection: Connection, id: UUID, attributes: Mapping[str, Any], by: str) -> None:
     """Change attributes alone, such as tags. It is no write of the key, so the blob keeps its time and age."""
     values = {"attributes": attributes, "revision": blobs.c.revision + 1, "position": None}
     await connection.execute(update(blobs).where(blobs.c.id == id).values(values))
+    await events.record_of_blobs(connection, Kind.BLOB_CHANGED, [id], by)
 
 
 async def trash(connection: Connection, ids: Sequence[UUID], now: datetime, by: str, *, replaced: bool) -> None:

@@ -8,12 +8,13 @@ from uuid import UUID, uuid4
 
 from primary_service.db import blobs
 from primary_service.db.blobs import Holder, View
-from shared.db import history, types
+from shared.db import events, history, types
 from shared.db.catalog import StoredBlob
 from shared.db.engine import Connection
 from shared.db.history import Entry
 from shared.wire.admin import TypeRecord
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE
+from shared.wire.events import Kind
 from shared.wire.versions import VersionedBlob
 
 _NO_CONTENT = {"size": 0, "sha256": sha256().hexdigest(), "content_type": DEFAULT_CONTENT_TYPE, "modified_at": None}
@@ -50,6 +51,7 @@ class LockedKeys:
         """Give each key to that version, or that blob from the trash."""
         await self._vacate(ids, replaced=True)
         await blobs.revive(self.connection, [*ids.values()], self.now, named=self.type.has_versions)
+        await self.record(Kind.BLOB_RESTORED, ids.values())
 
     async def delete(self, keys: Collection[str], *, replacing_null: bool = False) -> dict[str, VersionedBlob]:
         """Leave these keys without a blob. Returns the delete markers, which only a type with versions gets."""
@@ -64,6 +66,10 @@ class LockedKeys:
         await blobs.add_markers(self.connection, [*markers.values()])
         return markers
 
+    async def record(self, kind: Kind, ids: Collection[UUID]) -> None:
+        """Record that this has happened to these blobs."""
+        await events.record_of_blobs(self.connection, kind, ids, self.by, self.now)
+
     def stays_as_version(self, blob: Holder | VersionedBlob) -> bool:
         """Whether this blob is kept when it loses its key."""
         return self.type.versioning or blob.versioned or blob.holds_at(self.now)
@@ -76,6 +82,7 @@ class LockedKeys:
         await blobs.keep_as_versions(
             self.connection, [*kept], self.now, self.by, replaced=replaced, named=not versioning
         )
+        await self.record(Kind.BLOB_REPLACED if replaced else Kind.BLOB_DELETED, [blob.id for blob in holders])
 
     async def _free_null_ids(self, keys: Collection[str], replacing: Collection[str]) -> None:
         """While versioning is suspended, a new row is its key's `null` version.
@@ -86,3 +93,4 @@ class LockedKeys:
         going = {entry.id for entry in old if entry.is_marker or (entry.key in replacing and not entry.locked)}
         await blobs.name_versions(self.connection, [entry.id for entry in old if entry.id not in going])
         await blobs.trash(self.connection, [*going], self.now, self.by, replaced=False)
+        await self.record(Kind.VERSION_DELETED, going)

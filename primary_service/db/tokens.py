@@ -1,9 +1,10 @@
 """Users' tokens."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Delete, Table, Update, delete, func, select, update
+from sqlalchemy import Delete, Interval, Table, Update, bindparam, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from shared.db.engine import AnyRow, Connection, Database, as_dicts
@@ -14,10 +15,18 @@ from shared.wire.errors import GeoblobError
 from shared.wire.replication import TokenHash
 
 _ALL = select(tokens).order_by(tokens.c.name)
+_EXPIRING = _ALL.where(tokens.c.expires_at.between(func.now(), func.now() + bindparam("within", type_=Interval))).limit(
+    20
+)
 
 
 async def listed(db: Database) -> list[TokenHash]:
     return [TokenHash(**row) for row in as_dicts(await db.fetch(_ALL))]
+
+
+async def expiring(db: Database, within: timedelta) -> Sequence[AnyRow]:
+    """The first few that still work, but not for this long."""
+    return await db.fetch(_EXPIRING, within=within)
 
 
 async def put_admin(db: Database, token_hash: str) -> None:

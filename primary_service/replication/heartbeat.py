@@ -1,9 +1,10 @@
 """Answering a secondary's heartbeat."""
 
-from primary_service.db import feed, sites, tokens
+from primary_service.db import feed, sites, tokens, webhooks
 from primary_service.replication import succession
 from primary_service.replication.repair import damaged_blobs
 from primary_service.site import Primary
+from shared.db import events, orders
 from shared.db.reports import Report
 from shared.tokens import hash_token
 from shared.wire.replication import Heartbeat, HeartbeatReply, Member, Roster
@@ -20,9 +21,18 @@ async def answer(site: Primary, name: str, heartbeat: Heartbeat) -> HeartbeatRep
     await site.sequence()  # so that `head` covers every write that has been acknowledged
     [(head,)] = await site.db.fetch(feed.READ_HEAD)
     standing = await succession.standing(site, name)
-    return HeartbeatReply(**vars(standing), head=head, roster=await roster(site), damaged=await damaged_blobs(site))
+    await site.number_events()
+    return HeartbeatReply(
+        **vars(standing),
+        head=head,
+        roster=await roster(site),
+        damaged=await damaged_blobs(site),
+        last_event=(await events.end(site.db))[1],
+        orders=await orders.awaiting(site.db, name),
+    )
 
 
 async def roster(site: Primary) -> Roster:
     own = Member(**site.identity._mapping, token_hash=hash_token(site.identity.site_token))
-    return Roster(tokens=await tokens.listed(site.db), primary=own, secondaries=await sites.members(site.db))
+    secondaries, hooks = await sites.members(site.db), await webhooks.listed(site.db)
+    return Roster(tokens=await tokens.listed(site.db), primary=own, secondaries=secondaries, webhooks=hooks)

@@ -71,7 +71,7 @@ async def _commit(
                     locks[offer.id] = Lock(**row._mapping).with_lock(offer, locked.now)
         await blobs.set_locks(connection, locks)
         if returning:
-            await blobs.add(connection, [offer for offer in returning if offer.id not in known], locked.now)
+            await blobs.add_deleted(connection, [offer for offer in returning if offer.id not in known], locked.now)
             await blobs.outrank(connection, returning, locked.now)
             await _settle(locked, returning, result)
             await sync.fire(connection, "adopt", [Outcome(offer.id, offer.sha256) for offer in returning])

@@ -5,13 +5,15 @@ from typing import Any
 
 from primary_service.db import admin, feed
 from primary_service.site import Primary
-from shared.db import types, uploads
+from shared.db import events, types, uploads
+from shared.db.engine import Connection
 from shared.db.lifecycle import Rule, as_settings
 from shared.s3 import cors, lifecycle, tags, xml
 from shared.s3.call import Answer, Call
 from shared.s3.errors import S3Error
 from shared.s3.payload import document_in
 from shared.wire.access import Scope
+from shared.wire.events import Kind
 
 _MOST_BUCKETS = 1000  # each is in every page of the feed and every heartbeat
 _LOCK_HEADER = "x-amz-bucket-object-lock-enabled"
@@ -35,6 +37,7 @@ async def create(site: Primary, call: Call) -> Answer:
                 asked = {"tags": tags.tags_in(given, tags.MOST_ON_BUCKET), "object_lock": with_lock == "true"}
                 attributes = {name: value for name, value in asked.items() if value}
                 await admin.change_type(connection, call.type, versioning=with_lock == "true", attributes=attributes)
+                await events.record(connection, Kind.TYPE_ADDED, call.grant.name, call.type, **attributes)
     if with_lock == "true" and not (await site.catalog.type_named(call.type)).has_object_lock:
         raise S3Error("InvalidBucketState", "The bucket exists, and has no Object Lock.")
     return Answer(headers={"Location": f"/{call.bucket}"})
@@ -47,6 +50,7 @@ async def delete(site: Primary, call: Call) -> Answer:
         if not await admin.remove_type(connection, call.type):
             raise S3Error("BucketNotEmpty", "The bucket has objects, versions or delete markers. Delete them first.")
         await uploads.drop_all_of(connection, call.type)
+        await events.record(connection, Kind.TYPE_REMOVED, call.grant.name, call.type)
         await feed.advance(connection)
     site.feed_grew.wake()
     site.to_purge.wake()
@@ -72,7 +76,7 @@ async def put_versioning(site: Primary, call: Call) -> Answer:
     async with site.administering() as connection:
         if not versioning and (await types.require(connection, call.type)).has_object_lock:
             raise S3Error("InvalidBucketState", "The bucket has Object Lock, which needs versioning.")
-        await admin.change_type(connection, call.type, versioning=versioning, attributes={"suspended": not versioning})
+        await change(connection, call, versioning=versioning, attributes={"suspended": not versioning})
     site.after_rescue()
     return Answer()
 
@@ -89,7 +93,7 @@ async def delete_lifecycle(site: Primary, call: Call) -> Answer:
 
 async def _set_rules(site: Primary, call: Call, rules: list[Rule]) -> None:
     async with site.administering() as connection:
-        await admin.change_type(connection, call.type, **as_settings(rules))
+        await change(connection, call, **as_settings(rules))
     site.after_rescue()
 
 
@@ -100,4 +104,10 @@ async def unset(site: Primary, attribute: str, call: Call) -> Answer:
 
 async def _set(site: Primary, call: Call, **attributes: Any) -> None:
     async with site.administering() as connection:
-        await admin.change_type(connection, call.type, attributes=attributes)
+        await change(connection, call, attributes=attributes)
+
+
+async def change(connection: Connection, call: Call, **settings: Any) -> None:
+    """Change the bucket's settings, and record who did."""
+    await admin.change_type(connection, call.type, **settings)
+    await events.record(connection, Kind.TYPE_CHANGED, call.grant.name, call.type, **settings)

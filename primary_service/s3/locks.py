@@ -5,7 +5,7 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from primary_service.blobs.locking import lock_one, may_bypass
-from primary_service.db import admin
+from primary_service.s3 import buckets
 from primary_service.s3.writes import found, version_named_by
 from primary_service.site import Primary
 from shared.db import types
@@ -33,7 +33,7 @@ async def put_configuration(site: Primary, call: Call) -> Answer:
     async with site.administering() as connection:
         if not (await types.require(connection, call.type)).versioning:
             raise S3Error("InvalidBucketState", "Object Lock needs versioning. Enable that first.")
-        await admin.change_type(connection, call.type, retention=retention, attributes=attributes)
+        await buckets.change(connection, call, retention=retention, attributes=attributes)
     site.after_rescue()
     return Answer()
 

@@ -61,4 +61,5 @@ async def delete_tagging(site: Primary, call: Call) -> Answer:
 
 async def _tag(site: Primary, call: Call, new: dict[str, str]) -> dict[str, str]:
     await site.catalog.type_named(call.type)
-    return version_header(found(call, await change_attributes(site, call.type, version_named_by(call), tags=new)))
+    entry = await change_attributes(site, call.type, version_named_by(call), call.grant.name, tags=new)
+    return version_header(found(call, entry))

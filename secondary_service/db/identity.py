@@ -7,9 +7,10 @@ from sqlalchemy.dialects.postgresql import insert
 
 from shared.db import role
 from shared.db.engine import AnyRow, Connection, Database
-from shared.db.tables import identity, sites, tokens
+from shared.db.tables import identity, sites, tokens, webhooks
 from shared.wire.replication import FeedPage, HeartbeatReply, Member, Roster, Term, TokenHash
 from shared.wire.status import Role
+from shared.wire.webhooks import WebhookRecord
 
 _site = identity.c
 _NO_LOOKAHEAD = {"lookahead_cursor": None, "lookahead_position": 0}
@@ -21,7 +22,7 @@ _RECORD_CONTACT = update(identity).values(
     caught_up_at=case((_caught_up, func.now()), else_=_site.caught_up_at),
     rewound_at=case((_site.relisting, func.now()), else_=_site.rewound_at),  # any page may bring an older blob back
 )
-_ALL_OF = {table: select(table) for table in (tokens, sites)}
+_ALL_OF = {table: select(table) for table in (tokens, sites, webhooks)}
 
 
 async def establish(db: Database, primary_url: str | None) -> AnyRow | None:
@@ -75,11 +76,13 @@ async def apply_heartbeat(db: Database, reply: HeartbeatReply) -> None:
 
 async def store_roster(connection: Connection, roster: Roster, primary_url: str) -> None:
     members = [*roster.secondaries, roster.primary.model_copy(update={"url": primary_url})]
-    for table, model, given in ((tokens, TokenHash, roster.tokens), (sites, Member, members)):
+    lists = (tokens, TokenHash, roster.tokens), (sites, Member, members), (webhooks, WebhookRecord, roster.webhooks)
+    for table, model, given in lists:
         known = {row.name: model(**row._mapping) for row in await connection.execute(_ALL_OF[table])}
         if known != {each.name: each for each in given}:
             await connection.execute(delete(table))
-            await connection.execute(insert(table), [each.model_dump() for each in given])
+            if given:
+                await connection.execute(insert(table), [each.model_dump() for each in given])
 
 
 async def start_relisting(db: Database, refused_cursor: str | None) -> bool:

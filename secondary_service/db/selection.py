@@ -98,9 +98,13 @@ async def choose(connection: Connection, ids: Sequence[UUID]) -> list[UUID]:
     return await sync.fire_on(connection, "release", started)
 
 
+async def is_choosing(db: Database) -> bool:
+    return bool((await db.fetch(_IS_CHOOSING))[0][0])
+
+
 async def exclude_among(db: Database, ids: Sequence[UUID]) -> list[UUID]:
     """Stop the downloads of those blobs that an unfinished change of the filters excludes, and return them."""
-    if not (await db.fetch(_IS_CHOOSING))[0][0]:
+    if not await is_choosing(db):
         return []
     async with db.transaction() as connection:
         return await choose(connection, ids)

@@ -1,5 +1,7 @@
 """Reading the registry, and having its blobs downloaded again."""
 
+from fastapi import Request
+
 from secondary_service.routes import ThisSecondary
 from shared.db.requests import Redo
 from shared.db.tables import states
@@ -10,6 +12,7 @@ from shared.web.requests import Key, Paging, TypeName, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
 from shared.wire.blobs import Page, RegistryEntry, SyncState, VerificationState
+from shared.wire.events import Kind
 from shared.wire.recovery import Queued, RedoRequest
 
 router = api_router("Registry")
@@ -39,6 +42,8 @@ async def list_registry(
 
 
 @healing.post("/resync", status_code=202, responses=SELECTION_ANSWERS)
-async def resync(site: ThisSecondary, body: RedoRequest) -> Queued:
+async def resync(request: Request, site: ThisSecondary, body: RedoRequest) -> Queued:
     """Download these blobs again. Each copy stays readable until its replacement is durable."""
-    return await redo.submit(site, Redo.RESYNC, body)
+    queued = await redo.submit(site, Redo.RESYNC, body)
+    await site.record(Kind.RESYNC_REQUESTED, request.user, **body.model_dump(exclude_defaults=True))
+    return queued

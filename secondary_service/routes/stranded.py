@@ -13,6 +13,7 @@ from shared.web.requests import Paging, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
 from shared.wire.blobs import Affected, Blob, Page
+from shared.wire.events import Kind
 from shared.wire.recovery import Discarded, Returned, Selection, StrandedBlob
 
 router = api_router("Stranded")
@@ -27,12 +28,16 @@ async def list_stranded(site: ThisSecondary, paging: Paging, type: str | None = 
 
 
 @router.post("/stranded/return", responses=answers(*BODY_ERRORS, *STORE_ERRORS, "unknown_type", "primary_unreachable"))
-async def return_stranded(site: ThisSecondary, body: Selection) -> Returned:
+async def return_stranded(request: Request, site: ThisSecondary, body: Selection) -> Returned:
     """Upload them to the primary under their ids. One whose key is taken becomes a version, or goes to the trash.
 
     Blobs whose locks the primary has overridden are returned too, with those locks.
     """
-    return await returns.return_stranded(site, body)
+    result = await returns.return_stranded(site, body)
+    await site.record(
+        Kind.STRANDED_RETURNED, request.user, **body.model_dump(exclude_none=True), count=result.taken_count
+    )
+    return result
 
 
 @router.post("/stranded/discard", response_model=None, responses={200: {"model": Affected}, **SELECTION_ANSWERS})
@@ -43,5 +48,5 @@ async def discard_stranded(request: Request, site: ThisSecondary, body: Selectio
         ids = [blob.id for blob in page]
         result.count += await stranded.discard(site.db, ids, request.user)
         result.locked_count += len(await site.catalog.which_of(ids, LOCKED))
-    site.progress.wake()
+    await site.record(Kind.STRANDED_DISCARDED, request.user, **body.model_dump(exclude_none=True), count=result.count)
     return result

@@ -53,11 +53,15 @@ def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:
     return func.coalesce(deleted_since.scalar_subquery(), had_it.where(row.deleted_at.is_(None)).scalar_subquery())
 
 
+_given = given_keys()
+_holders = func.array(select(_holder_then(_given.c.key)).select_from(_given).scalar_subquery(), type_=ARRAY(Uuid))
+HELD_A_KEY_THEN = blobs.c.id == any_(_holders)
+"""A statement with this condition takes the parameters `of_type`, `keys` and `then`."""
+
+
 @cache
 def _blobs_then(view: type[BaseModel]) -> Executable:
-    given = given_keys()
-    ids = func.array(select(_holder_then(given.c.key)).select_from(given).scalar_subquery(), type_=ARRAY(Uuid))
-    return select_view(view).where(blobs.c.id == any_(ids))
+    return select_view(view).where(HELD_A_KEY_THEN)
 
 
 async def require_past(db: Database, then: datetime) -> datetime:
@@ -85,6 +89,10 @@ async def blobs_then(db: Database, view: type[View], type: str, keys: Sequence[s
 def keys_since(db: Database, type: str, keys: KeyRange, then: datetime, size: int) -> AsyncGenerator[list[str]]:
     """The keys that have had a blob at any time from then on, in batches."""
     return key_batches(db, type, keys, size, LIVE_KEYS, _DELETED_SINCE, then=then)
+
+
+def keys_deleted_since(db: Database, type: str, keys: KeyRange, then: datetime) -> AsyncGenerator[list[str]]:
+    return key_batches(db, type, keys, BATCH_COUNT, _DELETED_SINCE, then=then)
 
 
 async def find_then(catalog: Catalog, type: str, key: str, then: datetime) -> StoredVersion:

@@ -11,8 +11,9 @@ from shared.wire.admin import BlobType, RegisteredSite
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key
+from shared.wire.webhooks import Webhook
 
-Named = TypeVar("Named", BlobType, RegisteredSite, Token)
+Named = TypeVar("Named", BlobType, RegisteredSite, Token, Webhook)
 
 _BY_NAME = ("name",)
 

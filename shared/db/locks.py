@@ -15,7 +15,9 @@ class Lock(IntEnum):
     MARKER = 0x67656F04
     WAITS = 0x67656F05
     ROLE = 0x67656F06
+    EVENTS = 0x67656F07
     RUNNING = 0x67656F10
+    LEADER = 0x67656F11
 
 
 _TAKE = select(func.pg_advisory_xact_lock(bindparam("lock", type_=Integer), 0))

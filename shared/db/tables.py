@@ -5,6 +5,8 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Double,
+    ForeignKey,
     Identity,
     Index,
     Integer,
@@ -229,6 +231,36 @@ upload_parts = Table(
     Index("upload_parts_file", "file_name"),
 )
 
+# Who did what. A row holds up to 100 events of one change, so that a batch of writes pays for few rows.
+events = Table(
+    "events",
+    metadata,
+    Column("id", Uuid, primary_key=True, server_default=func.gen_random_uuid()),
+    Column("serial", BigInteger, Identity(), nullable=False),  # orders the rows of one transaction
+    Column("position", BigInteger),  # the microsecond at which a primary numbered it
+    Column("event", Text, nullable=False),
+    Column("at", Time, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("site", Text, nullable=False),
+    Column("type", Text),
+    Column("items", Text, nullable=False),  # a JSON array, with the rest of each event
+    _index("events_log", "position", where="position IS NOT NULL"),
+    _index("events_unnumbered", "at", "serial", where="position IS NULL"),
+)
+
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("url", Text, nullable=False),
+    Column("events", ARRAY(Text)),
+    Column("secret", Text, nullable=False),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("cursor", Text, nullable=False),  # of the last event that was delivered
+    Column("failing_since", Time),
+    Column("last_failure", Text),
+)
+
 # What a site tracks for itself.
 
 # The state of this site's copy of each blob. It is apart from `blobs` because it is written several times as often.
@@ -392,4 +424,42 @@ deltas = Table(
     Column("cause", Text),
     Column("count", BigInteger, nullable=False),
     Column("bytes", BigInteger, nullable=False),
+)
+
+# What a primary has asked of every site: an audit or a reverify. `task`, `report` and `result` are JSON.
+orders = Table(
+    "orders",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("task", Text, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("created_at", Time, nullable=False, server_default=func.now()),
+    Column("closed_at", Time),
+    Column("result", Text),
+    Index("orders_by_age", "kind", "created_at"),
+    _index("orders_open", "created_at", where="closed_at IS NULL"),
+)
+
+order_parts = Table(
+    "order_parts",
+    metadata,
+    Column("order_id", Uuid, ForeignKey(orders.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("site", Name, primary_key=True),
+    Column("report", Text),
+    Column("heard_at", Time),
+    Column("is_done", Boolean, nullable=False, server_default="false"),
+)
+
+# One row: what a primary has made of the events so far.
+watch_notes = Table("watch_notes", metadata, _singleton(), Column("notes", JSONB, nullable=False))
+
+# For each minute of the last day: a secondary's longest lag, and its total of downloads.
+lag_samples = Table(
+    "lag_samples",
+    metadata,
+    Column("minute", Time, primary_key=True),
+    Column("site", Name, primary_key=True),
+    Column("lag_seconds", Double, nullable=False),
+    Column("downloaded_bytes", BigInteger, nullable=False),
 )

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from shared.db import counts, notices, uploads
+from shared.db import counts, events, notices, uploads
 from shared.db.blob_rows import EXPECTED
 from shared.db.columns import unindexed
 from shared.db.tables import states
@@ -64,6 +64,10 @@ def _common_loops(site: Site, unknown_files: UnknownFiles) -> list[Loop]:
             gap=0.2,
         ),
         chore(partial(_expire_uploads, site), every=_a_fraction_of(settings.upload_expiry)),
+        chore(
+            partial(events.forget_old, site.db, settings.event_retention),
+            every=_a_fraction_of(settings.event_retention),
+        ),
     ]
 
 

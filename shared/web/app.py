@@ -10,7 +10,7 @@ from shared import VERSION
 from shared.site import Site
 from shared.upkeep.lifespan import Loop, running
 from shared.upkeep.unknown_files import UnknownFiles
-from shared.web import api_docs, contents, download, links, listings, metrics, recovery, s3_keys, status
+from shared.web import api_docs, contents, download, events, links, listings, metrics, recovery, s3_keys, status
 from shared.web.auth import STATIC_PATH, Authenticate, Gate
 from shared.web.caching import ForbidCaching
 from shared.web.dashboard import login, pages, rendering
@@ -47,6 +47,7 @@ def build_app(
     app.state.site, app.state.unknown_files = site, unknown_files
     common = [download.router, contents.router, listings.blobs, listings.checksums, status.router, status.probes]
     common += [listings.versions, recovery.trash, recovery.healing, listings.types, links.router, s3_keys.router]
+    common += [events.router]
     for router in (*common, *routers, metrics.router, pages.router, login.router, api_docs.router):
         app.include_router(router)
     app.mount(f"{STATIC_PATH}/dashboard", StaticFiles(directory=rendering.STATIC_FOLDER))

@@ -69,6 +69,8 @@ class StatusCollector:
             self._add("site_info", "The site's version.", where | {"version": site.version or ""}, 1)
             for code in {problem.code for problem in site.problems}:
                 self._add("problem", "A reason why the site is unhealthy.", where | {"code": code}, 1)
+            for code, about in {(warning.code, warning.about or "") for warning in site.warnings}:
+                self._add("warning", "Something that needs a look.", where | {"code": code, "about": about}, 1)
             self._add_fields(site, where)
             for type, counts in site.types.items():
                 self._add_fields(counts, where | {"type": type})

@@ -16,6 +16,7 @@ from shared.web.requests import Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.wire.access import Scope
 from shared.wire.blobs import MAX_PAGE, Page, SiteTime
+from shared.wire.events import Kind
 from shared.wire.failures import Cause, Failures
 from shared.wire.recovery import Queued, RedoRequest, TrashedBlob
 from shared.wire.status import SiteProblem, sites_in
@@ -66,9 +67,11 @@ async def list_failures(
 
 
 @healing.post("/reverify", status_code=202, responses=SELECTION_ANSWERS)
-async def reverify(site: ThisSite, body: RedoRequest) -> Queued:
+async def reverify(request: Request, site: ThisSite, body: RedoRequest) -> Queued:
     """Read these blobs again now, past the page cache. They count as verified meanwhile."""
-    return await redo.submit(site, Redo.REVERIFY, body)
+    queued = await redo.submit(site, Redo.REVERIFY, body)
+    await site.record(Kind.REVERIFY_REQUESTED, request.user, **body.model_dump(exclude_defaults=True))
+    return queued
 
 
 @healing.get("/requests/{id}", responses=answers("not_found"))
@@ -78,6 +81,7 @@ async def get_request(site: ThisSite, id: Annotated[int, Path(ge=0, lt=2**53)]) 
 
 
 @healing.post("/store/accept", status_code=204, responses=answers(*STORE_ERRORS))
-async def accept_store(site: ThisSite) -> None:
+async def accept_store(request: Request, site: ThisSite) -> None:
     """Take a folder without a marker as this site's new store, and have it refilled from the other sites."""
     await marker.checkpoint(site, accept_empty=True)
+    await site.record(Kind.STORE_ACCEPTED, request.user)

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from uuid import UUID
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from shared.site import Site
@@ -37,6 +39,9 @@ Cursor = Annotated[str | None, Query(description="The previous page's `next_curs
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 DEFAULT_LIMIT = 1000
+_LARGEST_MESSAGE = 16 * 2**20
+
+Message = TypeVar("Message", bound=BaseModel)
 
 
 @dataclass
@@ -125,6 +130,15 @@ class _JsonRequest(Request):
 async def _as_json(request: Request) -> Request:
     limit = request.app.state.site.settings.max_json_size
     return _JsonRequest(request, b"".join([chunk async for chunk in body_of(request, limit, "A JSON body")]))
+
+
+async def message_in(request: Request, model: type[Message]) -> Message:
+    """Another site's JSON, for a route whose messages may be larger than what users are allowed to send."""
+    body = b"".join([chunk async for chunk in body_of(request, _LARGEST_MESSAGE, "A site's message")])
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors(include_input=False)) from None
 
 
 def api_router(tag: str, *dependencies: Any) -> APIRouter:

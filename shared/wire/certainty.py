@@ -1,7 +1,9 @@
 """Whether a site's counts can be taken for the present truth. What is unknown is never shown as good."""
 
+from datetime import datetime
+
 from shared.wire.failures import Cause
-from shared.wire.status import AnyStatus, PrimaryStatus, SiteProblem
+from shared.wire.status import AnyStatus, PrimaryCounts, PrimaryStatus, SecondaryCounts, SiteProblem
 
 STOPPED = SiteProblem(code="stopped", message="It has been stopped. Nothing is copied to it until it is started again.")
 """What a secondary's last heartbeat carries."""
@@ -27,3 +29,16 @@ def problem_of(site: AnyStatus, code: str) -> SiteProblem | None:
 def replacement_of(site: AnyStatus) -> SiteProblem | None:
     """For a primary that is fenced for good, the problem that says who has taken over and what to do."""
     return problem_of(site, "fenced") if isinstance(site, PrimaryStatus) else None
+
+
+def is_rereading(site: AnyStatus, began: datetime) -> bool:
+    """Whether a reverify still has blobs to read. Copies without a verdict count too, unless they arrived later."""
+    has_older = site.unverified_since is not None and site.unverified_since <= began
+    unread = (type.rechecking_count or (has_older and _lacks_a_verdict(type)) for type in site.types.values())
+    return bool(site.open_request_count) or any(unread)
+
+
+def _lacks_a_verdict(type: PrimaryCounts | SecondaryCounts) -> bool:
+    if isinstance(type, PrimaryCounts):
+        return type.checksum_pending_count > 0
+    return type.synced_count > type.verified_count + type.verification_failed_count

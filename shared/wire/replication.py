@@ -15,6 +15,7 @@ from shared.wire.model import Model
 from shared.wire.status import SecondaryStatus, SiteProblem
 from shared.wire.urls import SiteUrl
 from shared.wire.versions import VersionedBlob
+from shared.wire.webhooks import WebhookRecord
 
 PROTOCOL_VERSION = 1
 PROTOCOL_HEADER = "geoblob-protocol"
@@ -156,6 +157,7 @@ class Roster(Model):
     tokens: list[TokenHash]
     primary: Member
     secondaries: list[Member]
+    webhooks: list[WebhookRecord] = []
 
 
 class Receipt(Model):
@@ -186,3 +188,5 @@ class HeartbeatReply(Model):
     roster: Roster
     stepped_down: SiteProblem | None = Field(default=None, description="Set once another primary has taken over.")
     damaged: list[UUID] = Field(description="Blobs of which the primary needs a good copy.")
+    last_event: int | None = Field(default=None, description="The position at which the log of events ends.")
+    orders: list[UUID] = Field(default=[], description="The audits and reverifies that await this site's part.")

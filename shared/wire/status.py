@@ -28,6 +28,12 @@ class SiteProblem(Model):
     message: str
 
 
+class SiteWarning(SiteProblem):
+    """Something that needs a look, though the site works."""
+
+    about: str | None = Field(default=None, description="The type, token or webhook, if it is about one.")
+
+
 class TypeCounts(Model):
     count: int = Field(default=0, description="Live blobs and versions that the site should hold.")
     bytes: int = 0
@@ -79,6 +85,7 @@ class SiteStatus(Model):
     epoch: int = 0
     position: int = Field(default=0, description="The last change in the feed that this site knows.")
     problems: list[SiteProblem] = Field(default=[], fail_fast=True)
+    warnings: list[SiteWarning] = Field(default=[], fail_fast=True, description="They leave `healthy` as it is.")
     as_of: AwareDatetime = Field(description="When this status was taken, by the site's own clock.")
     unverified_since: AwareDatetime | None = Field(
         default=None, description="Since when the longest-waiting blob has been unverified, by the same clock."

@@ -45,6 +45,11 @@ class Problems:
         failures = self._failures[source] = min(self._failures.get(source, 0) + 1, 10)
         return min(0.05 * 2.0**failures, _LONGEST_PAUSE) * random.uniform(0.75, 1)
 
+    def forget(self, source: Hashable) -> None:
+        """Drop the problem of a loop that has been stopped. It is not known to have ended."""
+        self._failures.pop(source, None)
+        self._by_source.pop(source, None)
+
     def clear(self, source: Hashable) -> None:
         self._failures.pop(source, None)
         if (problem := self._by_source.pop(source, None)) and not self._has(problem.code):
@@ -63,16 +68,19 @@ async def repeat(
     While they keep coming, the gap widens to `busy_gap`.
     """
     wakeup, pause = wakeup or Wakeup(), gap
-    while True:
-        woken, started = wakeup.listen(), time.monotonic()
-        try:
-            more = await step()
-        except Exception as error:
-            await asyncio.sleep(problems.note(step, error))
-        else:
-            problems.clear(step)
-            if not more:
-                await wait_for(woken, every)
-                elapsed = time.monotonic() - started
-                pause = min(pause * 1.2, busy_gap) if elapsed < busy_gap else gap
-                await asyncio.sleep(min(pause, every) - elapsed)
+    try:
+        while True:
+            woken, started = wakeup.listen(), time.monotonic()
+            try:
+                more = await step()
+            except Exception as error:
+                await asyncio.sleep(problems.note(step, error))
+            else:
+                problems.clear(step)
+                if not more:
+                    await wait_for(woken, every)
+                    elapsed = time.monotonic() - started
+                    pause = min(pause * 1.2, busy_gap) if elapsed < busy_gap else gap
+                    await asyncio.sleep(min(pause, every) - elapsed)
+    finally:
+        problems.forget(step)

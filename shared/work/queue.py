@@ -23,12 +23,15 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
+from shared.db import events
 from shared.db.blob_rows import FILE_NAME
 from shared.db.columns import among, to_hex
 from shared.db.engine import Connection, Database
 from shared.db.tables import states
+from shared.wire.events import SITE, Kind
 from shared.wire.replication import BATCH_BYTES, BATCH_COUNT, SMALL_BLOB
 from shared.work.moves import LEASE_END, Outcome, RowMachine, lock_rows
+from shared.work.verification import verification
 
 Afterwards = Callable[[Connection, list[UUID], list[Outcome]], Awaitable[None]]
 """Given the rows that succeeded after failing before, and those that failed."""
@@ -55,6 +58,8 @@ class Job(NamedTuple):
     failed_before: bool
     damaged: bool
     has_copy: bool
+    failed_verifications: int
+    """In a row. Unlike `damaged`, it outlasts new bytes until they have been read back."""
 
 
 @dataclass
@@ -116,13 +121,19 @@ class Queue:
             return
         good = [outcome for outcome in outcomes if outcome.reason is None]
         bad = [outcome for outcome in outcomes if outcome.reason is not None]
-        is_one_statement = len(outcomes) == 1 and not afterwards
+        were_bad = {job.id for job in batch.jobs if job.failed_verifications}
+        is_one_statement = len(outcomes) == 1 and not afterwards and not were_bad
         async with self.db.autocommit() if is_one_statement else self.db.transaction() as connection:
             if good and bad:
                 await lock_rows(connection, [outcome.id for outcome in outcomes])
             succeeded = set(await self.machine.fire(connection, success, good, self._held, holder=batch.token))
             failed = set(await self.machine.fire(connection, "fail", bad, self._held, holder=batch.token))
             failures = [outcome for outcome in bad if outcome.id in failed]
+            is_verifying = self.machine is verification
+            if is_verifying or success == "succeed_verified":
+                await events.record_of_blobs(connection, Kind.BLOB_HEALED, succeeded & were_bad, SITE)
+            if is_verifying:
+                await events.record_of_blobs(connection, Kind.BLOB_DAMAGED, failed - were_bad, SITE)
             if afterwards:
                 recovered = [job.id for job in batch.jobs if job.failed_before and job.id in succeeded]
                 await afterwards(connection, recovered, failures)
@@ -175,4 +186,5 @@ def _claim(machine: RowMachine, lane: Lane) -> Executable:
     fitting = select(func.array_agg(sized.c.id)).where(sized.c.bytes_ahead < BATCH_BYTES).scalar_subquery()
     job = (row.id, FILE_NAME.label("file_name"), row.size, to_hex(row.checksum))
     history = (row.verification_checksum.is_not(None), machine.retry_count > 0, row.verification_failure.is_not(None))
-    return machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid)))).returning(*job, *history, row.has_copy)
+    claim = machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid))))
+    return claim.returning(*job, *history, row.has_copy, row.verification_retry_count)

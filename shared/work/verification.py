@@ -54,6 +54,9 @@ verification.allow(
     verification_checksum_mismatched=case((_MISMATCH, _row.checksum)),
     **_UNVERIFIED,
 )
+verification.allow(
+    "reaffirm", {State.SUCCEEDED: OUTCOME.c.checksum == _row.checksum}, State.SUCCEEDED, verified_at=func.now()
+)
 verification.allow("expire", {State.STARTED: verification.lease_expires_at < func.now()}, State.PENDING)
 verification.allow("release", [State.STARTED], State.PENDING)
 verification.allow("recheck", dict.fromkeys([State.STARTED, State.SUCCEEDED, State.FAILED], _STORED), State.PENDING)

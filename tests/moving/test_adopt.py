@@ -57,7 +57,7 @@ def test_a_move_that_is_killed_at_any_step_loses_no_file_and_resumes(sites, tmp_
     source = write_tree(tmp_path / "source", FILES)
     for step in (
         partial(die_at, "shared.store.folder.writer.FolderWriter.link", after=True),
-        partial(die_at, "primary_service.db.blobs.add", after=True),
+        partial(die_at, "primary_service.db.blobs.create", after=True),
         partial(die_at, "geoblob.offline.adopt._remove_sources"),
     ):
         assert primary.run_here("adopt", source, "upload", "--move", sabotage=step).returncode == -signal.SIGKILL

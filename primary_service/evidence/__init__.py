@@ -1,0 +1,1 @@
+"""The primary's part in giving evidence: audits, webhooks, and noticing what is worth a warning."""

@@ -1,0 +1,72 @@
+"""Watching over the sites: recording each problem and warning as it comes and goes, mass changes, and the lag."""
+
+from contextlib import aclosing
+from datetime import UTC, datetime
+
+from primary_service.db import watch_notes
+from primary_service.db.watch_notes import Notes
+from primary_service.evidence import mass_change
+from primary_service.site import Primary
+from shared.db import events, samples
+from shared.evidence.events import END, Mark, Wanted, walk
+from shared.wire.events import SITE, Event, Kind, kinds_named
+from shared.wire.status import PrimaryStatus, sites_in
+
+_OF_HEALTH = kinds_named("problem") | kinds_named("warning")
+
+
+class Watch:
+    """All that it knows comes from the log of events, so a promoted site takes over where its primary stopped."""
+
+    def __init__(self, site: Primary) -> None:
+        self._site = site
+
+    async def step(self) -> None:
+        site = self._site
+        await site.number_events()
+        before = await watch_notes.read(site.db)
+        await self._read_log(notes := before.model_copy(deep=True))
+        if notes != before:
+            await watch_notes.write(site.db, notes)
+        status = await site.status()
+        await samples.record(site.db, status.secondaries)
+        await self._record_changes(notes, status)
+
+    async def _read_log(self, notes: Notes) -> None:
+        db, now = self._site.db, datetime.now(UTC)
+        bursts, start = mass_change.Bursts(db, notes.bursts), Mark.parse(notes.cursor)
+        recent = Mark.at(now - mass_change.WARN_FOR)
+        # Deletes from before the last day can warn of nothing, and may be millions.
+        for kinds, until in ((_OF_HEALTH, recent), (_OF_HEALTH | mass_change.KINDS, END)):
+            async with aclosing(walk(db, start, Wanted(kinds))) as steps:
+                async for event, mark in steps:
+                    if mark > until:
+                        break
+                    start = mark
+                    if event and event.event in _OF_HEALTH:
+                        _note(notes, event)
+                    elif event:
+                        await bursts.take(event)
+        notes.cursor = str(start)
+        await bursts.judge(now)
+
+    async def _record_changes(self, notes: Notes, status: PrimaryStatus) -> None:
+        current: dict[tuple[str, str, str, str | None], str] = {}
+        for site in sites_in(status):
+            current |= {("problem", site.name, each.code, None): each.message for each in site.problems}
+            current |= {("warning", site.name, each.code, each.about): each.message for each in site.warnings}
+        if changed := notes.raised ^ current.keys():
+            async with self._site.db.transaction() as connection:
+                for name in sorted(changed, key=lambda name: (name in current, str(name))):
+                    family, where, code, about = name
+                    kind = Kind(f"{family}.{'raised' if name in current else 'cleared'}")
+                    details = {"site": where, "code": code, "about": about, "message": current.get(name)}
+                    await events.record(connection, kind, SITE, **{field: it for field, it in details.items() if it})
+            await self._site.number_events()
+
+
+def _note(notes: Notes, event: Event) -> None:
+    family, _, change = event.event.partition(".")
+    details = event.details or {}
+    name = (family, str(details.get("site")), str(details.get("code")), details.get("about"))
+    notes.raised = notes.raised | {name} if change == "raised" else notes.raised - {name}

@@ -1,0 +1,1 @@
+"""What every site does to give evidence: reading events, its part in an audit, and its warnings."""
