@@ -3,14 +3,17 @@
 from geoblob.client import Client
 from geoblob.client.pull import PullReport
 from geoblob.client.push import PushReport
+from geoblob.client.remotes import Remote, add_remote, list_remotes, remove_remote
 from geoblob.client.transfer import Failure, Progress, TransferReport
 from shared import VERSION as __version__
 from shared.wire.access import NewToken, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, SyncState, VerificationState
+from shared.wire.copying import Copied, DeletePreview
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import Following, Promotion
 from shared.wire.failures import Failures
+from shared.wire.folders import FolderEntry, FolderSum, Stat, Usage
 from shared.wire.links import Link
 from shared.wire.locks import Locked, LockMode, Retention
 from shared.wire.recovery import Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
@@ -23,8 +26,12 @@ __all__ = [
     "BlobType",
     "Checksum",
     "Client",
+    "Copied",
+    "DeletePreview",
     "Failure",
     "Failures",
+    "FolderEntry",
+    "FolderSum",
     "Following",
     "GeoblobError",
     "Link",
@@ -41,18 +48,24 @@ __all__ = [
     "Queued",
     "RegisteredSite",
     "RegistryEntry",
+    "Remote",
     "Restored",
     "Retention",
     "Returned",
     "Rewound",
     "Scope",
     "SecondaryStatus",
+    "Stat",
     "StrandedBlob",
     "SyncState",
     "Token",
     "TransferReport",
     "TrashedBlob",
+    "Usage",
     "VerificationState",
     "Version",
     "__version__",
+    "add_remote",
+    "list_remotes",
+    "remove_remote",
 ]

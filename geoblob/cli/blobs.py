@@ -1,4 +1,4 @@
-"""ls, rm and link."""
+"""rm and link."""
 
 import math
 from typing import Annotated
@@ -7,72 +7,66 @@ from uuid import UUID
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import (
-    AsOf,
-    Bypass,
-    Json,
-    Places,
-    Recursive,
-    blobs_named,
-    moment,
-    places_in,
-    seconds,
-    split_place,
-)
-from geoblob.cli.output import format_time, print_blobs, print_result, warn
-from shared.units import count_of
-from shared.wire.blobs import Affected, Blob
+from geoblob.cli.options import Bypass, DryRun, Json, Key, Recursive, blobs_named, seconds, split_place
+from geoblob.cli.output import print_result, warn
+from geoblob.client import Client
+from shared.units import count_of, format_size
+from shared.wire.blobs import Affected
+from shared.wire.copying import DeletePreview
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import canonical_type
-from shared.wire.versions import PastBlob
 
 app = SiteCommands(rich_help_panel="Blobs")
 
 
 @app.command()
-def ls(place: Places = None, as_of: AsOf = None, json: Json = False) -> None:
-    """List blobs: size, time of upload, start of the SHA-256, and name."""
-    then = moment(as_of, "--as-of")
-    with connect() as client:
-        listings = (client.blobs(type, prefix, as_of=then) for type, prefix in places_in(client, place))
-        print_blobs((blob for listing in listings for blob in listing), _details, json)
-
-
-def _details(blob: Blob) -> str:
-    is_missing = isinstance(blob, PastBlob) and blob.missing
-    return f"{format_time(blob.created_at)}  {'(missing)' if is_missing else blob.sha256[:12]:<12}"
-
-
-@app.command()
 def rm(
-    name: Annotated[str, typer.Argument(metavar="TYPE/KEY")],
+    name: Key,
     recursive: Recursive = False,
     version: Annotated[UUID | None, typer.Option(metavar="ID", help="Move this version to the trash.")] = None,
     bypass_governance: Bypass = False,
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Move a blob, or all under a prefix, to the trash. With versioning they stay as versions."""
-    type, rest = split_place(name)
-    key = blobs_named(name, recursive).key
+    (type, rest), (_, key, prefix) = split_place(name), blobs_named(name, recursive)
     if (version and not key) or (bypass_governance and not version):
         raise GeoblobError("invalid_setting", "--version needs one key, and --bypass-governance needs --version.")
     with connect() as client:
+        if dry_run:
+            preview = client.preview_delete(
+                type, key=key, prefix=prefix, version=version, bypass_governance=bypass_governance
+            )
+            _require_some(client, name, preview.count)
+            return _print_preview(preview, type, "version" if version else "blob", json)
         if version and key:
             client.delete(type, key, version=version, bypass_governance=bypass_governance)
             return print_result(Affected(count=1), json, "Moved 1 version to the trash.")
         is_versioned = any(each.name == canonical_type(type) and each.versioning for each in client.types())
         count = client.delete_keys(type, [key]) if key else client.delete_prefix(type, rest)
-        if not count:
-            hint = " To delete what is under it, add --recursive." if next(client.blobs(type, rest), None) else ""
-            raise GeoblobError("not_found", f"There is no blob {name}.{hint}")
+        _require_some(client, name, count)
     blobs = count_of(count, "blob")
     done = f"Deleted {blobs}. The versions stay." if is_versioned else f"Moved {blobs} to the trash."
     return print_result(Affected(count=count), json, done)
 
 
+def _require_some(client: Client, name: str, count: int) -> None:
+    if not count:
+        hint = " To delete what is under it, add --recursive." if next(client.blobs(*split_place(name)), None) else ""
+        raise GeoblobError("not_found", f"There is no blob {name}.{hint}")
+
+
+def _print_preview(preview: DeletePreview, type: str, noun: str, as_json: bool) -> None:
+    lines = [f"delete  {type}/{key}" for key in preview.keys]
+    if preview.count > len(preview.keys):
+        lines.append(f"delete  and {preview.count - len(preview.keys):,} more")
+    summary = f"Would delete {count_of(preview.count, noun)} ({format_size(preview.bytes)})."
+    print_result(preview, as_json, *lines, summary)
+
+
 @app.command()
 def link(
-    name: Annotated[str, typer.Argument(metavar="TYPE/KEY")],
+    name: Key,
     method: Annotated[str, typer.Option(metavar="GET|PUT", help="PUT makes a link for uploading.")] = "GET",
     expires_in: Annotated[str, typer.Option("--expires-in", "--expires", metavar="DURATION")] = "1h",
     json: Json = False,

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from geoblob.cli.help import hide_types
 from shared import VERSION
 
 _COMMANDS = {
@@ -13,13 +14,16 @@ _COMMANDS = {
     "host": ["serve", "migrate", "check", "secrets"],
     "data": ["adopt", "export", "backup"],
     "copying": ["push", "pull"],
-    "blobs": ["ls", "rm", "link"],
+    "looking": ["ls", "du", "stat"],
+    "moving": ["cp", "mv"],
+    "blobs": ["rm", "link"],
     "versions": ["versions", "lock"],
     "trash": ["trash", "restore"],
     "health": ["status"],
     "healing": ["failures", "reverify", "resync", "accept-store"],
     "stranded": ["stranded"],
     "failover": ["promote", "follow"],
+    "remotes": ["remotes"],
     "types": ["types"],
     "sites": ["sites"],
     "tokens": ["tokens"],
@@ -35,8 +39,12 @@ def app_for(command: str | None = None) -> typer.Typer:
 
 @cache
 def _app_of(*modules: str) -> typer.Typer:
+    hide_types()
     app = typer.Typer(
-        no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown", add_completion=False
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["--help", "-h"]},
     )
     app.callback()(_geoblob)
     for commands in (import_module(f"geoblob.cli.{module}").app for module in modules):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from geoblob.cli.completion import remote_names
 from geoblob.cli.options import Json, options_of
 from geoblob.cli.output import warn
 from geoblob.client import Client
@@ -16,30 +17,38 @@ from shared.wire.urls import is_in_the_clear
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+flags: dict[str, Any] = {}
+"""The options that name the site, as `Client`'s arguments. They may stand before or after a subcommand."""
+
 
 def connect(*, secondary: bool = False) -> Client:
     """A client for the site that the options name. With `secondary`, the default is this machine's secondary."""
-    client = Client(os.environ.get("GEOBLOB_URL") or (local_secondary_url() if secondary else None))
+    is_named = any(flags.get(name) or os.environ.get(f"GEOBLOB_{name.upper()}") for name in ("url", "remote"))
+    client = Client(**flags) if is_named or not secondary else Client(local_secondary_url(), **flags)
     for url in filter(is_in_the_clear, client.urls):
         warn(f"The token goes to {url} unencrypted. Use https.", "Warning: ")
+    if client.ca_file:  # for `s3-env`, which passes it on to other programs
+        os.environ["GEOBLOB_CA_FILE"] = os.fspath(client.ca_file)
     return client
 
 
-def _option_for(variable: str, metavar: str, help: str) -> Any:
-    """An option that sets a variable which `Client` reads, so it may stand before or after a subcommand."""
+def _note_flag(context: typer.Context, option: typer.CallbackParam, value: str | None) -> None:
+    """Keep a value from the command line. `Client` reads the variables itself, and ranks them lower."""
+    if value == "":  # most likely an unset variable, which must not come to mean the site on this machine
+        raise GeoblobError("invalid_setting", f"{option.opts[0]} is empty.")
+    if (source := context.get_parameter_source(option.name)) and source.name == "COMMANDLINE":
+        flags[option.name] = value
 
-    def export(option: typer.CallbackParam, value: str | None) -> None:
-        if value == "":  # most likely an unset variable, which must not come to mean the site on this machine
-            raise GeoblobError("invalid_setting", f"{option.opts[0]} is empty.")
-        if value:
-            os.environ[variable] = value
 
-    return typer.Option(
-        envvar=variable, metavar=metavar, help=help, callback=export, expose_value=False, rich_help_panel="Which site"
-    )
+def _option_for(variable: str, metavar: str, help: str, **more: Any) -> Any:
+    more |= {"metavar": metavar, "help": help, "rich_help_panel": "Which site"}
+    return typer.Option(envvar=variable, callback=_note_flag, expose_value=False, **more)
 
 
 def _which_site(
+    remote: Annotated[
+        str | None, _option_for("GEOBLOB_REMOTE", "NAME", "One of `geoblob remotes`.", autocompletion=remote_names)
+    ] = None,
     url: Annotated[
         str | None, _option_for("GEOBLOB_URL", "URL", "Or several, with commas. Default: the site on this machine.")
     ] = None,
@@ -64,7 +73,7 @@ class _Group(TyperGroup):
 
 
 class SiteCommands(typer.Typer):
-    """A group whose commands take --url, --token and --ca-file."""
+    """A group whose commands take --remote, --url, --token and --ca-file."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(cls=_Group, **options)

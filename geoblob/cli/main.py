@@ -32,7 +32,8 @@ def main() -> None:
     from geoblob.cli.output import warn
     from shared.wire.errors import GeoblobError
 
-    app = app_for(*sys.argv[1:2])
+    words = sys.argv[1:] or os.environ.get("COMP_WORDS", "").split()[1:]  # bash asks for completions with no argument
+    app = app_for(*words[:1])
     gc.freeze()
     gc.enable()
     try:

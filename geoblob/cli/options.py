@@ -8,20 +8,28 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from geoblob.cli.completion import blob_names
 from geoblob.client import Client
 from shared.units import parse_duration
 from shared.wire import access
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_type_name
 
+
+def blob_argument(metavar: str, help: str | None = None) -> Any:
+    """An argument that the shell completes with the site's types, folders and keys."""
+    return typer.Argument(metavar=metavar, help=help, autocompletion=blob_names)
+
+
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Overlap = Annotated[str, typer.Option(metavar="DURATION", help="How long the old token still works.")]
 DEFAULT_OVERLAP = f"{access.DEFAULT_OVERLAP // 86_400}d"
 Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Give up waiting after this long.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Place = Annotated[str, typer.Argument(metavar="TYPE[/PREFIX]", help="For example `upload` or `job_artifact/build-17`.")]
-Places = Annotated[str | None, typer.Argument(metavar="[TYPE[/PREFIX]]", help="Default: every type.")]
-Names = Annotated[str | None, typer.Argument(metavar="[TYPE/KEY]", help="Default: every blob.")]
+Key = Annotated[str, blob_argument("TYPE/KEY")]
+Place = Annotated[str, blob_argument("TYPE[/PREFIX]", "For example `upload` or `job_artifact/build-17`.")]
+Places = Annotated[str | None, blob_argument("[TYPE[/PREFIX]]", "Default: every type.")]
+Names = Annotated[str | None, blob_argument("[TYPE/KEY]", "Default: every blob.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every blob.")]
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="As it was at this time, or so long ago, like 2h.")]
 Archive = Annotated[

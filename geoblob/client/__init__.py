@@ -10,6 +10,7 @@ from typing import BinaryIO
 from geoblob.client import waiting
 from geoblob.client.admin import Admin
 from geoblob.client.api import Api
+from geoblob.client.folders import Folders
 from geoblob.client.pull import Pull, PullOptions, PullReport
 from geoblob.client.push import Push, PushOptions, PushReport
 from geoblob.client.transfer import Progress, TransferReport
@@ -20,11 +21,12 @@ from shared.wire.status import AnyStatus
 WALK_EVERY = 600
 
 
-class Client(Api, Admin):
+class Client(Api, Folders, Admin):
     """A site's REST API, and the jobs that take many requests. Failures raise `GeoblobError`.
 
     `url` and `token` default to `GEOBLOB_URL` and `GEOBLOB_TOKEN`, and then to the site on this machine. Given
     several addresses with commas, it uses the primary, follows a failover, and reads from any site that is up.
+    `remote`, by default `GEOBLOB_REMOTE`, names saved addresses with their token.
     """
 
     def push(

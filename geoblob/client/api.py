@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import TypedDict, TypeVar, Unpack
-from urllib.parse import quote
 from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
-from geoblob.client.arguments import selection_of, timestamp
+from geoblob.client.arguments import blob_path, selection_of, timestamp
 from geoblob.client.bodies import (
     Content,
     Measured,
@@ -87,7 +86,7 @@ class Api(Session):
             described[MODIFIED_AT_HEADER] = modified_at.astimezone(UTC).isoformat()
         if not overwrite:
             described["if-none-match"] = "*"
-        path, stream_path = (_blob_path(route, type, key) for route in ("blobs", "streams"))
+        path, stream_path = (blob_path(route, type, key) for route in ("blobs", "streams"))
         headers = _guarded(type, key, _encoded(described))
 
         def send(body: Measured) -> Blob:
@@ -193,7 +192,7 @@ class Api(Session):
     ) -> Iterator[bytes]:
         """The blob in chunks. They are right only if the iteration ends without an error."""
         past = self._past(type, key, version=version, as_of=as_of)
-        return self._download(_blob_path("blobs", type, key), local=local, **past)
+        return self._download(blob_path("blobs", type, key), local=local, **past)
 
     def _past(
         self, type: str, name: str, *, version: UUID | None = None, as_of: datetime | None = None
@@ -218,7 +217,7 @@ class Api(Session):
         """The bytes from `start` on, unchecked. It raises `precondition_failed` if the key has other bytes by now."""
         headers = {"If-Match": f'"{blob.sha256}"'} | ({"Range": f"bytes={start}-"} if start else {})
         try:
-            path = _blob_path("blobs", blob.type, blob.key)
+            path = blob_path("blobs", blob.type, blob.key)
         except GeoblobError:  # a key that only S3 allows
             path, query = f"contents/{check_type_name(blob.type)}/{blob.id}", {}
         else:
@@ -247,7 +246,7 @@ class Api(Session):
     def delete(self, type: str, key: str, *, version: UUID | None = None, bypass_governance: bool = False) -> None:
         """Delete the key's blob or, even with versioning, move one version to the trash."""
         query = self._past(type, key, version=version) | ({"bypass_governance": "true"} if bypass_governance else {})
-        self._send("DELETE", _blob_path("blobs", type, key), params=query)
+        self._send("DELETE", blob_path("blobs", type, key), params=query)
 
     def delete_keys(self, type: str, keys: Sequence[str]) -> int:
         """Move these keys' blobs to the trash, and return how many of the keys had one."""
@@ -298,7 +297,7 @@ class Api(Session):
             yield from self._call(Page[FileEntry], "POST", "files", json={"type": type, "keys": part}).items
 
     def checksum(self, type: str, key: str) -> Checksum:
-        return self._call(Checksum, "GET", _blob_path("checksums", type, key))
+        return self._call(Checksum, "GET", blob_path("checksums", type, key))
 
     def checksums(
         self,
@@ -312,7 +311,7 @@ class Api(Session):
         return self._listing(Page[Checksum], f"checksums/{check_type_name(type)}", prefix, **filters)
 
     def registry_entry(self, type: str, key: str) -> RegistryEntry:
-        return self._call(RegistryEntry, "GET", _blob_path("registry", type, key))
+        return self._call(RegistryEntry, "GET", blob_path("registry", type, key))
 
     def registry(
         self,
@@ -360,10 +359,6 @@ class Api(Session):
 
 def _in_parts(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (items[start : start + _KEYS_PER_REQUEST] for start in range(0, len(items), _KEYS_PER_REQUEST))
-
-
-def _blob_path(route: str, type: str, key: str) -> str:
-    return f"{route}/{check_type_name(type)}/{quote(check_key(key))}"
 
 
 def is_unknown_route(error: GeoblobError) -> bool:

@@ -13,7 +13,7 @@ import httpx
 from pydantic import TypeAdapter
 
 from geoblob.client.address import Address
-from geoblob.client.local import locate
+from geoblob.client.locating import locate
 from geoblob.client.sites import Sites
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
@@ -34,12 +34,12 @@ class Session:
         *,
         silence_timeout: float = 120,
         ca_file: str | os.PathLike[str] | None = None,
+        remote: str | None = None,
     ) -> None:
-        urls, token = locate(url, token)
+        urls, token, self.ca_file = locate(url, token, ca_file, remote)
         self._silence_timeout = silence_timeout
         self._retry: Retry = lambda attempt: attempt()
-        ca_file = ca_file or os.environ.get("GEOBLOB_CA_FILE")
-        self._sites = Sites([Address(each, token, silence_timeout, ca_file) for each in urls])
+        self._sites = Sites([Address(each, token, silence_timeout, self.ca_file) for each in urls])
 
     @property
     def url(self) -> str:

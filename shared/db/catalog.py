@@ -55,6 +55,11 @@ def under_prefix(prefix: str) -> ColumnElement[bool]:
     return and_(key >= prefix, key < f"{prefix}0", or_(key == prefix, key >= f"{prefix}/"))
 
 
+def live_in_folder(type: str, folder: str) -> list[ColumnElement[bool]]:
+    """The live blobs whose keys start with `folder`, which ends in a slash or is empty. No other row is read."""
+    return [_row.type == type, LIVE, *([_row.key >= folder, _row.key < f"{folder[:-1]}0"] if folder else [])]
+
+
 def selected(selection: Selection) -> ColumnElement[bool]:
     return and_(
         true() if selection.type is None else blobs.c.type == selection.type,
@@ -110,6 +115,10 @@ class Catalog:
             self._live_rows[view, type] = Lookups(partial(self._rows_by_key, view, type))
         row = await self._live_rows[view, type].get(check_any_key(key))
         return view(**row) if row else None
+
+    async def live_blobs(self, view: type[View], type: str, keys: list[str]) -> dict[str, View]:
+        """The live blob of each of these keys that has one."""
+        return {key: view(**row) for key, row in (await self._rows_by_key(view, type, keys)).items()}
 
     async def _rows_by_key(self, view: type[Blob], type: str, keys: list[str]) -> dict[str, dict[str, Any]]:
         return {row["key"]: row for row in as_dicts(await self.db.fetch(_live_blobs(view), of_type=type, keys=keys))}

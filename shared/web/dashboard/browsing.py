@@ -3,14 +3,13 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
 
 from shared.db.history import versions_page
 from shared.db.key_walk import KeyRange
 from shared.db.search import CopyState, FoundBlob, Search, search_blobs, search_deleted, search_trash
 from shared.db.trash import has_version_in_trash, preview_restore
 from shared.site import Site
-from shared.web.dashboard.rendering import render
+from shared.web.dashboard.rendering import render_list
 from shared.web.dashboard.summary import may_restore
 from shared.web.requests import GuardedRoute, ThisSite
 from shared.web.scopes import needs
@@ -42,7 +41,7 @@ async def blobs(
     else:
         page = await search_blobs(site.catalog, search, CopyState(state) if state else None, cursor, _PAGE_SIZE)
     shown = {"status": status, "search": search, "states": _STATES, "versioned": await _versioned(site, search)}
-    return _list(request, "blobs", page, cursor, query={"type": type, "q": q, "state": state}, **shown)
+    return render_list(request, "blobs", page, cursor, query={"type": type, "q": q, "state": state}, **shown)
 
 
 @router.get("/blob")
@@ -69,9 +68,9 @@ async def blob(request: Request, site: ThisSite, type: TypeRef = "", key: str = 
         if error.code != "not_found" and not (error.code == "invalid_key" and has_past):
             raise
         in_trash = await has_version_in_trash(site.catalog, type, key)
-        return _list(request, "no_blob", history, cursor, 200 if has_past else 404, in_trash=in_trash, **shown)
+        return render_list(request, "no_blob", history, cursor, 200 if has_past else 404, in_trash=in_trash, **shown)
     copy_fields = [name for name in site.copy_view.model_fields if name not in Blob.model_fields]
-    return _list(request, "blob", history, cursor, blob=found, copy=copy, copy_fields=copy_fields, **shown)
+    return render_list(request, "blob", history, cursor, blob=found, copy=copy, copy_fields=copy_fields, **shown)
 
 
 @router.get("/trash")
@@ -85,7 +84,7 @@ async def trash(request: Request, site: ThisSite, type: TypeRef = "", q: str = "
     folders = [folder for folder in search.folders() if grant.covers(*folder) and folder[0] not in versioned]
     previews = [preview for folder in folders if allowed and (preview := await preview_restore(site.db, *folder))]
     shown = {"status": status, "search": search, "may_restore": allowed, "previews": previews, "versioned": versioned}
-    return _list(request, "trash", page, cursor, query={"type": type, "q": q}, **shown)
+    return render_list(request, "trash", page, cursor, query={"type": type, "q": q}, **shown)
 
 
 async def _search_by(grant: Grant, site: Site, status: AnyStatus, type: str, text: str) -> Search:
@@ -109,10 +108,3 @@ def _folder_of(key: str) -> str:
         return check_prefix(key.rpartition("/")[0])
     except GeoblobError:
         return ""
-
-
-def _list(request: Request, template: str, page: Page[Any], cursor: str, code: int = 200, /, **values: Any) -> Response:
-    """A later page whose rows have all gone leads back to the first, so that the list never looks empty by mistake."""
-    if cursor and not page.items:
-        return RedirectResponse(f".{request.scope['path']}?{request.url.remove_query_params('cursor').query}", 303)
-    return render(request, template, code, page=page, cursor=cursor, **values)

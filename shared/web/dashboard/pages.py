@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from shared.db import reports
 from shared.db.failures import failure_groups
-from shared.web.dashboard import browsing, restoring
+from shared.web.dashboard import browsing, folder_view, restoring
 from shared.web.dashboard.rendering import render
 from shared.web.dashboard.summary import Bar, Trouble, summary
 from shared.web.requests import GuardedRoute, ThisSite
@@ -14,6 +14,7 @@ from shared.wire.status import sites_in
 
 router = APIRouter(include_in_schema=False, route_class=GuardedRoute)
 router.include_router(browsing.router)
+router.include_router(folder_view.router)
 router.include_router(restoring.router)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import Request, Response
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
@@ -14,13 +14,14 @@ from shared.units import count_of, exact_duration, format_duration, format_size
 from shared.web import sessions
 from shared.web.dashboard.summary import takes_writes
 from shared.web.problems import problem_response
+from shared.wire.blobs import Page
 from shared.wire.certainty import PROMOTED, counts_are_current, outage_of, problem_of, replacement_of
 from shared.wire.errors import GeoblobError, printable
 from shared.wire.failures import NOT_BLOBS
 from shared.wire.keys import CONTROL_CHARACTER
 
 STATIC_FOLDER = Path(__file__).with_name("static")
-PAGES = {"/": "Overview", "/blobs": "Blobs", "/failures": "Failures", "/trash": "Trash"}
+PAGES = {"/": "Overview", "/blobs": "Blobs", "/folders": "Folders", "/failures": "Failures", "/trash": "Trash"}
 PATHS = (*PAGES, "/blob", "/restore")
 
 _NOT_PAGES = ("/api/", "/static/", "/metrics", "/healthz", "/readyz", "/openapi.json")
@@ -88,6 +89,15 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
         csrf=sessions.csrf_token(site, request) if grant else "", **frame, **values
     )
     return HTMLResponse(page, status_code, _HEADERS)
+
+
+def render_list(
+    request: Request, template: str, page: Page[Any], cursor: str, code: int = 200, /, **values: Any
+) -> Response:
+    """A later page whose rows have all gone leads back to the first, so that the list never looks empty by mistake."""
+    if cursor and not page.items:
+        return RedirectResponse(f".{request.scope['path']}?{request.url.remove_query_params('cursor').query}", 303)
+    return render(request, template, code, page=page, cursor=cursor, **values)
 
 
 def refusal(request: Request, error: GeoblobError) -> Response:

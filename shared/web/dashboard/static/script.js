@@ -151,7 +151,10 @@ document.addEventListener("keydown", (event) => {
   if (event.repeat && event.key === "Enter" && event.target.matches(BUTTONS)) event.preventDefault();
 });
 document.addEventListener("pointermove", () => (pointerMovedAt = performance.now()));
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
+
+// A still page was too much work to make again and again, and says from when it is.
+const isWatched = () => !document.hidden && !("still" in live.dataset);
+document.addEventListener("visibilitychange", () => isWatched() && refresh());
 
 // A page that is slow to make, such as a search among millions, is asked for less often.
 (async () => {
@@ -159,7 +162,7 @@ document.addEventListener("visibilitychange", () => document.hidden || refresh()
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, Math.max(REFRESH_EVERY, 2 * took)));
     const started = performance.now();
-    if (!document.hidden) await refresh({ unlessAiming: true });
+    if (isWatched()) await refresh({ unlessAiming: true });
     took = performance.now() - started;
   }
 })();
