@@ -1,26 +1,47 @@
-"""Printing. Users' text is never markup, and never carries a control character to the terminal."""
+"""Printing. Users' text is never markup, and never carries a control character to the terminal.
+
+rich is imported at its first use, since a listing needs none of it.
+"""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from shared.units import format_size
 from shared.wire.blobs import Blob
 from shared.wire.errors import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
 
 Listed = TypeVar("Listed", bound=Blob)
 Model = TypeVar("Model", bound=BaseModel)
 
 _UNLIMITED = 10_000
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+class _Stream:
+    def __init__(self, *, stderr: bool) -> None:
+        self._stderr = stderr
+
+    @cached_property
+    def _console(self) -> Console:
+        from rich.console import Console
+
+        return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=self._stderr)
+
+    def print(self, text: str | Text, style: str | None = None) -> None:
+        self._console.print(text, style=style)
+
+
+out, err = _Stream(stderr=False), _Stream(stderr=True)
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -28,6 +49,8 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def warn(text: str, label: str = "") -> None:
+    from rich.text import Text
+
     err.print(Text.assemble((label, "bold red"), printable(text)))
 
 
@@ -68,6 +91,10 @@ def print_list(
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, numbers: bool = False) -> None:
     """Print rows under headings. With `numbers`, all columns but the first align right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, header_style="dim", pad_edge=False)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="right" if numbers and index else "left", no_wrap=True)

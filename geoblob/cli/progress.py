@@ -1,25 +1,36 @@
-"""Progress bars, on standard error and only if that is a terminal."""
+"""Progress bars, on standard error and only if that is a terminal. Their imports wait until one is shown."""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from rich import progress as bars
-from rich.console import Console
-
-from geoblob.client.transfer import Progress
 from shared.units import count_of
 from shared.wire.errors import GeoblobError, printable
 from shared.wire.status import AnyStatus, PrimaryStatus, sites_in
 
+if TYPE_CHECKING:
+    from rich import progress as bars
+
+    from geoblob.client.transfer import Progress
+
 
 def _display(*figures: bars.ProgressColumn) -> bars.Progress:
+    from rich import progress as bars
+    from rich.console import Console
+
     columns = (bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), *figures)
     return bars.Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
 
 
 @contextmanager
 def transfer_bar(verb: str) -> Iterator[Progress]:
+    from rich import progress as bars
+
+    from geoblob.client.transfer import Progress
+
     with _display(
         bars.DownloadColumn(binary_units=True), bars.TransferSpeedColumn(), bars.TimeElapsedColumn()
     ) as display:
@@ -49,6 +60,8 @@ def transfer_bar(verb: str) -> Iterator[Progress]:
 @contextmanager
 def verification_bars() -> Iterator[Callable[[AnyStatus], None]]:
     """Yields the function that shows a new status."""
+    from rich import progress as bars
+
     with _display(bars.MofNCompleteColumn(), bars.TextColumn("{task.fields[note]}", "red", markup=False)) as display:
         tasks: dict[str, bars.TaskID] = {}
 
@@ -71,6 +84,8 @@ def verification_bars() -> Iterator[Callable[[AnyStatus], None]]:
 
 @contextmanager
 def recheck_bar() -> Iterator[Callable[[AnyStatus], None]]:
+    from rich import progress as bars
+
     with _display(bars.MofNCompleteColumn()) as display:
         task = display.add_task("Verifying", total=None)
         most = 0

@@ -1,22 +1,26 @@
 """Using a site over HTTP. The long jobs are imported at their first use, so that other commands start quickly."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Callable, Collection, Generator, Sequence
 from datetime import datetime
 from threading import Event
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from geoblob.client import waiting
 from geoblob.client.admin import Admin
 from geoblob.client.api import Api
 from geoblob.client.folders import Folders
-from geoblob.client.pull import Pull, PullOptions, PullReport
-from geoblob.client.push import Push, PushOptions, PushReport
-from geoblob.client.transfer import Progress, TransferReport
 from shared.environment import named_path
 from shared.wire.errors import GeoblobError
 from shared.wire.status import AnyStatus
+
+if TYPE_CHECKING:
+    from geoblob.client.pull import PullReport
+    from geoblob.client.push import PushReport
+    from geoblob.client.transfer import Progress, TransferReport
 
 WALK_EVERY = 600
 
@@ -50,14 +54,16 @@ class Client(Api, Folders, Admin):
         With `wait`, return only once that many secondaries have verified them all, the unchanged ones too. With
         `archive`, links, folders and owners are kept too.
         """
+        from geoblob.client.push import PushOptions
+
         options = PushOptions(exclude, archive, checksum, delete, max_delete, dry_run, wait, timeout)
         if is_bucket(path):
             from geoblob.client.buckets.push import BucketPush
 
-            return BucketPush(self, os.fspath(path), type, prefix, options, progress or Progress()).run()
+            return BucketPush(self, os.fspath(path), type, prefix, options, _or_silent(progress)).run()
         from geoblob.client.push_files import FilePush
 
-        return FilePush(self, named_path(path), type, prefix, options, progress or Progress()).run()
+        return FilePush(self, named_path(path), type, prefix, options, _or_silent(progress)).run()
 
     def watch(
         self,
@@ -77,10 +83,11 @@ class Client(Api, Folders, Admin):
         """Push a folder, and then each change, until `stop` is set. It yields a report for each round of changes."""
         if sys.platform != "linux":
             raise GeoblobError("invalid_setting", "--watch needs Linux.")
+        from geoblob.client.push import PushOptions
         from geoblob.client.watch.rounds import Watch
 
         options = PushOptions(exclude, archive, checksum, delete, max_delete)
-        watch = Watch(self, named_path(path), type, prefix, options, progress or Progress(), walk_every)
+        watch = Watch(self, named_path(path), type, prefix, options, _or_silent(progress), walk_every)
         return watch.rounds(stop or Event())
 
     def push_stream(
@@ -94,7 +101,9 @@ class Client(Api, Folders, Admin):
         timeout: float | None = None,
     ) -> PushReport:
         """Upload all that `source` gives, as one blob."""
-        return Push(self, type, PushOptions(wait=wait, timeout=timeout), progress or Progress()).stream(source, key)
+        from geoblob.client.push import Push, PushOptions
+
+        return Push(self, type, PushOptions(wait=wait, timeout=timeout), _or_silent(progress)).stream(source, key)
 
     def pull(
         self,
@@ -117,14 +126,16 @@ class Client(Api, Folders, Admin):
         With `delete`, the folder's other files are then deleted for good, unless a guard refuses. With `as_of`, the
         blobs are those that were live then. `checksum` has a bucket's objects read, as a folder's files always are.
         """
+        from geoblob.client.pull import PullOptions
+
         options = PullOptions(exclude, archive, checksum, delete, max_delete, dry_run, local, as_of)
         if is_bucket(path):
             from geoblob.client.buckets.pull import BucketPull
 
-            return BucketPull(self, type, options, progress or Progress()).run(prefix, os.fspath(path))
+            return BucketPull(self, type, options, _or_silent(progress)).run(prefix, os.fspath(path))
         from geoblob.client.pull_files import FilePull
 
-        return FilePull(self, type, options, progress or Progress()).run(prefix, named_path(path))
+        return FilePull(self, type, options, _or_silent(progress)).run(prefix, named_path(path))
 
     def pull_stream(
         self,
@@ -137,7 +148,9 @@ class Client(Api, Folders, Admin):
         as_of: datetime | None = None,
     ) -> TransferReport:
         """Write one blob to `output`. What was written is right only if this returns."""
-        return Pull(self, type, PullOptions(local=local, as_of=as_of), progress or Progress()).into_stream(key, output)
+        from geoblob.client.pull import Pull, PullOptions
+
+        return Pull(self, type, PullOptions(local=local, as_of=as_of), _or_silent(progress)).into_stream(key, output)
 
     def wait_until_verified(
         self,
@@ -164,3 +177,9 @@ class Client(Api, Folders, Admin):
 
 def is_bucket(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).lower().startswith("s3://")
+
+
+def _or_silent(progress: Progress | None) -> Progress:
+    from geoblob.client.transfer import Progress
+
+    return progress or Progress()

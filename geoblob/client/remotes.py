@@ -59,9 +59,7 @@ def add_remote(
 ) -> Remote:
     """Save an address, or several with commas. With `replace`, nothing of the old remote stays, not even its token."""
     if not re.fullmatch(SITE_NAME, name):
-        raise GeoblobError(
-            "invalid_setting", "A remote's name is up to 63 letters, digits and _.-, no sign first."
-        )
+        raise GeoblobError("invalid_setting", "A remote's name is up to 63 letters, digits and _.-, no sign first.")
     authority = expanded(os.fspath(ca_file)) if ca_file else None
     trusting(authority, "")  # so that a bad file is refused now, and not at each use
     try:
