@@ -24,6 +24,8 @@ def remote_names() -> list[str]:
 def blob_names(incomplete: str) -> list[str]:
     from geoblob.cli.connection import flags
 
+    if "url" in flags:  # bash splits an address at its colons, and the token must not go to a part of it
+        return []
     with suppress(GeoblobError), Client(**flags, silence_timeout=_TIMEOUT) as client:
         names = _starting_with(client, incomplete)
         if len(names) == 1 and names[0].endswith("/"):  # a lone offer would get a space after it

@@ -4,6 +4,7 @@ import mimetypes
 import re
 from datetime import datetime
 from enum import StrEnum
+from functools import cache
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
@@ -38,11 +39,16 @@ Item = TypeVar("Item")
 
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
-_CONTENT_TYPES = mimetypes.MimeTypes().types_map[True]  # Python's own table, not the machine's
+
+
+@cache
+def _content_types() -> dict[str, str]:
+    """Python's own table, not the machine's. Making it reads the machine's too, which would slow every command."""
+    return mimetypes.MimeTypes().types_map[True]
 
 
 def guess_content_type(key: str) -> str:
-    return _CONTENT_TYPES.get(key[key.rfind(".") :].lower(), DEFAULT_CONTENT_TYPE)
+    return _content_types().get(key[key.rfind(".") :].lower(), DEFAULT_CONTENT_TYPE)
 
 
 def manifest_line(sha256: str, name: str) -> str:

@@ -56,4 +56,5 @@ def test_bash_completes_commands_flags_remotes_and_names(primary, type, tmp_path
     assert offers("du --remote p") == ["prod"]
     assert offers(f"mv --remote prod {type}/do") == [f"{type}/docs/", f"{type}/docs/a", f"{type}/docs/b/"]
     assert offers(f"rm --remote prod {type}/odd/") == [f"{type}/odd/", f"{type}/odd/z"]
+    assert offers(f"ls --token {primary.token} --url {primary.url} up") == []
     assert offers("ls --remote absent up") == []
