@@ -1,7 +1,6 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -123,16 +122,20 @@ def test_versions_and_locks_outlast_a_move(primary, type, other):
     assert primary.client.stat(other, "b").lock_mode == "governance"
 
 
-def test_opposite_moves_of_the_same_bytes_leave_a_blob(primary, type):
-    def move(key, to):
-        with suppress(GeoblobError):
-            primary.client.move(type, key=key, to=to)
-
-    primary.client.put_archive(type, archive_of({f"{n}/{name}": b"same" for n in range(15) for name in "ab"}))
+@pytest.mark.long
+def test_opposite_moves_of_the_same_bytes_leave_a_blob(sites):
+    primary, secondary = sites.pair()
+    ways = ({"key": "a", "to": "b"}, {"key": "b", "to": "a"})
+    primary.client.put("upload", "a", b"same")
+    for way in ways:  # from now on a copy changes neither blob, so each move finds its source as it was
+        primary.client.copy("upload", **way)
+    secondary.stop()
     with ThreadPoolExecutor(2) as threads:
-        for n in range(15):
-            list(threads.map(move, (f"{n}/a", f"{n}/b"), (f"{n}/b", f"{n}/a")))
-    assert len({key.partition("/")[0] for key in primary.live_keys(type)}) == 15
+        moves = [threads.submit(primary.client.move, "upload", **way, wait=1, timeout=60) for way in ways]
+        eventually(lambda: primary.sql("SELECT count(*) FROM waits") == [(2,)])
+        secondary.start()
+    assert [move.exception().code for move in moves if move.exception()] == ["precondition_failed"]
+    assert [*primary.contents().values()] == [b"same"]
 
 
 def test_a_moved_tree_keeps_its_modes_folders_and_hard_links(primary, type, other, tmp_path):
