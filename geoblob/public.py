@@ -8,9 +8,11 @@ from geoblob.client.transfer import Failure, Progress, TransferReport
 from shared import VERSION as __version__
 from shared.wire.access import NewToken, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
+from shared.wire.audits import Audit, Reverification
 from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, SyncState, VerificationState
 from shared.wire.copying import Copied, DeletePreview
 from shared.wire.errors import GeoblobError
+from shared.wire.events import Event, EventPage
 from shared.wire.failover import Following, Promotion
 from shared.wire.failures import Failures
 from shared.wire.folders import FolderEntry, FolderSum, Stat, Usage
@@ -19,15 +21,20 @@ from shared.wire.locks import Locked, LockMode, Retention
 from shared.wire.recovery import Queued, Restored, Returned, Rewound, StrandedBlob, TrashedBlob
 from shared.wire.status import PrimaryStatus, SecondaryStatus
 from shared.wire.versions import PastBlob, Version
+from shared.wire.webhooks import Delivery, NewWebhook, Webhook
 
 __all__ = [
     "ArchiveResult",
+    "Audit",
     "Blob",
     "BlobType",
     "Checksum",
     "Client",
     "Copied",
     "DeletePreview",
+    "Delivery",
+    "Event",
+    "EventPage",
     "Failure",
     "Failures",
     "FolderEntry",
@@ -39,6 +46,7 @@ __all__ = [
     "Locked",
     "NewSite",
     "NewToken",
+    "NewWebhook",
     "PastBlob",
     "PrimaryStatus",
     "Progress",
@@ -52,6 +60,7 @@ __all__ = [
     "Restored",
     "Retention",
     "Returned",
+    "Reverification",
     "Rewound",
     "Scope",
     "SecondaryStatus",
@@ -64,6 +73,7 @@ __all__ = [
     "Usage",
     "VerificationState",
     "Version",
+    "Webhook",
     "__version__",
     "add_remote",
     "list_remotes",

@@ -14,6 +14,7 @@ from primary_service.lfs import PrimaryLfs
 from primary_service.routes import (
     audits,
     blobs,
+    copying,
     evidence,
     failover,
     locks,
@@ -59,10 +60,13 @@ def create_app(settings: Settings) -> FastAPI:
         )
         return [deliver_events(site), do_own_parts(site), watching]
 
-    for_users = (blobs, mirroring, trash, locks, types, sites, tokens, audits, webhooks)
+    for_users = (blobs, mirroring, copying, trash, locks, types, sites, tokens, audits, webhooks)
     routers = [module.router for module in (*for_users, replication, evidence, failover, not_secondary)]
     s3 = PrimaryService(writer := Writer(site))
-    app = build_app(site, routers, loops, partial(_authenticate, site), doors_of(s3, PrimaryLfs(writer)))
+    doors = doors_of(s3, PrimaryLfs(writer))
+    app = build_app(
+        site, routers, loops, partial(_authenticate, site), doors, busiest=[blobs.router, replication.router]
+    )
     app.add_middleware(TellPositions, site=site)
     app.state.writer, app.state.s3 = writer, s3
     return app

@@ -11,7 +11,7 @@ from rich.text import Text
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Places, Timeout, seconds, split_place
 from geoblob.cli.output import format_time, print_json, print_list, print_table, say
-from geoblob.cli.site_bars import site_bars
+from geoblob.cli.progress import site_bars
 from geoblob.client import Client
 from shared.units import count_of, format_size
 from shared.wire.audits import Audit, SiteAudit

@@ -20,6 +20,8 @@ _COMMANDS = {
     "versions": ["versions", "lock"],
     "trash": ["trash", "restore"],
     "health": ["status"],
+    "audit": ["audit", "audits"],
+    "events": ["events", "webhooks"],
     "healing": ["failures", "reverify", "resync", "accept-store"],
     "stranded": ["stranded"],
     "failover": ["promote", "follow"],

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Everything, Json, Names, Recursive, blobs_named
 from geoblob.cli.output import print_json, print_result, say
-from geoblob.cli.progress import recheck_bar
-from geoblob.cli.site_bars import site_bars
+from geoblob.cli.progress import recheck_bar, site_bars
 from geoblob.cli.status_report import print_status
 from geoblob.client import Client
 from geoblob.client.waiting import progress_of

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rich import progress as bars
 
     from geoblob.client.transfer import Progress
+    from shared.wire.audits import SitePart
 
 
 def _display(*figures: bars.ProgressColumn) -> bars.Progress:
@@ -54,7 +55,7 @@ def transfer_bar(verb: str) -> Iterator[Progress]:
                 who = "a secondary" if secondaries == 1 else f"{secondaries} secondaries"
                 display.update(task, description=f"Waiting for {who}; a paused or excluding one never counts")
 
-        yield Bar()
+        yield Progress() if display.disable else Bar()
 
 
 @contextmanager
@@ -95,5 +96,21 @@ def recheck_bar() -> Iterator[Callable[[AnyStatus], None]]:
             left = sum(type.rechecking_count for type in status.types.values())
             most = max(most, left)
             display.update(task, total=most, completed=most - left)
+
+        yield show
+
+
+@contextmanager
+def site_bars() -> Iterator[Callable[[SitePart, int, int | None], None]]:
+    """Yields the function that shows how many blobs a site has done in an audit or a reverify, and of how many."""
+    from rich import progress as bars
+
+    with _display(bars.MofNCompleteColumn(), bars.TextColumn("{task.fields[note]}", markup=False)) as display:
+        tasks: dict[str, bars.TaskID] = {}
+
+        def show(site: SitePart, done: int, total: int | None) -> None:
+            if site.name not in tasks:
+                tasks[site.name] = display.add_task(printable(site.name), total=None, note="")
+            display.update(tasks[site.name], completed=done, total=total, note=printable(site.trouble or site.state))
 
         yield show

@@ -42,7 +42,8 @@ def upgrade() -> None:
             minute timestamptz,
             site text COLLATE "C",
             lag_seconds double precision NOT NULL,
-            downloaded_bytes bigint NOT NULL,
+            first_bytes bigint NOT NULL,
+            last_bytes bigint NOT NULL,
             PRIMARY KEY (minute, site)
         )
     """)

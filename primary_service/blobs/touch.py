@@ -13,7 +13,7 @@ from shared.wire.touch import NewTime
 from shared.work.moves import lock_rows
 
 
-async def touch(site: Primary, type: str, times: Iterable[NewTime], by: str = "") -> set[str]:
+async def touch(site: Primary, type: str, times: Iterable[NewTime], by: str) -> set[str]:
     """Give each key's blob its new time and mode, if it has that SHA-256 and a good copy. Returns those keys."""
     if not (wanted := {each.key: each for each in times}):
         return set()

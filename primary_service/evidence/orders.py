@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from sqlalchemy import func, select
 
 from primary_service.evidence import verdicts
-from primary_service.evidence.standing import SiteStanding
 from primary_service.site import Primary
 from shared.db import orders, tables
 from shared.db.engine import AnyRow, Connection
@@ -17,12 +16,12 @@ from shared.db.orders import OrderKind
 from shared.evidence.comparing import manifest_page
 from shared.evidence.orders import follow_orders
 from shared.evidence.parts import Line
+from shared.evidence.standing import SiteStanding, standings_in
 from shared.site import ORDERED
 from shared.wire.audits import Audit, PartState, Reverification
 from shared.wire.errors import GeoblobError
 from shared.wire.orders import AuditTask, ManifestPage, Order, PartReport
 from shared.wire.recovery import RedoRequest
-from shared.wire.status import Role
 
 
 async def give(site: Primary, connection: Connection, kind: OrderKind, task: BaseModel, by: str) -> UUID:
@@ -40,7 +39,7 @@ async def review(site: Primary, id: UUID, kind: OrderKind) -> str:
         order = await orders.lock(connection, id, kind)
         if order.result:
             return str(order.result)
-        state = await _advance(connection, order, await _standings(site, connection, order))
+        state = await _advance(connection, order, await standings_in(connection, order, site.name))
     return state.model_dump_json()
 
 
@@ -53,7 +52,7 @@ async def take_report(site: Primary, name: str, id: UUID, report: PartReport | N
             return Order(site=name, is_closed=True, report=None)
         if not order.closed_at:
             await orders.record_report(connection, id, name, report)
-            await _advance(connection, order, standings := await _standings(site, connection, order))
+            await _advance(connection, order, standings := await standings_in(connection, order, site.name))
             order = await orders.lock(connection, id)
     if order.closed_at or not (own := next((each for each in standings if each.name == name), None)):
         site.progress.wake()
@@ -82,12 +81,6 @@ async def do_own_parts(site: Primary) -> None:
 
     line = Line(partial(take_report, site, site.name), partial(manifest_for, site, site.name))
     await follow_orders(site, line, awaiting)
-
-
-async def _standings(site: Primary, connection: Connection, order: AnyRow) -> list[SiteStanding]:
-    """The primary's comes first."""
-    standings = [SiteStanding.of(part, site.name, order.now) for part in await orders.parts_of(connection, order.id)]
-    return sorted(standings, key=lambda each: each.role != Role.PRIMARY)
 
 
 async def _advance(connection: Connection, order: AnyRow, standings: list[SiteStanding]) -> Audit | Reverification:

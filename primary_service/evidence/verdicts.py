@@ -1,9 +1,9 @@
 """What the sites' reports amount to."""
 
-from primary_service.evidence.standing import SiteStanding
 from shared.db import events, orders
 from shared.db.engine import AnyRow, Connection
-from shared.wire.audits import Audit, PartState, Reverification, SiteAudit, SiteReading
+from shared.evidence.standing import SiteStanding, reverification_of
+from shared.wire.audits import Audit, PartState, Reverification, SiteAudit
 from shared.wire.events import Kind
 from shared.wire.orders import AuditTask
 
@@ -63,14 +63,7 @@ def _site_audit(standing: SiteStanding, expected: dict[str, str], task: AuditTas
 
 async def advance_reverify(connection: Connection, order: AnyRow, standings: list[SiteStanding]) -> Reverification:
     """It stays open for a silent site, which does its part when it is back."""
-    counts = {"count", "remaining_count", "damaged_count"}
-    state = Reverification(
-        id=order.id,
-        by=order.by,
-        created_at=order.created_at,
-        finished=all(each.is_over for each in standings),
-        sites=[SiteReading(**each.shown, **each.report.model_dump(include=counts)) for each in standings],
-    )
+    state = reverification_of(order, standings)
     if all(each.state == PartState.DONE for each in standings):
         await orders.close(connection, order.id, state)
     return state

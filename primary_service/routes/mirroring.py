@@ -1,12 +1,12 @@
 """The writes that `push` is made of: batches, and new times and modes."""
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 
 from primary_service.blobs.batch import write_batch
 from primary_service.blobs.receiving import Receiver
 from primary_service.blobs.touch import touch
 from primary_service.replication import waiting
-from primary_service.routes import ThisPrimary, copying
+from primary_service.routes import ThisPrimary
 from primary_service.routes.blobs import UPLOAD_ERRORS, while_connected, writer_of
 from primary_service.routes.upload_headers import check_head
 from shared.db.twins import twins_of
@@ -21,10 +21,10 @@ from shared.wire.errors import FENCE_ERRORS
 from shared.wire.keys import check_any_key
 from shared.wire.touch import Touched, TouchRequest
 
-_pushing = api_router("Blobs")
+router = api_router("Blobs")
 
 
-@_pushing.post(
+@router.post(
     "/batches/{type}",
     responses=answers(*UPLOAD_ERRORS, "digest_mismatch", "replication_timeout"),
     openapi_extra=file_body(),
@@ -46,14 +46,14 @@ async def upload_batch(request: Request, site: ThisPrimary, type: TypeName) -> B
     return result
 
 
-@_pushing.post("/holdings", responses=answers(*BODY_ERRORS))
+@router.post("/holdings", responses=answers(*BODY_ERRORS))
 @needs(Scope.CREATE, checks_names=True)
 async def which_are_held(request: Request, site: ThisPrimary, body: Checksums) -> Checksums:
     """Those of the checksums whose bytes this token could read here. A batch need not send them."""
     return Checksums(sha256s=[*await twins_of(site.db, {*body.sha256s}, request.auth)])
 
 
-@_pushing.post("/touch", responses=answers(*BODY_ERRORS, "unknown_type", *FENCE_ERRORS))
+@router.post("/touch", responses=answers(*BODY_ERRORS, "unknown_type", *FENCE_ERRORS))
 @needs(Scope.WRITE, checks_names=True)
 async def set_times(request: Request, site: ThisPrimary, body: TouchRequest) -> Touched:
     """Give each key's blob this time, and this mode and owner, if it has this SHA-256. The rest of it stays."""
@@ -62,10 +62,5 @@ async def set_times(request: Request, site: ThisPrimary, body: TouchRequest) -> 
     for each in body.blobs:
         request.auth.require(body.type, check_any_key(each.key))
     await site.catalog.check_type(body.type)
-    touched = await touch(site, body.type, body.blobs)
+    touched = await touch(site, body.type, body.blobs, request.user)
     return Touched(missed=[each.key for each in body.blobs if each.key not in touched])
-
-
-router = APIRouter()
-router.include_router(_pushing)
-router.include_router(copying.router)

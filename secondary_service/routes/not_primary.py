@@ -13,6 +13,7 @@ from shared.wire.replication import REPLICATION_PATH
 
 router = api_router("Primary only")
 
+_EVIDENCE = ("audits", "reverifications", "webhooks")
 _PRIMARY_ONLY = {
     "/blobs/{rest:path}": ["PUT", "POST", "DELETE"],
     "/streams/{rest:path}": ["PUT"],
@@ -31,6 +32,8 @@ _PRIMARY_ONLY = {
     "/tokens": ["GET", "POST"],
     "/tokens/{rest:path}": ["POST", "DELETE"],
     "/wait": ["POST"],
+    **{f"/{name}": ["GET", "POST"] for name in _EVIDENCE},
+    **{f"/{name}/{{rest:path}}": ["GET", "POST", "DELETE"] for name in _EVIDENCE},
     "/replication/{rest:path}": ["GET", "POST", "DELETE"],
 }
 

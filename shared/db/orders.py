@@ -18,6 +18,7 @@ _OPEN_FOR = timedelta(days=7)
 """How long a reverify waits for a site that is down."""
 
 _order, _part = orders.c, order_parts.c
+_WITH_NOW = select(orders, func.clock_timestamp().label("now"))
 _is_undone = select(~_part.is_done).where(_part.order_id == _order.id, _part.site == bindparam("of_site"))
 _OPEN = select(_order.id).where(_order.closed_at.is_(None)).order_by(_order.created_at)
 _AWAITING = _OPEN.where(_is_undone.scalar_subquery())
@@ -47,8 +48,7 @@ async def open_ones(db: Database, kind: OrderKind) -> list[UUID]:
 
 
 async def lock(connection: Connection, id: UUID, kind: OrderKind | None = None) -> AnyRow:
-    """The order, with the time as `now`."""
-    found = select(orders, func.clock_timestamp().label("now")).where(_order.id == id).with_for_update()
+    found = _WITH_NOW.where(_order.id == id).with_for_update()
     if not (order := (await connection.execute(found)).first()) or kind not in (None, order.kind):
         raise GeoblobError("not_found", f"There is no such {kind or 'order'}. Only the site that began it knows of it.")
     return order
@@ -79,7 +79,7 @@ async def drop_open(connection: Connection) -> None:
 
 
 async def latest(db: Database, kind: OrderKind, limit: int, before: datetime | None = None) -> Sequence[AnyRow]:
-    newest_first = select(orders).where(_order.kind == kind).order_by(_order.created_at.desc()).limit(limit)
+    newest_first = _WITH_NOW.where(_order.kind == kind).order_by(_order.created_at.desc()).limit(limit)
     return await db.fetch(newest_first.where(_order.created_at < before) if before else newest_first)
 
 

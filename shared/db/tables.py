@@ -454,12 +454,13 @@ order_parts = Table(
 # One row: what a primary has made of the events so far.
 watch_notes = Table("watch_notes", metadata, _singleton(), Column("notes", JSONB, nullable=False))
 
-# For each minute of the last day: a secondary's longest lag, and its total of downloads.
+# For each minute of the last day: a secondary's longest lag, and the first and last total of its downloads.
 lag_samples = Table(
     "lag_samples",
     metadata,
     Column("minute", Time, primary_key=True),
     Column("site", Name, primary_key=True),
     Column("lag_seconds", Double, nullable=False),
-    Column("downloaded_bytes", BigInteger, nullable=False),
+    Column("first_bytes", BigInteger, nullable=False),
+    Column("last_bytes", BigInteger, nullable=False),
 )

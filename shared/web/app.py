@@ -10,7 +10,19 @@ from shared import VERSION
 from shared.site import Site
 from shared.upkeep.lifespan import Loop, running
 from shared.upkeep.unknown_files import UnknownFiles
-from shared.web import api_docs, contents, download, events, links, listings, metrics, recovery, s3_keys, status
+from shared.web import (
+    api_docs,
+    contents,
+    download,
+    events,
+    folders,
+    links,
+    listings,
+    metrics,
+    recovery,
+    s3_keys,
+    status,
+)
 from shared.web.auth import STATIC_PATH, Authenticate, Gate
 from shared.web.caching import ForbidCaching
 from shared.web.dashboard import login, pages, rendering
@@ -30,7 +42,9 @@ def build_app(
     loops: Callable[[], Sequence[Loop]],
     authenticate: Authenticate,
     doors: Sequence[Door],
+    busiest: Sequence[APIRouter] = (),
 ) -> FastAPI:
+    """A request is matched against one router after another, so those that are `busiest` go first."""
     unknown_files = UnknownFiles(site)
     app = FastAPIOffline(
         title=f"geoblob {site.role}",
@@ -47,8 +61,10 @@ def build_app(
     app.state.site, app.state.unknown_files = site, unknown_files
     common = [download.router, contents.router, listings.blobs, listings.checksums, status.router, status.probes]
     common += [listings.versions, recovery.trash, recovery.healing, listings.types, links.router, s3_keys.router]
-    common += [events.router]
-    for router in (*common, *routers, metrics.router, pages.router, login.router, api_docs.router):
+    common += [folders.router, events.router]
+    every = [*common, *routers, metrics.router, pages.router, login.router, api_docs.router]
+    app.openapi_tags = [{"name": tag} for tag in dict.fromkeys(tag for router in every for tag in router.tags)]
+    for router in sorted(every, key=lambda router: not any(router is first for first in busiest)):
         app.include_router(router)
     app.mount(f"{STATIC_PATH}/dashboard", StaticFiles(directory=rendering.STATIC_FOLDER))
     app.state.traffic = metrics.Traffic()

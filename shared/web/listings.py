@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from shared.db.as_of import page_then
 from shared.db.cursors import page_by_name
@@ -11,7 +11,6 @@ from shared.db.history import versions_page
 from shared.db.inventory import entries_of, inventory_page
 from shared.db.key_walk import KeyRange
 from shared.db.tables import states
-from shared.web import folders
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import DEFAULT_LIMIT, AsOf, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
@@ -23,7 +22,7 @@ from shared.wire.files import FileEntry, Lookup
 from shared.wire.keys import check_any_key
 from shared.wire.versions import Version
 
-_blobs = api_router("Blobs")
+blobs = api_router("Blobs")
 versions = api_router("Versions")
 checksums = api_router("Checksums")
 types = api_router("Types")
@@ -33,7 +32,7 @@ LOOKUP_ANSWERS = answers("unknown_type", "not_found", "blob_unavailable")
 _MANIFEST_EXAMPLE = "5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f6be03  hello.txt\n"
 
 
-@_blobs.get("/blobs/{type}", response_model=Page[Blob], responses=LISTING_ANSWERS)
+@blobs.get("/blobs/{type}", response_model=Page[Blob], responses=LISTING_ANSWERS)
 @needs(Scope.READ)
 async def list_blobs(site: ThisSite, type: TypeName, paging: Paging, as_of: AsOf = None) -> Page[Blob] | Response:
     """Live blobs, in byte order of key. With `as_of`, one whose bytes this site no longer has is `"missing": true`."""
@@ -57,7 +56,7 @@ async def list_versions(
     return await versions_page(site.catalog, type, keys, paging.cursor, paging.limit, trash=trash)
 
 
-@_blobs.get("/inventory/{type}", response_model=Page[InventoryEntry], responses=LISTING_ANSWERS)
+@blobs.get("/inventory/{type}", response_model=Page[InventoryEntry], responses=LISTING_ANSWERS)
 @needs(Scope.READ)
 async def list_inventory(site: ThisSite, type: TypeName, paging: Paging) -> Response:
     """Live blobs in brief, for comparing with a folder: `[key, size, modified_at in microseconds, sha256, sound]`."""
@@ -66,7 +65,7 @@ async def list_inventory(site: ThisSite, type: TypeName, paging: Paging) -> Resp
     return Response(page, media_type="application/json")
 
 
-@_blobs.get("/files/{type}", response_model=Page[FileEntry], responses=LISTING_ANSWERS)
+@blobs.get("/files/{type}", response_model=Page[FileEntry], responses=LISTING_ANSWERS)
 @needs(Scope.READ)
 async def list_files(site: ThisSite, type: TypeName, paging: Paging) -> Response:
     """The inventory, with two more fields: the attribute `file`, and the ETag that S3 gave the blob or its source."""
@@ -75,7 +74,7 @@ async def list_files(site: ThisSite, type: TypeName, paging: Paging) -> Response
     return Response(page, media_type="application/json")
 
 
-@_blobs.post("/files", response_model=Page[FileEntry], responses=answers(*BODY_ERRORS, "unknown_type"))
+@blobs.post("/files", response_model=Page[FileEntry], responses=answers(*BODY_ERRORS, "unknown_type"))
 @needs(Scope.READ, checks_names=True)
 async def look_up_files(request: Request, site: ThisSite, body: Lookup) -> Response:
     """The same entries, for those of these keys that have a blob."""
@@ -132,8 +131,3 @@ async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAU
 async def _manifest(pages: AsyncIterator[list[Blob]]) -> AsyncGenerator[bytes]:
     async for page in pages:
         yield "".join(manifest_line(blob.sha256, blob.key) for blob in page).encode()
-
-
-blobs = APIRouter()
-blobs.include_router(_blobs)
-blobs.include_router(folders.router)

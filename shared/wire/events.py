@@ -106,6 +106,11 @@ class Event(EventItem, _Change):
     id: str = Field(description="The same at every site, and in every delivery.")
 
     @property
+    def is_bad_news(self) -> bool:
+        has_failed = self.event == Kind.AUDIT_FINISHED and not (self.details or {}).get("agree")
+        return has_failed or self.event in (Kind.BLOB_DAMAGED, Kind.PROBLEM_RAISED, Kind.WARNING_RAISED)
+
+    @property
     def subject(self) -> str:
         """What it is about, in a line."""
         name = f"{self.type}/{self.key}" if self.key else self.type

@@ -42,14 +42,15 @@ def test_no_route_is_open_by_accident(pair, role):
 
 # Written out, and not read from the routes, so that a mistake in one of them shows. The rest needs admin.
 LEAST_SCOPE = {
-    "monitor": "GET /, GET /metrics, POST /logout, GET status, GET types",
+    "monitor": "GET /, GET /metrics, POST /logout, GET status, GET types, GET /activity, GET events",
     "read": "GET /blobs, GET /blob, GET /failures, GET /trash, GET /restore, "
     "GET blobs/x, GET blobs/x/x, HEAD blobs/x/x, "
     "GET checksums/x, GET checksums/x/x, GET trash/x, GET trash/x/x, GET registry/x, GET registry/x/x, GET stranded, "
     "GET failures, GET inventory/x, GET versions/x, POST wait, POST links, "
-    "GET files/x, POST files, GET contents/x/x, POST contents",
-    "create": "PUT blobs/x/x, POST blobs/x, PUT streams/x/x, POST batches/x, POST holdings",
-    "write": "DELETE blobs/x/x, POST trash, POST trash/restore, POST touch, POST locks",
+    "GET files/x, POST files, GET contents/x/x, POST contents, "
+    "GET /folders, GET folders/x, GET usage/x, GET stat/x/x",
+    "create": "PUT blobs/x/x, POST blobs/x, PUT streams/x/x, POST batches/x, POST holdings, POST copy",
+    "write": "DELETE blobs/x/x, POST trash, POST trash/restore, POST touch, POST locks, POST move, POST trash/preview",
 }
 SCOPES = [*LEAST_SCOPE, "admin"]
 

@@ -21,6 +21,7 @@ keys = { values = ["key", "gone"] }
 "body.type" = { dictionary = "types", probability = 0.8 }
 "query.wait" = 0
 "body.secondaries" = 0
+"body.wait" = 0
 """
 
 
@@ -39,8 +40,8 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(sites, tmp_path, 
     command = [
         *(Path(GEOBLOB).with_name("schemathesis"), "run", f"{site.url}/openapi.json"),
         *("--include-path-regex", "/replication/" if target == "replication" else "^(?!.*/replication/)"),
-        # These would change the site's role or stop its writes, and `follow` would call any address that it is given.
-        *("--exclude-path-regex", "/(promote|follow|fence)$"),
+        # These would change the site's role or stop its writes, and two would call any address that they are given.
+        *("--exclude-path-regex", "/(promote|follow|fence|webhooks)$"),
         *("--header", f"Authorization: Bearer {token}", "--checks", CHECKS, "--phases", "examples,fuzzing"),
         *("--max-examples", os.environ.get("FUZZ_EXAMPLES", "10"), "--seed", "1", "--no-color"),
     ]

@@ -2,18 +2,19 @@
 
 from fastapi import APIRouter, Request, Response
 
-from shared.db import reports
+from shared.db import reports, samples
 from shared.db.failures import failure_groups
-from shared.web.dashboard import browsing, folder_view, restoring
+from shared.web.dashboard import browsing, charts, evidence, folder_view, restoring
 from shared.web.dashboard.rendering import render
 from shared.web.dashboard.summary import Bar, Trouble, summary
 from shared.web.requests import GuardedRoute, ThisSite
 from shared.web.scopes import needs
 from shared.wire.access import Scope
-from shared.wire.status import sites_in
+from shared.wire.status import Role, sites_in
 
 router = APIRouter(include_in_schema=False, route_class=GuardedRoute)
 router.include_router(browsing.router)
+router.include_router(evidence.router)
 router.include_router(folder_view.router)
 router.include_router(restoring.router)
 
@@ -23,7 +24,9 @@ router.include_router(restoring.router)
 async def overview(request: Request, site: ThisSite) -> Response:
     status, addresses = await site.status(), await reports.addresses(site.db)
     shown = {"summary": summary(status), "sites": sites_in(status), "addresses": addresses, "bar_of": Bar.of}
-    return render(request, "overview", status=status, **shown)
+    secondaries = [each.name for each in sites_in(status) if each.role == Role.SECONDARY]
+    day = charts.charts_of(await samples.of_the_last_day(site.db), secondaries)
+    return render(request, "overview", status=status, charts=day, latest=await evidence.latest_at(site), **shown)
 
 
 @router.get("/failures")

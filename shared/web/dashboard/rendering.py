@@ -21,7 +21,14 @@ from shared.wire.failures import NOT_BLOBS
 from shared.wire.keys import CONTROL_CHARACTER
 
 STATIC_FOLDER = Path(__file__).with_name("static")
-PAGES = {"/": "Overview", "/blobs": "Blobs", "/folders": "Folders", "/failures": "Failures", "/trash": "Trash"}
+PAGES = {
+    "/": "Overview",
+    "/blobs": "Blobs",
+    "/folders": "Folders",
+    "/failures": "Failures",
+    "/trash": "Trash",
+    "/activity": "Activity",
+}
 PATHS = (*PAGES, "/blob", "/restore")
 
 _NOT_PAGES = ("/api/", "/static/", "/metrics", "/healthz", "/readyz", "/openapi.json")
@@ -48,14 +55,14 @@ def _prose(message: str) -> Markup:
     return Markup(_COMMAND.sub(r"<code>\1</code>", text))
 
 
-_templates = Environment(
+templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {
+templates.filters |= {
     "size": lambda size: format_size(int(size)),
     "duration": format_duration,
     "exact_duration": exact_duration,
@@ -69,8 +76,8 @@ _templates.filters |= {
     "outage": outage_of,
     "replacement": replacement_of,
 }
-_templates.globals["NOT_BLOBS"] = NOT_BLOBS
-_templates.tests |= {
+templates.globals["NOT_BLOBS"] = NOT_BLOBS
+templates.tests |= {
     "time": lambda value: isinstance(value, datetime),
     "past": lambda time: time <= datetime.now(UTC),
     "only_for_s3": lambda key: bool(CONTROL_CHARACTER.search(key)),
@@ -85,7 +92,7 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
     site, grant = request.app.state.site, request.scope.get("auth")
     root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"  # a mistyped address may lie deeper
     frame = {"site": site, "grant": grant, "pages": PAGES, "path": request.scope["path"], "root": root}
-    page = _templates.get_template(f"{template}.html").render(
+    page = templates.get_template(f"{template}.html").render(
         csrf=sessions.csrf_token(site, request) if grant else "", **frame, **values
     )
     return HTMLResponse(page, status_code, _HEADERS)

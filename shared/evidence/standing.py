@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from shared.db.engine import AnyRow
-from shared.wire.audits import PartState
+from shared.db import orders
+from shared.db.engine import AnyRow, Connection
+from shared.wire.audits import PartState, Reverification, SiteReading
 from shared.wire.orders import PartReport
 from shared.wire.status import SILENCE_LIMIT, Role
 
@@ -32,3 +33,20 @@ class SiteStanding(NamedTuple):
     @property
     def shown(self) -> dict[str, Any]:
         return {"name": self.name, "role": self.role, "state": self.state, "trouble": self.report.trouble}
+
+
+async def standings_in(connection: Connection, order: AnyRow, primary: str) -> list[SiteStanding]:
+    """The primary's comes first."""
+    standings = [SiteStanding.of(part, primary, order.now) for part in await orders.parts_of(connection, order.id)]
+    return sorted(standings, key=lambda each: each.role != Role.PRIMARY)
+
+
+def reverification_of(order: AnyRow, standings: list[SiteStanding]) -> Reverification:
+    counts = {"count", "remaining_count", "damaged_count"}
+    return Reverification(
+        id=order.id,
+        by=order.by,
+        created_at=order.created_at,
+        finished=all(each.is_over for each in standings),
+        sites=[SiteReading(**each.shown, **each.report.model_dump(include=counts)) for each in standings],
+    )
