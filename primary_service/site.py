@@ -44,13 +44,15 @@ class Primary(Site):
     async def establish_identity(self) -> AnyRow:
         if self.settings.pair and not self.settings.site_token:
             raise GeoblobError("invalid_setting", "--pair needs --site-token, the token that the secondary will use.")
-        identity = await admin.establish_identity(self.db)
+        identity = await admin.establish_identity(self.db, self.settings.name)
         role.require(self.role, identity.role)
         await tokens.put_admin(self.db, self.admin_token_hash)
         if self.settings.pair == identity.name:
             raise GeoblobError("invalid_setting", f"--pair cannot name the primary itself, which is {identity.name}.")
         if self.settings.pair and self.settings.site_token:
-            await sites.put(self.db, self.settings.pair, hash_token(self.settings.site_token.get_secret_value()))
+            paired = self.settings.pair, hash_token(self.settings.site_token.get_secret_value())
+            if not (identity.reassignments and await admin.was_renamed(self.db, *paired)):
+                await sites.put(self.db, *paired)
         return identity
 
     async def status(self, *, refresh: bool = False) -> PrimaryStatus:

@@ -8,7 +8,7 @@ from shared.tokens import read_secret
 from shared.wire.errors import GeoblobError
 from shared.wire.urls import site_url
 
-_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 def default_dir() -> Path:
@@ -50,7 +50,7 @@ def secret_in_variable(variable: str) -> str | None:
 
 def s3_endpoint() -> str | None:
     """The address of the S3 server, unless that is AWS."""
-    if not (variable := next(filter(os.environ.get, _ENDPOINT_VARIABLES), None)):
+    if not (variable := next(filter(os.environ.get, ENDPOINT_VARIABLES), None)):
         return None
     text = os.environ[variable].strip()
     try:

@@ -1,14 +1,15 @@
-"""A site's settings: from flags, then `GEOBLOB_*` variables, then the files that `GEOBLOB_*_FILE` variables name."""
+"""A site's settings: from flags, then `GEOBLOB_*` variables, then the files that those name, then `geoblob.toml`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from shared.environment import check_token, default_dir, expanded, secret_from_environment
+from shared.settings_file import PER_SITE, Entry, entries_in, files_for, unknown
 from shared.units import parse_duration, parse_size
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import SITE_NAME
@@ -18,6 +19,7 @@ from shared.wire.urls import SiteUrl
 SECRETS = ("database_url", "database_password", "admin_token", "site_token")
 DEFAULT_PORTS = {Role.PRIMARY: 8470, Role.SECONDARY: 8471}
 _BUCKET_AND_PREFIX = r"(?a)\w[\w.-]*(/(?!\.+(/|$))[\w.=-]+)*"
+_EXPECTED = {"bool_parsing": "expected true or false", "int_parsing": "expected a whole number"}
 
 
 def _from_text(parse: Callable[[str], object]) -> BeforeValidator:
@@ -47,12 +49,19 @@ def _domain(text: str) -> str:
     return domain
 
 
+def _site_name(text: str) -> str:
+    if not re.fullmatch(SITE_NAME, text):
+        raise ValueError("expected up to 63 letters, digits and _.-, starting with no sign")
+    return text
+
+
 def _unless_a_service_link(text: str) -> str | None:
     """Kubernetes sets GEOBLOB_PORT=tcp://ADDRESS in every pod once there is a Service named geoblob."""
     return None if text.startswith("tcp://") else text
 
 
-Port = Annotated[int, Field(ge=0, le=65535)]
+Port = Annotated[Annotated[int, Field(ge=0, le=65535)] | None, _from_text(_unless_a_service_link)]
+SiteName = Annotated[str, AfterValidator(_site_name)]
 Seconds = Annotated[float, _from_text(parse_duration), Field(ge=0, le=100 * 365 * 86_400)]
 Size = Annotated[int, _from_text(parse_size), Field(gt=0)]
 Folder = Annotated[Path, BeforeValidator(_folder)]
@@ -67,10 +76,13 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="GEOBLOB_", env_ignore_empty=True, frozen=True)
 
+    _given: frozenset[str] = frozenset()
+
+    name: SiteName | None = None
     role: Role | None = None
     dir: Folder = Field(default_factory=default_dir)
     host: str = "127.0.0.1"
-    port: Annotated[Port | None, _from_text(_unless_a_service_link)] = None
+    port: Port = None
     workers: int = Field(default=1, ge=1, le=64)
     public_url: SiteUrl | None = None
     tls_cert: File | None = None
@@ -84,11 +96,13 @@ class Settings(BaseSettings):
     s3_domain: Annotated[str, AfterValidator(_domain)] | None = None
     no_migrate: bool = False
     forward_writes: bool = False
+    backup_to: Storage | None = None
+    backup_every: Seconds = Field(default=86_400, ge=1)
 
     admin_token: Token | None = None
     primary_url: SiteUrl | None = None
     site_token: Token | None = None
-    pair: str | None = Field(default=None, pattern=SITE_NAME)
+    pair: SiteName | None = None
 
     lease: Seconds = Field(default=30, ge=1)
     silence_timeout: Seconds = Field(default=30, gt=0)
@@ -105,24 +119,94 @@ class Settings(BaseSettings):
     max_archive_members: int = Field(default=1_000_000, gt=0)
     max_archive_size: Size = 64 * 2**30
 
+    # Only `geoblob up` uses these.
+    primary_port: Port = None
+    secondary_port: Port = None
+    push: File | None = None
+
     @classmethod
     def load(cls, **flags: Any) -> Self:
         """Flags that are None were not given."""
         given = {name: value for name, value in flags.items() if value is not None}
-        from_files: dict[str, Any] = {name: secret_from_environment(name) for name in SECRETS if name not in given}
+        from_files = {name: secret_from_environment(name) for name in SECRETS if name not in given}
+        values: dict[str, Any] = from_files | given
         try:
-            return cls(**(from_files | given))
+            settings = cls(**values)
         except ValidationError as error:
-            first = error.errors()[0]
-            name, reason = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+            name, reason = _first_of(error)
             source = f"--{name.replace('_', '-')}" if name in given else f"GEOBLOB_{name.upper()}"
             raise GeoblobError("invalid_setting", f"{source} is not valid: {reason}.") from None
+        settings._given = frozenset(name for name in settings.model_fields_set if getattr(settings, name) is not None)
+        return settings.in_folder(settings.dir)
+
+    def in_folder(self, folder: Path) -> Self:
+        """These settings for the site in this folder. Its files fill in what no flag or variable has given."""
+        filed: dict[str, object] = {}
+        for file in files_for(folder):
+            filed |= _settings_in(file, is_shared=file.parent != folder)
+        return self.model_copy(update={name: filed[name] for name in filed.keys() - self._given} | {"dir": folder})
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The settings that came from flags and variables."""
+        return self._given
 
     @property
     def store_place(self) -> Path | str:
         return self.storage or self.dir / "blobs"
 
     @property
+    def pair_ports(self) -> list[int]:
+        chosen = {Role.PRIMARY: self.primary_port, Role.SECONDARY: self.secondary_port}
+        return [DEFAULT_PORTS[role] if port is None else port for role, port in chosen.items()]
+
+    @property
     def idle_pause(self) -> float:
         """How often an idle loop looks for what no wakeup announces: dead leases, and other processes' work."""
         return min(self.poll_interval, self.lease / 4)
+
+
+def _settings_in(file: Path, *, is_shared: bool) -> dict[str, object]:
+    """The checked values in a `geoblob.toml`. A pair's file is shared by its two sites."""
+    known = [*Settings.model_fields, *(f"{name}_file" for name in SECRETS)]
+    entries, values = entries_in(file), dict[str, Any]()
+    for name, entry in list(entries.items()):
+        if name not in known:
+            raise unknown(name, entry, known)
+        if name == "dir" and Path(entry.place()).resolve() != file.parent.resolve():
+            raise entry.mistake("cannot name another folder, since it says where this file is. Give --dir")
+        if is_shared and name.startswith(PER_SITE):
+            raise entry.mistake("cannot be shared by a pair. Move it to the geoblob.toml in primary/ or secondary/")
+        if name in Settings.model_fields:
+            values[name] = _as_text(name, entry)
+        elif (secret := name.removesuffix("_file")) in entries:
+            raise entry.mistake(f"repeats `{entries[secret].key}`. Remove one of them")
+        else:
+            entries[secret], values[secret] = entry, entry.secret_in_file()
+    try:
+        checked = Settings(**values) if values else None
+    except ValidationError as error:
+        name, reason = _first_of(error)
+        raise entries[name].mistake(f"is not valid: {reason}") from None
+    return {name: getattr(checked, name) for name in values}
+
+
+def _as_text(name: str, entry: Entry) -> str:
+    """An entry's value as its variable would hold it, so that the same rules check both."""
+    kinds = list(_parts_of(Settings.model_fields[name].annotation))
+    if Path in kinds:
+        return entry.place()
+    return str(entry.value) if any(kind in kinds for kind in (bool, int, float)) else entry.text()
+
+
+def _parts_of(annotation: object) -> Iterator[object]:
+    yield annotation
+    for part in get_args(annotation):
+        yield from _parts_of(part)
+
+
+def _first_of(error: ValidationError) -> tuple[str, str]:
+    """The name of the first setting that is not valid, and the reason."""
+    first = error.errors()[0]
+    reason = _EXPECTED.get(first["type"], first["msg"].removeprefix("Value error, "))
+    return str(first["loc"][0]), reason

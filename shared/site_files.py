@@ -19,7 +19,7 @@ _SIGNS = {*_STORE_SIGNS, *_SITE_SIGNS, *_TOKENS}
 _IN_A_SITE_FOLDER = {
     *_SITE_SIGNS,
     *_TOKENS,
-    *("blobs", "storage", "url", "serve.log", "metrics"),
+    *("blobs", "storage", "url", "serve.log", "metrics", "geoblob.toml"),
     *("postgres", "postgres.new", "postgres.lock", "postgres.log"),
 }
 

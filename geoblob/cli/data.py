@@ -1,5 +1,6 @@
 """adopt, export and backup. They import the services late, so that other commands start quickly."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -7,17 +8,17 @@ import typer
 
 from geoblob.cli.location import LocatedCommand, settings_in
 from geoblob.cli.options import Archive, Json, Place, Places, split_place
-from geoblob.cli.output import format_time, print_json, print_result, say, warn
+from geoblob.cli.output import format_time, print_json, print_list, print_result, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import finish
 from geoblob.host.children import interrupt_on_termination
 from shared.environment import named_path
-from shared.units import count_of
+from shared.units import count_of, format_size
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 
 app = typer.Typer(rich_help_panel="Running a site")
-backup = typer.Typer(name="backup", help="Save or restore a site's database.", no_args_is_help=True)
+backup = typer.Typer(name="backup", help="Save, list or restore backups of a site's database.", no_args_is_help=True)
 app.add_typer(backup, rich_help_panel="Running a site")
 
 Folder = Annotated[str, typer.Argument(metavar="FOLDER")]
@@ -77,10 +78,24 @@ def create(context: typer.Context, file: File, json: Json = False) -> None:
     )
 
 
+@backup.command("list", cls=LocatedCommand)
+def list_backups(
+    context: typer.Context,
+    backup_to: Annotated[
+        str | None, typer.Argument(metavar="[PLACE]", help="A folder or s3://BUCKET/PREFIX. Default: the site's own.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List the backups at a place. Those of a schedule sort by site, and then by time."""
+    from geoblob.offline.backup import listed
+
+    print_list(listed(settings_in(context)), json, ("file", "size"), lambda it: (it.file, format_size(it.size)))
+
+
 @backup.command(cls=LocatedCommand)
 def restore(
     context: typer.Context,
-    file: File,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, or s3://BUCKET/PREFIX/FILE.")],
     force: Annotated[bool, typer.Option("--force", help="Replace a database that holds a site.")] = False,
     json: Json = False,
 ) -> None:
@@ -88,7 +103,7 @@ def restore(
     from geoblob.offline.backup import restore
 
     interrupt_on_termination()
-    saved = restore(settings_in(context), _a_file(file), force=force)
+    saved = restore(settings_in(context), _an_object(file) or _a_file(file), force=force)
     if json:
         print_json(saved)
         return
@@ -97,6 +112,14 @@ def restore(
         say("Start the site. To get later blobs back, then run `geoblob stranded return` at each secondary.")
     if saved.role == Role.PRIMARY and saved.expiring_types:
         say(f"Blobs of {', '.join(saved.expiring_types)} expire, from 7 days on. Check that with `geoblob types`.")
+
+
+def _an_object(name: str) -> str | None:
+    if not name.lower().startswith("s3://"):
+        return None
+    if not re.fullmatch(r"[^/]+(/[^/]+)+", path := name[len("s3://") :]):
+        raise GeoblobError("invalid_setting", f"FILE must name one backup, unlike {name}. See `geoblob backup list`.")
+    return f"s3://{path}"
 
 
 def _a_file(name: str) -> Path:

@@ -31,18 +31,17 @@ def _location(
 ) -> None: ...
 
 
-_LOCATION = options_of(_location)
-
-
 class LocatedCommand(TyperCommand):
     """A command that also takes the location options. They reach its function through `settings_in`."""
 
+    setting_options = tuple(options_of(_location))
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.params[:0] = _LOCATION
+        self.params[:0] = self.setting_options
 
     def invoke(self, ctx: Any) -> Any:
-        ctx.obj = {option.name: ctx.params.pop(option.name) for option in _LOCATION}
+        ctx.obj = {option.name: ctx.params.pop(option.name) for option in self.setting_options}
         return super().invoke(ctx)
 
 

@@ -16,7 +16,8 @@ from geoblob.cli.status_report import print_status, wait_with_bars
 from geoblob.cli.transfer_report import print_report
 from geoblob.host.children import interrupt_on_termination
 from geoblob.host.pair import PairedSite, running_pair
-from shared.environment import default_dir, expanded, secret_from_environment
+from shared.environment import default_dir, secret_from_environment
+from shared.settings_file import FILE_NAME
 from shared.site_files import refuse_site_files
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
@@ -39,8 +40,8 @@ def up(
     dir: Annotated[
         Path | None, typer.Option(envvar="GEOBLOB_DIR", help="Where both sites live. Default: ~/.local/share/geoblob.")
     ] = None,
-    primary_port: Annotated[int, typer.Option(envvar="GEOBLOB_PRIMARY_PORT", min=0, max=65535)] = 8470,
-    secondary_port: Annotated[int, typer.Option(envvar="GEOBLOB_SECONDARY_PORT", min=0, max=65535)] = 8471,
+    primary_port: Annotated[int | None, typer.Option(envvar="GEOBLOB_PRIMARY_PORT", help="Default: 8470.")] = None,
+    secondary_port: Annotated[int | None, typer.Option(envvar="GEOBLOB_SECONDARY_PORT", help="Default: 8471.")] = None,
     push: Annotated[
         Path | None,
         typer.Option(
@@ -49,14 +50,16 @@ def up(
     ] = None,
 ) -> None:
     """Run a paired primary and secondary on this machine, until Ctrl-C."""
-    base = expanded(dir or default_dir())
-    if push and not (push := expanded(push)).exists():
+    from shared.settings import Settings
+
+    settings = Settings.load(dir=dir, primary_port=primary_port, secondary_port=secondary_port, push=push)
+    if (push := settings.push) and not push.exists():
         raise GeoblobError("unreadable_source", f"There is no folder {push} to push.")
     if push:
         refuse_site_files(str(push))
     interrupt_on_termination()
-    with suppress(KeyboardInterrupt), running_pair(base, primary_port, secondary_port) as (primary, secondary):
-        _introduce(base, primary, secondary)
+    with suppress(KeyboardInterrupt), running_pair(settings) as (primary, secondary):
+        _introduce(settings.dir, primary, secondary)
         if push:
             _push_and_watch(primary, secondary, push)
         say("Running. Ctrl-C stops both sites; their data stays.", "bold")
@@ -72,6 +75,9 @@ def _introduce(base: Path, primary: PairedSite, secondary: PairedSite) -> None:
     token = f"$(cat {shlex.quote(str(primary.folder.admin_token))})"
     if secret_from_environment("admin_token"):
         token = "$GEOBLOB_ADMIN_TOKEN" if os.environ.get("GEOBLOB_ADMIN_TOKEN") else "$(cat $GEOBLOB_ADMIN_TOKEN_FILE)"
+    elif primary.given_token:
+        token = "$TOKEN"
+        say(f"To sign in to a dashboard, and as TOKEN below, use the admin token that {FILE_NAME} sets.")
     else:
         say(f"To sign in to a dashboard, use the token in {primary.folder.admin_token}")
     say("In another terminal, try:")
@@ -81,12 +87,14 @@ def _introduce(base: Path, primary: PairedSite, secondary: PairedSite) -> None:
 
 
 def _push_and_watch(primary: PairedSite, secondary: PairedSite, folder: Path) -> None:
+    with secondary.client() as client:
+        name = client.status().name
     with primary.client() as client:
         with transfer_bar("Pushing") as progress:
             report = client.push(folder, "upload", progress=progress)
         print_report(report, "Pushed")
         say()
-        print_status(wait_with_bars(client, secondaries=[secondary.role]))
+        print_status(wait_with_bars(client, secondaries=[name]))
         say()
 
 

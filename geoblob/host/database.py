@@ -43,14 +43,14 @@ def in_own_folder(settings: Settings) -> Settings:
         return settings
     if not settings.role:
         raise GeoblobError("invalid_setting", f"{settings.dir} holds a pair. Choose one of its sites with --role.")
-    return settings.model_copy(update={"dir": settings.dir / settings.role})
+    return settings.in_folder(settings.dir / settings.role)
 
 
 def of_existing_site(settings: Settings) -> Settings:
     """Of a pair, the site that has the role now; by default, the primary."""
     if names_a_pair(settings):
         first, second = sorted((SiteFolder(settings.dir / role) for role in Role), key=SiteFolder.rank, reverse=True)
-        settings = settings.model_copy(update={"dir": (second if settings.role == Role.SECONDARY else first).path})
+        settings = settings.in_folder((second if settings.role == Role.SECONDARY else first).path)
     if not settings.database_url and not (settings.dir / "postgres").exists():
         raise GeoblobError("invalid_setting", f"There is no site in {settings.dir}. Give --dir or --database-url.")
     return settings

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import ssl
 from contextlib import suppress
 from functools import partial
 from types import FrameType
@@ -20,15 +21,13 @@ from shared.wire.replication import REPLICATION_PATH
 
 
 class Server(uvicorn.Server):
-    def __init__(self, board: Switchboard) -> None:
-        self._board = board
+    def __init__(self, board: Switchboard, tls: ssl.SSLContext | None) -> None:
+        self._board, self._tls = board, tls
         self._loop, self._signalled = asyncio.get_running_loop(), asyncio.Event()
         config = uvicorn.Config(
             _writing_in_pieces(_answering_when_cut_short(board)),
             http=Connection,
             ws="none",
-            ssl_certfile=board.site.settings.tls_cert,
-            ssl_keyfile=board.site.settings.tls_key,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -41,7 +40,7 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """Listen on the sockets. uvicorn would do it with no say in how long a TLS handshake may take."""
         await super().startup([])
-        settings, tls = self._board.site.settings, self.config.ssl
+        settings, tls = self._board.site.settings, self._tls
         for listener in sockets or ():
             server = await self._loop.create_server(
                 partial(Connection, self.config, self.server_state, settings),

@@ -9,19 +9,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from geoblob.client import Client
 from geoblob.client.local import SiteFolder
 from geoblob.host import children
 from geoblob.host.ports import listen, local_url
-from shared.environment import secret_from_environment
+from shared.settings_file import PER_SITE
 from shared.tokens import secret_in
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role, SecondaryStatus
 from shared.wire.urls import is_loopback
 
-# Settings that must differ between the two sites. Others, such as GEOBLOB_LEASE, reach both.
-_PER_SITE = ("DATABASE_", "STORAGE", "SITE_TOKEN", "PUBLIC_URL", "PAIR", "PRIMARY_URL", "TLS_")
+if TYPE_CHECKING:
+    from shared.settings import Settings
+
 _FIRST_CONTACT = 20.0
 
 
@@ -31,9 +33,11 @@ class PairedSite:
     folder: SiteFolder
     url: str
     process: subprocess.Popen[bytes]
+    given_token: str | None
+    """Its admin token, if a setting gives one."""
 
     def client(self) -> Client:
-        return Client(self.url, secret_from_environment("admin_token") or secret_in(self.folder.admin_token))
+        return Client(self.url, self.given_token or secret_in(self.folder.admin_token))
 
     def failure(self) -> GeoblobError:
         last_line = self.folder.log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
@@ -41,7 +45,9 @@ class PairedSite:
 
 
 @contextmanager
-def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator[tuple[PairedSite, PairedSite]]:
+def running_pair(settings: "Settings") -> Iterator[tuple[PairedSite, PairedSite]]:
+    base = settings.dir
+    primary_port, secondary_port = settings.pair_ports
     with (
         listen("127.0.0.1", primary_port, "--primary-port") as first,
         listen("127.0.0.1", secondary_port, "--secondary-port") as second,
@@ -53,9 +59,11 @@ def running_pair(base: Path, primary_port: int, secondary_port: int) -> Iterator
     secret_in(site_token)
 
     with ExitStack() as stack:
-        primary = stack.enter_context(_member(Role.PRIMARY, base, primary_url, site_token, "--pair", Role.SECONDARY))
+        primary = stack.enter_context(
+            _member(Role.PRIMARY, settings, primary_url, site_token, "--pair", Role.SECONDARY)
+        )
         secondary = stack.enter_context(
-            _member(Role.SECONDARY, base, secondary_url, site_token, "--primary-url", primary_url)
+            _member(Role.SECONDARY, settings, secondary_url, site_token, "--primary-url", primary_url)
         )
         members = (primary, secondary)
         # The one that is the secondary by then stops first, or it would report an outage.
@@ -72,9 +80,15 @@ def _by_role_now(members: tuple[PairedSite, PairedSite]) -> list[PairedSite]:
 
 
 @contextmanager
-def _member(role: Role, base: Path, url: str, site_token: Path, *flags: str) -> Iterator[PairedSite]:
-    folder = SiteFolder(base / role)
-    per_site = tuple(f"GEOBLOB_{name}" for name in _PER_SITE)
+def _member(role: Role, pair: "Settings", url: str, site_token: Path, *flags: str) -> Iterator[PairedSite]:
+    folder = SiteFolder(pair.dir / role)
+    own = pair.in_folder(folder.path)
+    if own.tls_cert and "tls_cert" not in own.given:
+        detail = (
+            f"`geoblob up` serves plain HTTP on loopback. For the `tls_cert` of {folder.path}, use `geoblob serve`."
+        )
+        raise GeoblobError("invalid_setting", detail)
+    per_site = tuple(f"GEOBLOB_{name.upper()}" for name in PER_SITE)
     environment = {name: value for name, value in os.environ.items() if not name.startswith(per_site)}
     environment["GEOBLOB_SITE_TOKEN_FILE"] = str(site_token)
     place = ["--dir", str(folder.path), "--host", "127.0.0.1", "--port", url.rpartition(":")[2]]
@@ -83,7 +97,7 @@ def _member(role: Role, base: Path, url: str, site_token: Path, *flags: str) -> 
     with folder.log.open("ab") as log:
         process = children.spawn(command, signal.SIGTERM, env=environment, stdout=log, stderr=log)
     try:
-        yield PairedSite(role, folder, url, process)
+        yield PairedSite(role, folder, url, process, own.admin_token.get_secret_value() if own.admin_token else None)
     finally:
         children.stop(process, signal.SIGTERM)
 

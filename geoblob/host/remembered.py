@@ -27,14 +27,19 @@ async def remember(site: Site) -> None:
 
 
 def with_remembered_store(settings: Settings) -> Settings:
-    """Refuses in a copy of the site's folder, which would otherwise write to, and purge, the original's store."""
-    if settings.storage or not (file := settings.dir / _STORAGE).is_file():
+    """Refuses in a copy of the site's folder, which would otherwise write to, and purge, the original's store.
+
+    The copy has the original's geoblob.toml too, so only a flag or a variable can confirm that store.
+    """
+    if "storage" in settings.given or not (file := settings.dir / _STORAGE).is_file():
         return settings
     text, _, folder = os.fsdecode(file.read_bytes()).strip().partition("\n")
     try:
         place = TypeAdapter[Path | str](Storage).validate_python(text.strip())
     except ValueError:
         raise GeoblobError("invalid_setting", f"{file} does not name a store. Give --storage.") from None
+    if settings.storage and settings.storage != place:
+        return settings
     if folder and Path(folder).resolve() != settings.dir.resolve():
         detail = f"{settings.dir} was copied or moved from {folder}, whose store is {place}. Give --storage."
         raise GeoblobError("invalid_setting", detail)

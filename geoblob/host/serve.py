@@ -1,5 +1,6 @@
 """Running a site."""
 
+import asyncio
 import gc
 import socket
 from collections.abc import Callable
@@ -11,14 +12,17 @@ import structlog
 import uvloop
 from pydantic import SecretStr
 
+from geoblob.backups.places import check_place
+from geoblob.backups.schedule import keep_backed_up
 from geoblob.client.local import SiteFolder
 from geoblob.host.database import in_own_folder, recorded, role_given, with_database
 from geoblob.host.http_server import Server
 from geoblob.host.ports import listen, local_url, outward_url
+from geoblob.host.remembered import with_remembered_store
+from geoblob.host.renewal import RenewingContext, context_for
 from geoblob.host.switchboard import Switchboard
 from geoblob.host.workers import supervise
 from secondary_service.site import Secondary
-from shared import tls
 from shared.environment import check_token
 from shared.logs import configure_logging
 from shared.settings import DEFAULT_PORTS, Settings
@@ -39,7 +43,8 @@ def serve(settings: Settings) -> None:
     configure_logging(settings.log_format)
     settings = in_own_folder(settings)
     check_settings(settings)
-    tls.check_pair(settings.tls_cert, settings.tls_key)
+    check_place(with_remembered_store(settings))
+    tls = context_for(settings)
     with ExitStack() as stack:
 
         def take_port(role: Role) -> socket.socket:
@@ -50,15 +55,19 @@ def serve(settings: Settings) -> None:
         settings.dir.mkdir(parents=True, exist_ok=True, mode=0o700)
         located = stack.enter_context(with_database(settings))
         role = role_given(known := recorded(located), settings.role)
-        folder = SiteFolder(settings.dir)
         listener = listener or take_port(known.first_role if known else role)  # a failover keeps the port
-        located = _with_tokens(located, folder)
+        located = _with_tokens(located, SiteFolder(settings.dir))
+        expected_name = None
+        if role == Role.SECONDARY:  # its primary names it, and a promotion must not rename it on the way
+            expected_name, located = located.name, located.model_copy(update={"name": None})
 
         def work(serving: Callable[[], None]) -> None:
-            uvloop.run(_run(located, role_given(recorded(located), settings.role), listener, folder, serving))
+            uvloop.run(
+                _run(located, role_given(recorded(located), settings.role), listener, tls, expected_name, serving)
+            )
 
         if settings.workers == 1:
-            return uvloop.run(_run(located, role, listener, folder, lambda: None))
+            return uvloop.run(_run(located, role, listener, tls, expected_name, lambda: None))
         share_counters(settings.dir / "metrics" / str(listener.getsockname()[1]))
         return supervise(settings.workers, work)
 
@@ -80,9 +89,14 @@ def _token_in(path: Path) -> SecretStr:
 
 
 async def _run(
-    settings: Settings, role: Role, listener: socket.socket, folder: SiteFolder, serving: Callable[[], None]
+    settings: Settings,
+    role: Role,
+    listener: socket.socket,
+    tls: RenewingContext | None,
+    expected_name: str | None,
+    serving: Callable[[], None],
 ) -> None:
-    scheme = "https" if settings.tls_cert else "http"
+    folder, scheme = SiteFolder(settings.dir), "https" if tls else "http"
     url, is_private = local_url(listener, scheme), ip_address(listener.getsockname()[0]).is_loopback
 
     def started(site: Site) -> None:
@@ -94,8 +108,26 @@ async def _run(
         await board.start(role)
         _spare_the_collector()
         serving()
-        await race(Server(board).serve([listener]), board.keep_current())
+        loops = [Server(board, tls).serve([listener]), board.keep_current()]
+        if tls:
+            loops.append(tls.follow(settings.idle_pause))
+        if settings.backup_to:
+            loops.append(keep_backed_up(settings, settings.backup_to))
+        if expected_name:
+            loops.append(_warn_of_another_name(board, expected_name))
+        await race(*loops)
     log.info("stopped")
+
+
+async def _warn_of_another_name(board: Switchboard, expected: str) -> None:
+    """Say so, once for each name, if a secondary's primary does not call it what --name does."""
+    reported = {expected}
+    while True:
+        if isinstance(site := board.site, Secondary) and site.primary_name and site.name not in reported:
+            reported.add(site.name)
+            advice = f"a secondary has the name under which its token was made: `geoblob sites add {expected}`"
+            log.warning("--name is not used", name=site.name, next=advice)
+        await asyncio.sleep(site.settings.idle_pause)
 
 
 def _warn_of_plain_http(site: Site, is_private: bool) -> None:

@@ -16,7 +16,8 @@ from primary_service.blobs.ids import new_target
 from secondary_service.upstream import Upstream
 from shared.db import migrate, tables
 from shared.db.engine import AnyRow, Database
-from shared.settings import Settings
+from shared.settings import SECRETS, Settings
+from shared.settings_file import entries_in, files_for
 from shared.store.contract import FileError, Store
 from shared.store.drafts import drafts_in
 from shared.store.opening import store_for
@@ -83,7 +84,7 @@ class _Checkup:
                     await self._check_store(db, identities[0])
                 if role == Role.SECONDARY:
                     await self._check_primary(identities[0])
-        self._check_admin_token()
+        self._check_secrets()
 
     def _call_it(self, name: str) -> None:
         """Put the site's name on its findings. Until now it went by its role."""
@@ -140,11 +141,17 @@ class _Checkup:
         else:
             self.note("token", "The site is out of contact. To find out why, give its --site-token.", ok=False)
 
-    def _check_admin_token(self) -> None:
+    def _check_secrets(self) -> None:
         if (file := SiteFolder(self._settings.dir).admin_token).exists():
-            private = not file.stat().st_mode & 0o077
-            verdict = "is private" if private else "is open to other users. Run chmod 600"
-            self.note("admin token", f"{file} {verdict}.", private)
+            self._note_privacy("admin token", file)
+        for file in files_for(self._settings.dir):
+            if entries_in(file).keys() & SECRETS:
+                self._note_privacy("settings", file)
+
+    def _note_privacy(self, check: str, file: Path) -> None:
+        private = not file.stat().st_mode & 0o077
+        verdict = "is private" if private else "is open to other users. Run chmod 600"
+        self.note(check, f"{file} {verdict}.", private)
 
     def _note_clock(self, whose: str, theirs: datetime) -> None:
         skew = abs((datetime.now(UTC) - theirs).total_seconds())

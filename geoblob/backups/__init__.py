@@ -1,0 +1,1 @@
+"""Backups of a site's database: their format, where they are kept, and their schedule."""

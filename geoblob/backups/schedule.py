@@ -1,0 +1,104 @@
+"""Scheduled backups. Every process of a site runs this loop, in either role, and a lock lets one of them act.
+
+The files at the place say when the next is due, so the schedule has no state of its own to lose.
+"""
+
+import asyncio
+import tempfile
+from contextlib import aclosing
+from datetime import datetime
+from pathlib import Path
+from uuid import UUID
+
+import structlog
+from sqlalchemy import func, select
+
+from geoblob.backups.archive import dump, record
+from geoblob.backups.names import name_for, time_of, worth_keeping
+from geoblob.backups.places import UNFINISHED, chunks_of, place_at
+from shared.db.engine import Database
+from shared.db.tables import identity
+from shared.settings import Settings
+from shared.store.contract import FileError
+from shared.units import format_duration
+from shared.wire.errors import GeoblobError
+
+_LOCK = 0x67656F20  # beyond those in shared/db/locks.py
+_TRY_LOCK = select(func.pg_try_advisory_xact_lock(_LOCK, 0))
+_FIRST_RETRY, _LONGEST_RETRY = 1.0, 15 * 60.0
+_WHILE_ANOTHER_WORKS = 60.0
+_LONGEST_SLEEP = 3600.0  # a sleep does not count the time for which the machine is suspended
+_EXPECTED = (GeoblobError, FileError, OSError)
+
+log = structlog.get_logger()
+
+
+async def keep_backed_up(settings: Settings, place: Path | str) -> None:
+    """Run for ever. A failure is logged and retried, and is no problem of the site, which works without backups."""
+    retry = _FIRST_RETRY
+    while True:
+        try:
+            async with aclosing(Database(settings)) as db:
+                pause = await _Turn(settings, place, db).take()
+            retry = _FIRST_RETRY
+        except Exception as error:
+            pause, retry = min(retry, settings.backup_every), min(2 * retry, _LONGEST_RETRY)
+            trace = None if isinstance(error, _EXPECTED) else error
+            again = f"another try in {format_duration(pause)}"
+            log.error("backup failed", to=str(place), detail=str(error), next=again, exc_info=trace)
+        await asyncio.sleep(min(pause, _LONGEST_SLEEP))
+
+
+class _Turn:
+    """One look at the place, with the backup and the thinning that it calls for."""
+
+    def __init__(self, settings: Settings, place: Path | str, db: Database) -> None:
+        self._settings, self._db = settings, db
+        self._address, self._place = str(place), place_at(place, settings)
+
+    async def take(self) -> float:
+        """Return the seconds until the next turn."""
+        async with self._db.transaction() as connection:
+            if not await connection.scalar(_TRY_LOCK):
+                return min(self._settings.backup_every, _WHILE_ANOTHER_WORKS)
+            return await self._db.during(connection, self._back_up_if_due())
+
+    async def _back_up_if_due(self) -> float:
+        [(site_id,)], now = await self._db.fetch(select(identity.c.site_id)), await self._now()
+        names = await self._place.sizes()
+        await self._remove([name for name in names if _is_unfinished(name, site_id)])
+        # One from the future was made by a wrong clock. It must neither put off the next nor displace a real one.
+        backups = {name: time for name in names if (time := time_of(name, site_id)) and time <= now}
+        newest = max(backups.values(), default=None)
+        if not newest or (now - newest).total_seconds() >= self._settings.backup_every:
+            newest = await self._back_up()
+            kept = worth_keeping([newest, *backups.values()])
+            await self._remove([name for name, time in backups.items() if time not in kept])
+        await record(self._db, newest)  # also without a new one: a restored database has forgotten the later backups
+        return self._settings.backup_every - (await self._now() - newest).total_seconds()
+
+    async def _now(self) -> datetime:
+        """By the database's clock, which all of the site's processes share."""
+        now: datetime = (await self._db.fetch(select(func.now())))[0][0]
+        return now
+
+    async def _back_up(self) -> datetime:
+        """Dump into a file without a name first, so that a slow place holds no snapshot open."""
+        with tempfile.TemporaryFile(dir=self._settings.dir) as draft:
+            backup = await dump(self._db, draft)
+            name, size = name_for(backup.name, backup.site_id, backup.created_at), draft.tell()
+            await self._place.put(name, chunks_of(draft), size)
+        log.info("backed up", file=f"{self._address}/{name}", bytes=size, blobs=backup.blob_count)
+        return backup.created_at
+
+    async def _remove(self, names: list[str]) -> None:
+        """Stop at a failure, which fails no backup: the place may well be meant to allow no deletes."""
+        try:
+            for name in names:
+                await self._place.remove(name)
+        except _EXPECTED as error:
+            log.warning("old backups cannot be removed", at=self._address, detail=str(error))
+
+
+def _is_unfinished(name: str, site_id: UUID) -> bool:
+    return name.endswith(UNFINISHED) and time_of(name.removesuffix(UNFINISHED), site_id) is not None
