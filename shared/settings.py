@@ -129,7 +129,7 @@ class Settings(BaseSettings):
         """Flags that are None were not given."""
         given = {name: value for name, value in flags.items() if value is not None}
         from_files = {name: secret_from_environment(name) for name in SECRETS if name not in given}
-        values: dict[str, Any] = from_files | given
+        values: dict[str, Any] = {name: secret for name, secret in from_files.items() if secret} | given
         try:
             settings = cls(**values)
         except ValidationError as error:

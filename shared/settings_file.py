@@ -119,6 +119,8 @@ def _bad_syntax(file: Path, lines: list[str], message: str) -> GeoblobError:
     place = f"{file}, line {number}" + (f", at `{key[1]}`" if key else "")
     if reason.startswith("Cannot overwrite"):
         return GeoblobError("invalid_setting", f"{place}: The key is set twice. Remove one of them.")
+    if re.search(r"[^\S \t]", lines[number - 1]):
+        reason = "It has a no-break space or the like, as text that is copied from a page may"
     expected = 'Expected key = "text" in straight quotes, key = 123 or key = true'
     return GeoblobError("invalid_setting", f"{place}: {reason}. {expected}.")
 

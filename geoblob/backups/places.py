@@ -1,7 +1,9 @@
 """Where backups are kept: the contract, and a folder."""
 
 import os
+import stat
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -56,11 +58,7 @@ class Folder:
         self._path = path
 
     async def sizes(self) -> dict[str, int]:
-        def scan() -> dict[str, int]:
-            with os.scandir(self._path) as entries:
-                return {entry.name: entry.stat().st_size for entry in entries if entry.is_file(follow_symlinks=False)}
-
-        return await in_thread(scan) if await in_thread(self._path.exists) else {}
+        return await in_thread(self._scan)
 
     async def put(self, name: str, chunks: AsyncIterator[bytes], size: int) -> None:
         draft = self._path / f"{name}{UNFINISHED}"
@@ -74,6 +72,14 @@ class Folder:
 
     async def remove(self, name: str) -> None:
         await in_thread(lambda: (self._path / name).unlink(missing_ok=True))
+
+    def _scan(self) -> dict[str, int]:
+        sizes = {}
+        for path in self._path.iterdir() if self._path.exists() else ():
+            with suppress(FileNotFoundError):  # another site's schedule has just removed it
+                if stat.S_ISREG((found := path.lstat()).st_mode):
+                    sizes[path.name] = found.st_size
+        return sizes
 
     def _create(self, draft: Path) -> BinaryIO:
         self._path.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -19,7 +19,8 @@ app = typer.Typer(rich_help_panel="Running a site")
 
 def _serving(
     name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="What to call a primary. It names its secondaries.")
+        str | None,
+        typer.Option("--name", metavar="NAME", help="What to call a primary. `sites add` names a secondary."),
     ] = None,
     host: Annotated[str | None, text_option("ADDRESS", "Where to listen. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="Default: 8470 for a primary, 8471 for a secondary.")] = None,

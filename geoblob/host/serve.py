@@ -44,6 +44,8 @@ def serve(settings: Settings) -> None:
     settings = in_own_folder(settings)
     check_settings(settings)
     check_place(with_remembered_store(settings))
+    if "backup_every" in settings.model_fields_set and not settings.backup_to:
+        log.warning("no backups are scheduled", next="give --backup-to as well as --backup-every")
     tls = context_for(settings)
     with ExitStack() as stack:
 

@@ -52,7 +52,7 @@ def make_base(tree):
     run(
         "sh",
         "-c",
-        'rm -rf "$0" && "$@"',
+        'rm -rf --one-file-system "$0" && "$@"',
         tree,
         debootstrap,
         "--variant=minbase",

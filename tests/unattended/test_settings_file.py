@@ -98,6 +98,7 @@ def test_paths_start_at_the_file_and_a_secret_may_have_a_file_of_its_own(tmp_pat
         ("site_token = 'hunter2\nport = 1\nworkers = 2", ["line 1", "`site_token`"]),
         ("site_token: hunter2", ["line 1", "`site_token`", "key = "]),
         ("site_token = \u201chunter2\u201d", ["line 1", "straight quotes"]),
+        ("port =\u00a01", ["line 1", "`port`", "no-break space"]),
         ("hunter2==", ["line 1"]),
         ("port = 1\nport = 2", ["line 2", "`port`", "twice"]),
         ("tls-key = 'a'\nTLS_KEY = 'b'", ["`TLS_KEY` repeats `tls-key`"]),
