@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from uuid import uuid4
 
+import asyncpg
 import pytest
 
 from geoblob.backups.names import name_for, time_of, worth_keeping
@@ -98,6 +99,25 @@ def test_a_read_only_database_is_still_backed_up_by_hand(sites, postgres, tmp_pa
     sql(postgres.url, f"ALTER DATABASE {name} SET default_transaction_read_only = on")
     assert site.run_here("backup", "create", tmp_path / "backup").returncode == 0
     assert manifest_of(tmp_path / "backup")["name"] == "primary"
+
+
+@pytest.mark.long
+async def test_a_process_that_starts_during_anothers_backup_makes_none(sites, tmp_path):
+    first = sites.new("primary", backup_to=tmp_path / "backups")
+    holder = await asyncpg.connect(first.settings["database_url"])
+    try:
+        await holder.execute("BEGIN; LOCK TABLE upload_parts")
+        first.start()
+        copying = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'COPY%upload_parts%'"
+        eventually(lambda: first.sql(copying))
+        second = sites.another_process_of(first).start()
+        second.client.put("upload", "key", b"1")
+        second.client.wait_until_verified(30)
+        assert len(first.sql(copying)) == 1
+    finally:
+        await holder.close()
+    eventually(lambda: backed_up_at(first))
+    assert len(list(tmp_path.glob("backups/*"))) == 1
 
 
 @pytest.mark.long
