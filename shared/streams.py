@@ -1,13 +1,32 @@
 """Cutting and joining streams."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 from shared.tasks import in_thread
 from shared.units import CHUNK
 
 Item = TypeVar("Item")
+
+
+SENDS_FILES = "geoblob.sendfile"
+"""The ASGI extension with which a `FileRange` may stand for a body's bytes."""
+
+
+@dataclass(frozen=True)
+class FileRange:
+    """Bytes of an open file."""
+
+    descriptor: int
+    start: int
+    stop: int
+    on_error: Callable[[], Awaitable[None]]
+    """Is called if they cannot be read."""
+
+    def __len__(self) -> int:
+        return self.stop - self.start
 
 
 class ByteReader:
@@ -45,7 +64,14 @@ class ByteReader:
         if self._offset + size <= len(self._chunk):
             self._offset += size
             return self._chunk[self._offset - size : self._offset]
-        return b"".join([piece async for piece in self.pieces(size)])
+        pieces = []
+        while size:
+            if await self.at_end():
+                raise EOFError("the stream ended early")
+            pieces.append(piece := memoryview(self._chunk)[self._offset : self._offset + size])  # a slice would copy
+            self._offset += len(piece)
+            size -= len(piece)
+        return b"".join(pieces)
 
     async def line(self, limit: int) -> bytes:
         """The bytes up to and with the next line feed. Raises ValueError if there is none within `limit`."""

@@ -6,13 +6,16 @@ This is the only file that relies on the insides of uvicorn's protocol class.
 import asyncio
 import socket
 from contextlib import suppress
+from typing import Any
 
 import httptools
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
+from geoblob.host.sendfile import send_file
 from shared.settings import Settings
+from shared.streams import SENDS_FILES, FileRange
 from shared.units import CHUNK, format_size
 from shared.web.problems import problem_response
 from shared.wire.errors import GeoblobError
@@ -170,8 +173,38 @@ class Connection(HttpToolsProtocol):
         if not self.parser.should_upgrade():  # else it is parsed again
             super().on_headers_complete()
             self._unanswered.append(self.cycle)
+            if self.scheme == "http" and self.scope["path"].startswith(f"{REPLICATION_PATH}/"):
+                self._offer_to_send_files(self.cycle)
             self._in_body = True
             self._head_size = self._bytes_since_body = self._seconds_owing = 0
+
+    def _offer_to_send_files(self, cycle: RequestResponseCycle) -> None:
+        send_bytes = cycle.send
+
+        async def send(message: Any) -> None:
+            if not isinstance(part := message.get("body"), FileRange):
+                await send_bytes(message)
+            elif not cycle.disconnected:
+                await self._send_file(cycle, part)
+
+        cycle.scope["extensions"] = {SENDS_FILES: {}}
+        cycle.send = send  # type: ignore[method-assign]
+
+    async def _send_file(self, cycle: RequestResponseCycle, part: FileRange) -> None:
+        self._limit_unsent(2 * CHUNK)
+        if cycle.chunked_encoding:
+            self.transport.write(b"%x\r\n" % len(part))
+        else:
+            cycle.expected_content_length -= len(part)
+        try:
+            await send_file(self.transport, part, self._silence_timeout * _SECONDARY_SILENCES)
+        except (OSError, EOFError) as error:
+            if not (isinstance(error, ConnectionError | TimeoutError) or self.transport.is_closing()):
+                await part.on_error()
+            cycle.disconnected = True
+            self.transport.abort()
+        if cycle.chunked_encoding and not self.transport.is_closing():
+            self.transport.write(b"\r\n")
 
     def on_body(self, body: bytes) -> None:
         self._bytes_since_body = 0

@@ -14,7 +14,7 @@ from primary_service.db.copies import CONFIRMATION_LASTS
 from primary_service.site import CONFIRMED, Primary
 from shared.db import locks
 from shared.db.blob_rows import KEPT
-from shared.db.columns import Literals, among
+from shared.db.columns import UNSYNCED, Literals, among
 from shared.db.notices import notice
 from shared.db.tables import waits
 from shared.tasks import wait_for
@@ -33,6 +33,8 @@ async def until_verified(
     the one that has its key then, if any.
     """
     deadline = time.monotonic() + timeout
+    if ids and secondaries:
+        await site.sequence()  # else the wait would end the polls first, and the blobs would need another round trip
     for start in range(0, len(ids) if secondaries else 0, BATCH_COUNT):
         batch, reached = {*ids[start : start + BATCH_COUNT]}, None
         while batch and (reached := await _wait(site, [*batch], secondaries, deadline, or_successors)) is None:
@@ -45,7 +47,7 @@ async def until_verified(
 async def confirm(site: Primary, name: str, ids: Sequence[UUID]) -> None:
     async with site.db.transaction() as connection:
         await locks.take(connection, locks.Lock.WAITS)
-        unconfirmed = update(waits).where(among(waits.c.blob_id, ids), all_(waits.c.confirmed_by) != name)
+        unconfirmed = update(waits).where(among(waits.c.blob_id, ids), all_(waits.c.confirmed_by) != name, UNSYNCED)
         await connection.execute(unconfirmed.values(confirmed_by=func.array_append(waits.c.confirmed_by, name)))
         await connection.execute(select(notice(CONFIRMED)))
     site.confirmed.wake()
@@ -77,8 +79,8 @@ async def _wait(site: Primary, ids: list[UUID], secondaries: int, deadline: floa
             async with site.db.transaction() as connection:
                 await locks.take(connection, locks.Lock.WAITS)
                 await connection.execute(
-                    update(waits).where(mine).values(expires_at=func.now())
+                    update(waits).where(mine, UNSYNCED).values(expires_at=func.now())
                     if len(ids) == 1
-                    else delete(waits).where(mine)
+                    else delete(waits).where(mine, UNSYNCED)
                 )
                 await connection.execute(delete(waits).where(waits.c.expires_at < func.now() - CONFIRMATION_LASTS))

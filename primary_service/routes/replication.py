@@ -1,7 +1,7 @@
 """What secondaries call. Only site tokens open these routes."""
 
-from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Annotated, Any, cast
 from uuid import UUID
 
 from fastapi import Depends, Query, Request, Response
@@ -10,6 +10,9 @@ from primary_service.replication import changes, content, heartbeat, repair, ret
 from primary_service.routes import ThisPrimary
 from primary_service.s3.service import PrimaryService
 from shared.s3.door import largest_body
+from shared.store.contract import LocalStore
+from shared.streams import SENDS_FILES
+from shared.web.conditions import wanted_range
 from shared.tasks import in_thread
 from shared.web import download
 from shared.web.problems import BODY_ERRORS, STORE_ERRORS, answers
@@ -46,6 +49,10 @@ def _may_pack(request: Request) -> bool:
     return request.headers.get(PACKING_HEADER) == ZSTD
 
 
+def _may_send_files(request: Request, site: ThisPrimary) -> bool:
+    return SENDS_FILES in request.scope.get("extensions", ()) and isinstance(site.store, LocalStore)
+
+
 @router.get(
     "/replication/changes",
     response_model=FeedPage,
@@ -76,9 +83,8 @@ async def list_changes(
 )
 async def send_batch(request: Request, site: ThisPrimary, body: BlobIds) -> Response:
     """Many blobs of up to 4 MiB each, one frame per id."""
-    return await Stream.of(
-        content.frames(site, body.ids, may_pack=_may_pack(request)), {"Content-Type": frames.MEDIA_TYPE}
-    )
+    pieces = content.frames(site, body.ids, may_pack=_may_pack(request), as_files=_may_send_files(request, site))
+    return await Stream.of(pieces, {"Content-Type": frames.MEDIA_TYPE})
 
 
 @router.get(
@@ -99,12 +105,17 @@ async def send_one(
     blob = (await content.blob_to_send(site, id, from_trash=trash)).model_copy(update={"metadata": {}})
     response = await download.serve(request, site, blob, local=True, hashed=False)
     response.headers["Cache-Control"] = "no-store, no-transform"
-    if _may_pack(request) and isinstance(response, Stream) and packs_well(response.first):
+    if not isinstance(response, Stream):
+        return response
+    first, rest = cast(bytes, response.first), cast(AsyncGenerator[bytes], response.rest)
+    if _may_pack(request) and packs_well(first):
         headers = {name: value for name, value in response.headers.items() if name != "content-length"}
         headers |= {PACKING_HEADER: ZSTD, "content-type": frames.MEDIA_TYPE}
-        return await Stream.of(
-            content.in_packed_frames(id, response.first, response.rest), headers, response.status_code
-        )
+        return await Stream.of(content.in_packed_frames(id, first, rest), headers, response.status_code)
+    start, stop = wanted_range(request.headers, blob.sha256, blob.size) or (0, blob.size)
+    if _may_send_files(request, site) and start + len(first) < stop:
+        await rest.aclose()
+        response.rest = content.as_a_file(site, blob, start + len(first), stop)
     return response
 
 

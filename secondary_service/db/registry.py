@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 from sqlalchemy import ColumnElement, Executable, Integer, Uuid, bindparam, case, func, null, select, update
 from sqlalchemy.dialects.postgresql import Insert, insert
@@ -83,8 +84,8 @@ def _upsert() -> Insert:
     )
 
 
-_ADD_NEW = _add_states(_NEW.insert(_is_live, promised_until=_promised).on_conflict_do_nothing())
-_UPSERT = _upsert()
+_ADD_NEW = _add_states(_NEW.insert(_is_live, promised_until=_promised).on_conflict_do_nothing()).returning(_state.id)
+_UPSERT = _upsert().returning(_state.id)
 
 _HAS_FAILED = sync.is_in(SyncState.FAILED)
 _NAMED = Rows(blobs, "id", "type", "key")
@@ -126,7 +127,7 @@ async def add_early(db: Database, page: FeedPage, asked_as: AnyRow) -> int:
             return 0
         new = [change for change in page.items if change.revision == 1]
         await identity.record_lookahead(connection, page.next_cursor, page.position)
-        return await _write(connection, _ADD_NEW, new, page, site)
+        return len(await _write(connection, _ADD_NEW, new, page, site))
 
 
 async def retry_broken_transfers(db: Database) -> None:
@@ -139,16 +140,18 @@ async def retry_broken_transfers(db: Database) -> None:
 
 
 async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -> None:
-    # Most pages hold only new blobs under free keys. Otherwise the steps below take the whole page again.
-    are_live = not any(change.deleted_at for change in page.items)
-    if are_live and await _write(connection, _ADD_NEW, page.items, page, site) == len(page.items):
-        return
-    tombstones = [change for change in page.items if not change.is_kept]
-    kept = [change for change in page.items if change.is_kept]
+    # Most pages hold only new blobs under free keys. The steps below are for the rest.
+    changes = page.items
+    if not any(change.deleted_at for change in changes):
+        if len(added := await _write(connection, _ADD_NEW, changes, page, site)) == len(changes):
+            return
+        changes = [change for change in changes if change.id not in added]
+    tombstones = [change for change in changes if not change.is_kept]
+    kept = [change for change in changes if change.is_kept]
     live = [change for change in kept if not change.deleted_at]
     versions = {change.id: change for change in kept if change.deleted_at}
     holders = [id for id in await connection.scalars(_OTHER_HOLDERS, _NAMED.of(live)) if id and id not in versions]
-    locked = await connection.execute(_LOCK_KNOWN, {"ids": [*(change.id for change in page.items), *holders]})
+    locked = await connection.execute(_LOCK_KNOWN, {"ids": [*(change.id for change in changes), *holders]})
     known = {row.id: row for row in locked}
     # The upserts would hide from an unfinished change of the filters that these copies have been excluded.
     await selection.choose(
@@ -177,8 +180,9 @@ async def _apply_changes(connection: Connection, page: FeedPage, site: AnyRow) -
 
 async def _write(
     connection: Connection, statement: Executable, changes: Sequence[Change], page: FeedPage, site: AnyRow
-) -> int:
+) -> set[UUID]:
+    """Returns the ids of the rows that it has written."""
     if not changes:
-        return 0
+        return set()
     parameters: dict[str, Any] = {"this_listing": site.listing, "their_time": page.now, **_NEW.of(changes)}
-    return (await connection.execute(statement, parameters | selection.parameters(page.types, page.controls))).rowcount
+    return {*await connection.scalars(statement, parameters | selection.parameters(page.types, page.controls))}

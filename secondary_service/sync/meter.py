@@ -8,6 +8,7 @@ from datetime import timedelta
 from sqlalchemy import BigInteger, Interval, bindparam, func, update
 
 from secondary_service.site import Secondary
+from shared.db.columns import UNSYNCED
 from shared.db.tables import traffic
 from shared.tasks import wait_for
 from shared.wire.errors import GeoblobError
@@ -18,6 +19,7 @@ _SLICE = 0.1  # seconds' worth of bytes that are paid for at once, and that an i
 _paid_from = func.greatest(traffic.c.busy_until, func.now() - timedelta(seconds=_SLICE))
 _PAY = (
     update(traffic)
+    .where(UNSYNCED)  # every lane would wait for each other's sync
     .values(
         downloaded_bytes=traffic.c.downloaded_bytes + bindparam("size", type_=BigInteger),
         busy_until=_paid_from + bindparam("price", type_=Interval),

@@ -14,7 +14,7 @@ from secondary_service.sync.meter import Meter
 from secondary_service.sync.sharing import share_with_twins
 from secondary_service.upstream import LATEST, TransferBroken
 from shared.db.tables import identity, states
-from shared.store.contract import FileError
+from shared.store.contract import FileError, LocalStore
 from shared.store.drafts import Draft, Drafts, drafts_in
 from shared.tasks import race
 from shared.wire.blobs import SyncState as State
@@ -38,13 +38,16 @@ LANES = [
     *(Lane(State.PENDING, order, large=True) for order in 2 * _ENDS),
     *(Lane(State.FAILED, _row.retry_at, large) for large in (False, True)),
 ]
+# A blob of a few mebibytes spends most of its time waiting for the link and the disk. A bucket's lanes cost more memory.
+_MORE_FOR_A_FOLDER = [Lane(State.PENDING, order, large=True) for order in 2 * _ENDS]
 _TOMBSTONE_DELAY = 0.2
 
 
 class SyncWorker(Worker):
     def __init__(self, site: Secondary) -> None:
         queue = Queue(site.db, sync, site.settings.lease)
-        super().__init__(queue, LANES, site.problems, work=site.to_sync, progress=site.progress)
+        lanes = [*LANES, *(_MORE_FOR_A_FOLDER if isinstance(site.store, LocalStore) else ())]
+        super().__init__(queue, lanes, site.problems, work=site.to_sync, progress=site.progress)
         self._site = site
         self._meter = Meter(site)
 

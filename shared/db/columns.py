@@ -112,6 +112,10 @@ def unindexed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
     return func.coalesce(and_(true(), *conditions), false(), type_=Boolean) if conditions else true()
 
 
+UNSYNCED = select(func.set_config(literal_column("'synchronous_commit'"), literal_column("'off'"), true())).scalar_subquery().is_not(None)
+"""A condition that always holds, and lets its transaction end before the disk has it. A crash may then lose that."""
+
+
 def with_ids(table: Table, ids: Sequence[UUID], *only: ColumnElement[bool]) -> ColumnElement[bool]:
     """Those of these rows that meet the conditions, always found by the primary key."""
     return and_(among(table.c.id, ids), unindexed(*only))

@@ -103,6 +103,14 @@ class StagingWriter(FileWriter, Protocol):
         """
 
 
+@runtime_checkable
+class LocalStore(Protocol):
+    """A store whose files this process can open."""
+
+    def opened(self, name: str, size: int) -> AbstractAsyncContextManager[tuple[int, bytes]]:
+        """A file's descriptor, and a sample from all over it. A file of another size is a FileError."""
+
+
 class Store(Protocol):
     group_bytes: int
     """How many bytes of small files to give `read_many` or `write_many` at a time."""

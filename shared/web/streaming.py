@@ -7,14 +7,18 @@ import structlog
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
+from shared.streams import FileRange
 from shared.tasks import race
 from shared.wire.errors import GeoblobError
+
+Piece = bytes | FileRange
+"""A range only where the server has the extension for it."""
 
 log = structlog.get_logger()
 
 
 class Stream(Response):
-    def __init__(self, first: bytes, rest: AsyncGenerator[bytes], status: int, headers: Mapping[str, str]) -> None:
+    def __init__(self, first: Piece, rest: AsyncGenerator[Piece], status: int, headers: Mapping[str, str]) -> None:
         self.status_code = status
         self.background = None
         self.init_headers(headers)
@@ -22,7 +26,7 @@ class Stream(Response):
         self.rest = rest
 
     @classmethod
-    async def of(cls, chunks: AsyncGenerator[bytes], headers: Mapping[str, str], status: int = 200) -> "Stream":
+    async def of(cls, chunks: AsyncGenerator[Piece], headers: Mapping[str, str], status: int = 200) -> "Stream":
         """Takes the first chunk now, while a failure can still become an error response."""
         return cls(await anext(chunks, b""), chunks, status, headers)
 

@@ -1,5 +1,7 @@
 """Compressing what crosses between sites, where a sample shows that it pays."""
 
+from collections.abc import Callable
+
 import zstandard
 
 PACKING_HEADER = "geoblob-packing"
@@ -11,10 +13,14 @@ _WORTHWHILE = 0.9
 _LARGEST = 2**26
 
 
+def sample_of(size: int, read: Callable[[int, int], bytes]) -> bytes:
+    """A few slices from all over some bytes. `read` is given a length and a start."""
+    return b"".join(read(_SLICE, start) for start in range(0, size, max(size // _SLICES, _SLICE)))
+
+
 def packs_well(content: bytes) -> bool:
-    """Judged by a few slices, which takes a hundredth of the time that hashing it does."""
-    step = max(len(content) // _SLICES, _SLICE)
-    sample = b"".join(content[start : start + _SLICE] for start in range(0, len(content), step))
+    """Judged by a sample, which takes a hundredth of the time that hashing it does."""
+    sample = sample_of(len(content), lambda length, start: content[start : start + length])
     return len(content) <= _LARGEST and len(zstandard.compress(sample, 1)) < _WORTHWHILE * len(sample)
 
 

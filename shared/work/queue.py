@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db.blob_rows import FILE_NAME
-from shared.db.columns import among, to_hex
+from shared.db.columns import UNSYNCED, among, to_hex
 from shared.db.engine import Connection, Database
 from shared.db.tables import states
 from shared.wire.replication import BATCH_BYTES, BATCH_COUNT, SMALL_BLOB
@@ -173,6 +173,7 @@ def _claim(machine: RowMachine, lane: Lane) -> Executable:
     ahead = func.sum(picked.c.size).over(rows=(None, 0)) - picked.c.size
     sized = select(picked.c.id, ahead.label("bytes_ahead")).subquery()
     fitting = select(func.array_agg(sized.c.id)).where(sized.c.bytes_ahead < BATCH_BYTES).scalar_subquery()
+    # A claim that a crash loses is like one that ran out, so it need not wait for the disk.
     job = (row.id, FILE_NAME.label("file_name"), row.size, to_hex(row.checksum))
     history = (row.verification_checksum.is_not(None), machine.retry_count > 0, row.verification_failure.is_not(None))
-    return machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid)))).returning(*job, *history, row.has_copy)
+    return machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid))), UNSYNCED).returning(*job, *history, row.has_copy)

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
@@ -16,6 +17,7 @@ from shared.store.folder.scratch import Scratch
 from shared.store.folder.threads import LARGE_READS, LONG_WORK, MARKER_READS, SHORT_WORK
 from shared.store.folder.writer import FolderWriter
 from shared.units import CHUNK
+from shared.wire.packing import sample_of
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -84,6 +86,20 @@ class FolderStore:
             return content if len(content) == size else FileError("the file has the wrong size")
 
         return await SHORT_WORK.run(lambda: [self._with_file(name, read, size) for name, size in files])
+
+    @asynccontextmanager
+    async def opened(self, name: str, size: int) -> AsyncIterator[tuple[int, bytes]]:
+        def open_and_sample() -> tuple[int, bytes]:
+            try:
+                stack.callback(os.close, descriptor := self._open(name))
+                if os.fstat(descriptor).st_size != size:
+                    raise FileError("the file has the wrong size")
+                return descriptor, sample_of(size, partial(os.pread, descriptor))
+            except OSError as error:
+                raise self._disk.file_error(error) from error
+
+        with ExitStack() as stack:
+            yield await SHORT_WORK.run(open_and_sample)
 
     async def checksums(self, names: Sequence[str], cached_will_do: Collection[str] = ()) -> list[str | FileError]:
         abandoned = False
