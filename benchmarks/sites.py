@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,10 +64,10 @@ class Site:
 
 
 @contextmanager
-def _site(bench: Bench, role: str, **settings: str) -> Iterator[Site]:
+def serving(bench: Bench, role: str, program: Sequence[object] = (GEOBLOB,), /, **settings: str) -> Iterator[Site]:
     port = free_port()
     with bench.scratch() as folder:
-        command = [GEOBLOB, "serve", "--role", role, "--dir", folder, "--port", port]
+        command = [*program, "serve", "--role", role, "--dir", folder, "--port", port]
         log = folder / "serve.log"
         with (
             server(command, port, log, GEOBLOB_ADMIN_TOKEN=TOKEN, **settings) as process,
@@ -82,7 +82,7 @@ def _site(bench: Bench, role: str, **settings: str) -> Iterator[Site]:
 
 @contextmanager
 def primary(bench: Bench, workload: Workload | None = None, **settings: str) -> Iterator[Site]:
-    with _site(bench, "primary", **settings) as site:
+    with serving(bench, "primary", **settings) as site:
         if workload:
             site.push(workload)
             site.client.wait_until_verified()
@@ -109,7 +109,7 @@ def waiting_secondary(
         stack.callback(remove)
         stack.callback(thaw)
         of.process.send_signal(signal.SIGSTOP)
-        yield stack.enter_context(_site(bench, "secondary", **settings)), thaw
+        yield stack.enter_context(serving(bench, "secondary", **settings)), thaw
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def cut_off_secondary(bench: Bench) -> Iterator[Site]:
     with ExitStack() as stack:
         with primary(bench) as gone:
             settings = {"GEOBLOB_PRIMARY_URL": gone.client.url, "GEOBLOB_SITE_TOKEN": gone.client.add_site("s").token}
-            site = stack.enter_context(_site(bench, "secondary", **settings))
+            site = stack.enter_context(serving(bench, "secondary", **settings))
             wait_until(site.client.types)
         wait_until(lambda: not site.client.status(refresh=True).healthy)
         yield site

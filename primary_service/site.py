@@ -1,6 +1,5 @@
 """The primary's side of a site."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -35,7 +34,6 @@ class Primary(Site):
         self.confirmed = Wakeup()
         self.channels |= {feed.GREW: self.feed_grew, CONFIRMED: self.confirmed}
         self.fenced = Wakeup()
-        self.stopping = asyncio.Event()
 
     @cached_property
     def term(self) -> Term:
@@ -57,7 +55,9 @@ class Primary(Site):
 
     async def status(self, *, refresh: bool = False) -> PrimaryStatus:
         await self.sequence()  # so that `position` covers every write that has been acknowledged
-        return await read_status(self.db, await self.own_problems(), self.unknown_file_count, self.url)
+        status = await read_status(self.db, await self.own_problems(), self.unknown_file_count, self.url)
+        status.warnings += self.warnings
+        return status
 
     async def after_verification(self, connection: Connection, recovered: list[UUID], failures: list[Outcome]) -> None:
         await blobs.announce(connection, recovered)
@@ -89,7 +89,7 @@ class Primary(Site):
         await self.sequence()
 
     def begin_shutdown(self) -> None:
-        self.stopping.set()
+        super().begin_shutdown()
         self.confirmed.wake()
         self.feed_grew.wake()
 
@@ -118,6 +118,7 @@ class Primary(Site):
             if current:
                 raise current.refusal()
             yield connection
+        self.progress.wake()
 
     @asynccontextmanager
     async def without_writers(self) -> AsyncIterator[tuple[Connection, Fence | None, datetime]]:

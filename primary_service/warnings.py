@@ -20,9 +20,10 @@ async def read_warnings(db: Database) -> list[SiteWarning]:
         found.append(SiteWarning(code="token_expiring", about=token.name, message=message))
     for hook in await webhooks.listed(db):
         if hook.failing_since:
+            since = format_duration((now - hook.failing_since).total_seconds())
             message = (
-                f"The webhook {hook.name} has failed for {format_duration((now - hook.failing_since).total_seconds())}: "
-                f"{hook.last_failure}. Its events wait. Try it with `geoblob webhooks test {hook.name}`."
+                f"The webhook {hook.name} has failed for {since}: {hook.last_failure}. "
+                f"Its events wait. Try it with `geoblob webhooks test {hook.name}`."
             )
             found.append(SiteWarning(code="webhook_failing", about=hook.name, message=message))
     return found

@@ -82,7 +82,7 @@ class Secondary(Site):
                 await self.beat()
         problems = [*await self.own_problems(), *filter(None, [self._primary_stepped_down])]
         status = await read_status(self.db, problems, self.unknown_file_count, reachable=self.reachable)
-        status.download_rate = self._speed.given(status)
+        status.download_rate, status.warnings = self._speed.given(status), self.warnings
         return status
 
     @property

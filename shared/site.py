@@ -27,7 +27,7 @@ from shared.wire.access import Grant, Scope
 from shared.wire.blobs import Checksum, VerificationState
 from shared.wire.errors import GeoblobError
 from shared.wire.events import Kind
-from shared.wire.status import AnyStatus, Role, SiteProblem
+from shared.wire.status import AnyStatus, Role, SiteProblem, SiteWarning
 from shared.work.loops import Problems
 from shared.work.moves import Outcome
 from shared.work.verification import verification
@@ -56,6 +56,8 @@ class Site(ABC):
         self.reachable = False
         """On a secondary: whether the last poll or heartbeat was answered, by its own primary."""
         self.problems = Problems()
+        self.warnings: list[SiteWarning] = []
+        """Those about this site's machine, as of the last look."""
         self.unknown_file_count = 0
         self.resources = AsyncExitStack()
         self.to_verify = Wakeup()

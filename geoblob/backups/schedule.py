@@ -16,6 +16,7 @@ from sqlalchemy import func, select
 from geoblob.backups.archive import dump, record
 from geoblob.backups.names import name_for, time_of, worth_keeping
 from geoblob.backups.places import UNFINISHED, chunks_of, place_at
+from shared.db import locks
 from shared.db.engine import Database
 from shared.db.tables import identity
 from shared.settings import Settings
@@ -23,8 +24,6 @@ from shared.store.contract import FileError
 from shared.units import format_duration
 from shared.wire.errors import GeoblobError
 
-_LOCK = 0x67656F20  # beyond those in shared/db/locks.py
-_TRY_LOCK = select(func.pg_try_advisory_xact_lock(_LOCK, 0))
 _FIRST_RETRY, _LONGEST_RETRY = 1.0, 15 * 60.0
 _WHILE_ANOTHER_WORKS = 60.0
 _LONGEST_SLEEP = 3600.0  # a sleep does not count the time for which the machine is suspended
@@ -59,7 +58,7 @@ class _Turn:
     async def take(self) -> float:
         """Return the seconds until the next turn."""
         async with self._db.transaction() as connection:
-            if not await connection.scalar(_TRY_LOCK):
+            if not await locks.try_take(connection, locks.Lock.BACKUP):
                 return min(self._settings.backup_every, _WHILE_ANOTHER_WORKS)
             return await self._db.during(connection, self._back_up_if_due())
 

@@ -11,7 +11,7 @@ from shared import VERSION
 
 _COMMANDS = {
     "up": ["up"],
-    "host": ["serve", "migrate", "check", "secrets"],
+    "host": ["serve", "service", "migrate", "check", "secrets"],
     "data": ["adopt", "export", "backup"],
     "copying": ["push", "pull"],
     "looking": ["ls", "du", "stat"],

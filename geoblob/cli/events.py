@@ -63,11 +63,11 @@ def list_webhooks(json: Json = False) -> None:
 
 @webhooks.command()
 def add(
-    name: Name, url: Annotated[str, typer.Argument(metavar="URL")], kinds: Kinds = None, json: Json = False
+    name: Name, address: Annotated[str, typer.Argument(metavar="URL")], kinds: Kinds = None, json: Json = False
 ) -> None:
     """Have the events from now on sent to an address, and print the secret that signs them."""
     with connect() as client:
-        hook = client.add_webhook(name, url, kinds or None)
+        hook = client.add_webhook(name, address, kinds or None)
     if json:
         return print_json(hook)
     warn(f"This is the secret of the webhook {hook.name}; it is not shown again.")

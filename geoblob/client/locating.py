@@ -7,6 +7,7 @@ from typing import NamedTuple
 from geoblob.client.arguments import site_urls
 from geoblob.client.local import local_sites
 from shared.environment import check_token, secret_from_environment
+from shared.settings_file import admin_token_for
 from shared.tokens import read_secret
 from shared.wire.errors import GeoblobError
 
@@ -73,5 +74,9 @@ def _admin_token_of(urls: list[str]) -> str | None:
     if here <= sites.keys():
         folder = next(folder for address, folder in sites.items() if address in here)
         with suppress(OSError):
-            return secret_from_environment("admin_token") or read_secret(folder.admin_token)
+            return (
+                secret_from_environment("admin_token")
+                or admin_token_for(folder.path)
+                or read_secret(folder.admin_token)
+            )
     return None

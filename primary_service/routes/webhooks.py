@@ -25,8 +25,10 @@ async def add_webhook(request: Request, site: ThisPrimary, body: WebhookRequest)
     _, last, _ = await events.end(site.db)
     async with site.administering() as connection:
         hook = await webhooks.add(connection, body, str(Mark(last + 1)))
-        shown = {"name": hook.name, "origin": origin_of(hook.url), "events": hook.events}
-        await events.record(connection, Kind.WEBHOOK_ADDED, request.user, **shown)
+        origin = origin_of(hook.url)
+        await events.record(
+            connection, Kind.WEBHOOK_ADDED, request.user, name=hook.name, origin=origin, events=hook.events
+        )
     await site.number_events()
     return NewWebhook(**vars(hook.shown()), secret=hook.secret)
 

@@ -41,7 +41,7 @@ _BYTES_IN_A_READ = 2**19
 _CLOCK_SKEW = timedelta(hours=1)
 
 _row = events.c
-_COMMON = {
+_COMMON: dict[str, ColumnElement[Any]] = {
     "event": bindparam("event_kind", type_=Text),
     "at": func.coalesce(bindparam("event_at", type_=Time), func.clock_timestamp()),
     "by": bindparam("event_by", type_=Text),

@@ -12,7 +12,7 @@ from shared.db.columns import unindexed
 from shared.db.tables import states
 from shared.site import Site
 from shared.tasks import cancel_all
-from shared.upkeep import marker, purge, redo, schedule
+from shared.upkeep import marker, purge, redo, schedule, warnings
 from shared.upkeep.unknown_files import UnknownFiles, without_row
 from shared.wire.errors import GeoblobError
 from shared.work.loops import repeat
@@ -55,6 +55,7 @@ def _common_loops(site: Site, unknown_files: UnknownFiles) -> list[Loop]:
         chore(site.tidy, every=60 * settings.idle_pause),
         chore(partial(site.store.sweep, partial(_useless_partials, site))),
         chore(unknown_files.step),
+        chore(partial(warnings.look_out, site)),
         chore(partial(counts.fold, site.db), every=60, wakeup=site.progress, gap=5),
         chore(partial(schedule.recheck_due, site), every=_a_fraction_of(settings.reverify_every)),
         chore(

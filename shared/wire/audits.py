@@ -75,7 +75,7 @@ class SitePart(Model):
 class SiteAudit(SitePart):
     agrees: bool = False
     checked_count: int = Field(default=0, description="The blobs that it has gone through so far.")
-    types: dict[str, Tally] = {}
+    types: dict[str, Tally] = Field(default={})
     difference_count: int = 0
     differences: list[Difference] = Field(default=[], description="The first 1,000.")
 

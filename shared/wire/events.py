@@ -141,4 +141,4 @@ class EventExchange(Model):
 
 class EventRows(Model):
     has_parted: bool = Field(description="The secondary's copy ends in another history, so nothing was exchanged.")
-    rows: list[EventRow] = []
+    rows: list[EventRow] = Field(default=[])

@@ -17,7 +17,7 @@ class Reach(Model):
     """What a site is meant to hold."""
 
     controls: Controls = Controls()
-    disabled_types: list[str] = []
+    disabled_types: list[str] = Field(default=[])
 
     def has(self, type: str, key: str) -> bool:
         return type not in self.disabled_types and self.controls.lets_through(type, key)

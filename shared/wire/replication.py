@@ -157,7 +157,7 @@ class Roster(Model):
     tokens: list[TokenHash]
     primary: Member
     secondaries: list[Member]
-    webhooks: list[WebhookRecord] = []
+    webhooks: list[WebhookRecord] = Field(default=[])
 
 
 class Receipt(Model):

@@ -31,7 +31,7 @@ class SiteProblem(Model):
 class SiteWarning(SiteProblem):
     """Something that needs a look, though the site works."""
 
-    about: str | None = Field(default=None, description="The type, token or webhook, if it is about one.")
+    about: str | None = Field(default=None, description="The type, token, webhook or disk, if it is about one.")
 
 
 class TypeCounts(Model):

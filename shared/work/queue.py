@@ -25,7 +25,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db import events
 from shared.db.blob_rows import FILE_NAME
-from shared.db.columns import among, to_hex
+from shared.db.columns import UNSYNCED, among, to_hex
 from shared.db.engine import Connection, Database
 from shared.db.tables import states
 from shared.wire.events import SITE, Kind
@@ -186,5 +186,6 @@ def _claim(machine: RowMachine, lane: Lane) -> Executable:
     fitting = select(func.array_agg(sized.c.id)).where(sized.c.bytes_ahead < BATCH_BYTES).scalar_subquery()
     job = (row.id, FILE_NAME.label("file_name"), row.size, to_hex(row.checksum))
     history = (row.verification_checksum.is_not(None), machine.retry_count > 0, row.verification_failure.is_not(None))
-    claim = machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid))))
+    # A claim that a crash loses is like one that ran out, so it need not wait for the disk.
+    claim = machine.statement("start", row.id == any_(fitting.cast(ARRAY(Uuid))), UNSYNCED)
     return claim.returning(*job, *history, row.has_copy, row.verification_retry_count)

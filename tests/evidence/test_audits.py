@@ -29,7 +29,7 @@ def test_anyone_can_recompute_the_digest_from_the_files(primary, type, tmp_path)
         "Z": b"3",
         "é": b"4",
         "😀": b"5",
-        "～": b"6",
+        "\uff5e": b"6",
         "back\\slash": b"7",
         "new\nline": b"8",
     }

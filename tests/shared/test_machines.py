@@ -21,6 +21,7 @@ VERIFICATION = {
     "start": {"pending": "started", "failed": "started"},
     "succeed": {"started": "succeeded"},
     "fail": {"started": "failed"},
+    "reaffirm": {"succeeded": "succeeded"},
     "expire": {"started": "pending"},
     "release": {"started": "pending"},
     "recheck": dict.fromkeys(["started", "succeeded", "failed"], "pending"),
