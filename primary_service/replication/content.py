@@ -44,7 +44,7 @@ async def blob_to_send(site: Primary, id: UUID, *, from_trash: bool) -> StoredBl
 async def frames(
     site: Primary, ids: Sequence[UUID], *, may_pack: bool, as_files: bool
 ) -> AsyncGenerator[bytes | FileRange]:
-    """One frame for each id: first those with content, and then the rest. With `as_files`, the kernel sends the larger."""
+    """One frame for each id, those with content first. With `as_files`, the kernel sends the larger ones."""
     refusals = dict.fromkeys(ids, Answer.UNKNOWN)
     sources = []
     for id, file_name, size, readable, deleted_at in await site.db.fetch(_SOURCES, ids=ids):

@@ -38,7 +38,7 @@ LANES = [
     *(Lane(State.PENDING, order, large=True) for order in 2 * _ENDS),
     *(Lane(State.FAILED, _row.retry_at, large) for large in (False, True)),
 ]
-# A blob of a few mebibytes spends most of its time waiting for the link and the disk. A bucket's lanes cost more memory.
+# A blob of a few mebibytes mostly waits, for the link and the disk. A bucket's lanes would cost too much memory.
 _MORE_FOR_A_FOLDER = [Lane(State.PENDING, order, large=True) for order in 2 * _ENDS]
 _TOMBSTONE_DELAY = 0.2
 

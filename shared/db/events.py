@@ -45,7 +45,7 @@ _COMMON: dict[str, ColumnElement[Any]] = {
     "event": bindparam("event_kind", type_=Text),
     "at": func.coalesce(bindparam("event_at", type_=Time), func.clock_timestamp()),
     "by": bindparam("event_by", type_=Text),
-    "site": select(identity.c.name).scalar_subquery(),
+    "site": func.coalesce(select(identity.c.name).scalar_subquery(), ""),
 }
 _OWN = {"type": bindparam("event_type", type_=Text), "items": bindparam("event_items", type_=Text)}
 _RECORD = insert(events).values(_COMMON | _OWN)

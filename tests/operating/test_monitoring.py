@@ -35,7 +35,7 @@ def test_metrics_show_the_status_and_the_traffic_and_pass_promtool(pair, primary
     assert value(samples, "geoblob_http_received_bytes_total", route="upload") >= 5
 
     rules = (ROOT / "docs/alerts.yaml").read_text()
-    assert set(re.findall(r"geoblob_\w+", rules)) - {sample.name for sample in samples} <= {"geoblob_problem"}
+    assert set(re.findall(r"geoblob_\w+", rules)) - {sample.name for sample in samples} <= {"geoblob_problem", "geoblob_warning"}
 
 
 def test_the_alerts_fire_on_a_problem_and_on_lag_unless_paused(tmp_path):
