@@ -25,7 +25,7 @@ groups:
       # backup_stale, certificate_expiring, token_expiring, disk_filling and webhook_failing.
       - alert: GeoblobWarning
         expr: max by (site, code, about) (geoblob_warning{code!="mass_change"})
-        for: 30m
+        for: 15m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.site }} warns of {{ $labels.code }} {{ $labels.about }}. Run `geoblob status`."

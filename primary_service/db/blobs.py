@@ -63,18 +63,17 @@ _NEW = Rows(blobs, "id", "type", "key", "size", "checksum", "created_at", "creat
 _born = _NEW.c["created_at"]
 _promised = promised_by(_NEW.c["lock_mode"], _NEW.c["retain_until"])
 _insert = _NEW.insert(changed_at=_born, deleted_at=bindparam("deleted", type_=Time), promised_until=_promised)
-_inserted = _insert.returning(*(blobs.c[name] for name in (*events.BLOB_COLUMNS, "deleted_at"))).cte("added")
-_added = [_inserted.c[name] for name in _COPIED]
+_added = _insert.returning(*(blobs.c[name] for name in _COPIED)).cte("added")
 _IN_PLACE = {"state": literal(SyncState.SYNCED, states.c.state.type), "has_copy": true(), "last_synced_at": func.now()}
-_ADD = states.insert().from_select([*_COPIED, *_IN_PLACE], select(*_added, *_IN_PLACE.values()))
+_ADD = states.insert().from_select([*_COPIED, *_IN_PLACE], select(_added, *_IN_PLACE.values()))
 # A copy that was read back as it was written starts where a secondary's download ends.
 _READ_BACK = {
     name: value if isinstance(value, ColumnElement) else literal(value, states.c[name].type)
     for name, value in sync.effects("succeed_verified").items()
-} | {"verification_checksum": _inserted.c.checksum}
-_ADD_VERIFIED = states.insert().from_select([*_COPIED, *_READ_BACK], select(*_added, *_READ_BACK.values()))
+} | {"verification_checksum": _added.c.checksum}
+_ADD_VERIFIED = states.insert().from_select([*_COPIED, *_READ_BACK], select(_added, *_READ_BACK.values()))
 # The event shares the statement, which spares every upload a round trip.
-_logged = events.logging(_inserted).cte("logged")
+_logged = events.RECORD.cte("logged")
 _CREATE = {False: _ADD.add_cte(_logged), True: _ADD_VERIFIED.add_cte(_logged)}
 _insert_markers = _NEW.insert(
     **dict.fromkeys(("changed_at", "deleted_at", "trashed_at", "purged_at"), _born),
@@ -137,9 +136,9 @@ async def kept_or_successors(db: Database, ids: Sequence[UUID]) -> set[UUID]:
 
 
 async def create(connection: Connection, new: Sequence[VersionedBlob], *, is_read_back: bool) -> None:
-    """Add live blobs, which one writer made at one time."""
+    """Add live blobs, of one type, which one writer made at one time."""
     if new:
-        event = events.parameters(Kind.BLOB_CREATED, new[0].created_by, new[0].created_at)
+        event = events.of_blobs(Kind.BLOB_CREATED, new[0].created_by, new[0].created_at, new)
         await connection.execute(_CREATE[is_read_back], {"deleted": None, **_NEW.of(new), **event})
 
 

@@ -5,11 +5,12 @@ from contextlib import aclosing
 from datetime import UTC, datetime
 from functools import cache
 from types import SimpleNamespace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Executable, Uuid, any_, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.sql.base import ReadOnlyColumnCollection
 
 from shared.db.blob_rows import NO_DELETE, select_view
 from shared.db.catalog import Catalog
@@ -31,11 +32,16 @@ View = TypeVar("View", bound=BaseModel)
 _ORDER = ("key",)
 _MOST_KEYS_FOR_A_PAGE = 50_000
 _THEN = bindparam("then", type_=Time)
-_DELETED_SINCE = keys_with(blobs.c.deleted_at > _THEN)
+DELETED_SINCE = keys_with(blobs.c.deleted_at > _THEN)
 _site = identity.c
 _HAS_CAUGHT_UP_SINCE = select(_site.role).where(
     _site.role == Role.SECONDARY, ~_site.relisting, _site.caught_up_at > func.greatest(_THEN, _site.created_at)
 )
+
+
+def had_its_key_then(row: ReadOnlyColumnCollection[str, Any]) -> ColumnElement[bool]:
+    """Of a blob that is live, or was deleted after that time."""
+    return (row.created_at <= _THEN) & (func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 0)
 
 
 def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:
@@ -45,9 +51,8 @@ def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:
     One that is stranded or discarded does not count, since the other sites do not know it.
     """
     row = blobs.alias().c
-    was_away = func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 1
     of_key = select(row.id).where(row.type == bindparam("of_type"), row.key == key).correlate_except(row.id.table)
-    had_it = of_key.where(unindexed(row.created_at <= _THEN, ~was_away))
+    had_it = of_key.where(unindexed(had_its_key_then(row)))
     is_forgotten = ~row.replaced & ~row.is_version & (row.trashed_at.is_(None) | (row.revision == NO_DELETE))
     deleted_since = had_it.where(row.deleted_at > _THEN, unindexed(~is_forgotten)).order_by(row.deleted_at).limit(1)
     return func.coalesce(deleted_since.scalar_subquery(), had_it.where(row.deleted_at.is_(None)).scalar_subquery())
@@ -88,11 +93,7 @@ async def blobs_then(db: Database, view: type[View], type: str, keys: Sequence[s
 
 def keys_since(db: Database, type: str, keys: KeyRange, then: datetime, size: int) -> AsyncGenerator[list[str]]:
     """The keys that have had a blob at any time from then on, in batches."""
-    return key_batches(db, type, keys, size, LIVE_KEYS, _DELETED_SINCE, then=then)
-
-
-def keys_deleted_since(db: Database, type: str, keys: KeyRange, then: datetime) -> AsyncGenerator[list[str]]:
-    return key_batches(db, type, keys, BATCH_COUNT, _DELETED_SINCE, then=then)
+    return key_batches(db, type, keys, size, LIVE_KEYS, DELETED_SINCE, then=then)
 
 
 async def find_then(catalog: Catalog, type: str, key: str, then: datetime) -> StoredVersion:

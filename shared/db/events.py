@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -9,32 +11,29 @@ from pydantic_core import to_json
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
-    FromClause,
-    Insert,
     Text,
     bindparam,
     case,
     delete,
     func,
-    literal_column,
     select,
     update,
 )
-from sqlalchemy.dialects.postgresql import JSON, insert
+from sqlalchemy.dialects.postgresql import ARRAY, JSON, insert
 
 from shared.db import locks, role
-from shared.db.columns import Time, among, among_given, to_hex, unindexed
-from shared.db.engine import Connection, Database, as_dicts
+from shared.db.blob_rows import select_columns
+from shared.db.columns import Time, among, among_given, unindexed
+from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.db.notices import notice
 from shared.db.tables import blobs, events, identity
 from shared.units import to_microseconds
+from shared.wire.blobs import Blob
 from shared.wire.events import EventRow, Kind
 from shared.wire.replication import BATCH_COUNT
 from shared.wire.status import Role
 
 GREW = "geoblob_events"
-BLOB_COLUMNS = ("id", "type", "key", "size", "checksum", "created_at")
-"""What an event says of a blob."""
 _EVENTS_IN_A_ROW = 100
 _ROWS_IN_A_READ = 500
 _BYTES_IN_A_READ = 2**19
@@ -47,43 +46,41 @@ _COMMON: dict[str, ColumnElement[Any]] = {
     "by": bindparam("event_by", type_=Text),
     "site": func.coalesce(select(identity.c.name).scalar_subquery(), ""),
 }
-_OWN = {"type": bindparam("event_type", type_=Text), "items": bindparam("event_items", type_=Text)}
-_RECORD = insert(events).values(_COMMON | _OWN)
+_OWN = {
+    "type": bindparam("event_type", type_=Text),
+    "items": func.unnest(bindparam("event_items", type_=ARRAY(Text, dimensions=1))),
+}
+RECORD = insert(events).from_select([*_COMMON, *_OWN], select(*_COMMON.values(), *_OWN.values()))
+"""It takes what `of_blobs` returns, and may be a part of the statement that changes them."""
+_BLOBS = select_columns("id", "type", "key", "size", "sha256", "created_at").where(among_given(blobs.c.id, "ids"))
 
 
-def _word(text: str) -> ColumnElement[str]:
-    return literal_column(f"'{text}'")
-
-
-def logging(changed: FromClause) -> Insert:
-    """A statement that records an event for each of these blobs. It takes the `parameters`."""
-    part = (func.row_number().over() - 1) // _EVENTS_IN_A_ROW
-    blob = select(*(changed.c[name] for name in BLOB_COLUMNS), part.label("part")).subquery().c
-    fields = {"key": blob.key, "blob_id": blob.id, "size": blob.size, "sha256": to_hex(blob.checksum)}
-    fields |= {"created_at": blob.created_at}
-    item = func.json_build_object(*(each for name, value in fields.items() for each in (_word(name), value)))
-    rows = select(*_COMMON.values(), blob.type, func.json_agg(item).cast(Text)).group_by(blob.type, blob.part)
-    return insert(events).from_select([*_COMMON, *_OWN], rows)
-
-
-def parameters(kind: Kind, by: str, at: datetime | None = None) -> dict[str, Any]:
-    return {"event_kind": kind.value, "event_by": by, "event_at": at}
-
-
-_RECORD_OF_BLOBS = logging(select(blobs).where(among_given(blobs.c.id, "ids")).subquery())
+def of_blobs(kind: Kind, by: str, at: datetime | None, of_one_type: Sequence[Blob | AnyRow]) -> dict[str, Any]:
+    items = [
+        {"key": blob.key, "blob_id": blob.id, "size": blob.size, "sha256": blob.sha256, "created_at": blob.created_at}
+        for blob in of_one_type
+    ]
+    return _parameters(kind, by, at, of_one_type[0].type, items)
 
 
 async def record_of_blobs(
     connection: Connection, kind: Kind, ids: Collection[UUID], by: str, at: datetime | None = None
 ) -> None:
-    if ids:
-        await connection.execute(_RECORD_OF_BLOBS, {"ids": [*ids], **parameters(kind, by, at)})
+    found = (await connection.execute(_BLOBS, {"ids": [*ids]})).all() if ids else ()
+    for _, of_one_type in groupby(sorted(found, key=attrgetter("type", "key")), attrgetter("type")):
+        await connection.execute(RECORD, of_blobs(kind, by, at, [*of_one_type]))
 
 
 async def record(connection: Connection, kind: Kind, by: str, /, type: str | None = None, **details: Any) -> None:
     """Record an event that is not about one blob. No secret may be among the details."""
-    items = to_json([{"details": details}]).decode()
-    await connection.execute(_RECORD, {"event_type": type, "event_items": items, **parameters(kind, by)})
+    await connection.execute(RECORD, _parameters(kind, by, None, type, [{"details": details}]))
+
+
+def _parameters(kind: Kind, by: str, at: datetime | None, type: str | None, items: Sequence[object]) -> dict[str, Any]:
+    rows = [
+        to_json(items[start : start + _EVENTS_IN_A_ROW]).decode() for start in range(0, len(items), _EVENTS_IN_A_ROW)
+    ]
+    return {"event_kind": kind.value, "event_by": by, "event_at": at, "event_type": type, "event_items": rows}
 
 
 def _microseconds(time: ColumnElement[Any]) -> ColumnElement[int]:

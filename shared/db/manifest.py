@@ -1,32 +1,31 @@
 """The blobs that an audit covers, in the order of its manifest, and the state of this site's copy of each."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime
-from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import case, select
+from sqlalchemy import bindparam, case, select
 
 from shared.db import as_of
-from shared.db.blob_rows import EXPECTED, FAILURE, select_columns
+from shared.db.blob_rows import EXPECTED, FAILURE, LIVE, select_columns
 from shared.db.catalog import selected
 from shared.db.columns import to_hex, unindexed
 from shared.db.engine import Database
-from shared.db.key_walk import KeyRange
+from shared.db.key_walk import KeyRange, in_range, key_batches
 from shared.db.tables import blobs, states
 from shared.wire.orders import AuditTask
 from shared.wire.recovery import Selection
-from shared.wire.replication import BATCH_COUNT
 
 _state = states.c
-_BY_KEY = attrgetter("key")  # Python's order of texts is that of their bytes in UTF-8
-_COPIES = (
-    select_columns("key", "size", "id", "file_name", "expected", "failure")
-    .add_columns(to_hex(blobs.c.checksum), case((_state.has_copy & _state.wanted, _state.verified_at)))
-    .where(as_of.HELD_A_KEY_THEN)
+_BATCH = 5000
+_copies = select_columns("key", "size", "id", "file_name", "expected", "failure").add_columns(
+    to_hex(blobs.c.checksum), case((_state.has_copy & _state.wanted, _state.verified_at))
 )
+_OF_KEYS = _copies.where(as_of.HELD_A_KEY_THEN)
+_in_order = _copies.where(blobs.c.type == bindparam("of_type"), LIVE, in_range(blobs.c.key)).order_by(blobs.c.key)
+_LIVE = _in_order.add_columns(as_of.had_its_key_then(blobs.c)).limit(_BATCH)
 
 
 class Copy(NamedTuple):
@@ -45,21 +44,34 @@ class Copy(NamedTuple):
         return self.is_expected and not (self.verified_at or self.failure)
 
 
-async def copies_of(db: Database, task: AuditTask, type: str, keys: Sequence[str]) -> list[Copy]:
-    rows = await db.fetch(_COPIES, of_type=type, keys=keys, then=task.as_of)
-    found = map(Copy._make, rows)
-    return sorted((copy for copy in found if copy.id not in task.left_out) if task.left_out else found, key=_BY_KEY)
+async def batch_after(db: Database, task: AuditTask, type: str, after: str) -> tuple[list[Copy], str | None]:
+    """The next blobs, and the key that the batch after it follows, if there may be one.
 
-
-def keys_of(db: Database, task: AuditTask, type: str, after: str = "") -> AsyncGenerator[list[str]]:
-    return as_of.keys_since(db, type, KeyRange.of(prefix=task.prefix)._replace(after=after), task.as_of, BATCH_COUNT)
+    It reads the live blobs along their index. Only the keys that have lost a blob since are looked up one by one.
+    """
+    keys = KeyRange.of(prefix=task.prefix)._replace(after=after)
+    common = {"of_type": type, "then": task.as_of}
+    async with db.snapshot() as connection:
+        live = (await connection.execute(_LIVE, common | keys.parameters())).all()
+        last = live[-1].key if len(live) == _BATCH else None
+        bounds = keys.parameters() | ({"end": f"{last}\x01"} if last else {})
+        changed = (await connection.scalars(as_of.DELETED_SINCE, common | bounds | {"most": _BATCH})).all()
+        earlier = (await connection.execute(_OF_KEYS, common | {"keys": changed})).all() if changed else ()
+    copies = [Copy._make(row[:-1]) for row in live if row[-1]]
+    if changed:
+        last = changed[-1] if len(changed) == _BATCH else last
+        by_key = {copy.key: copy for copy in (*copies, *map(Copy._make, earlier))}
+        # Python's order of texts is that of their bytes in UTF-8.
+        copies = [by_key[key] for key in sorted(by_key) if not last or key <= last]
+    return [copy for copy in copies if copy.id not in task.left_out] if task.left_out else copies, last
 
 
 async def overtaken(db: Database, task: AuditTask, type: str) -> AsyncGenerator[Copy]:
     """The blobs that went to the trash before this site had verified them. It never will."""
-    async with aclosing(as_of.keys_deleted_since(db, type, KeyRange.of(prefix=task.prefix), task.as_of)) as batches:
-        async for keys in batches:
-            for copy in await copies_of(db, task, type, keys):
+    keys = KeyRange.of(prefix=task.prefix)
+    async with aclosing(key_batches(db, type, keys, _BATCH, as_of.DELETED_SINCE, then=task.as_of)) as batches:
+        async for changed in batches:
+            for copy in map(Copy._make, await db.fetch(_OF_KEYS, of_type=type, keys=changed, then=task.as_of)):
                 if not (copy.verified_at or copy.is_expected or copy.failure):
                     yield copy
 

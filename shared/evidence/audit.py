@@ -90,13 +90,14 @@ async def _tally(part: Part) -> None:
     site, task = part.site, part.task
     tallier, is_worth_waiting = Tallier(part), not await manifest.first_on_its_way(site.db, task)
     for type in task.types:
-        async with aclosing(manifest.keys_of(site.db, task, type)) as batches:
-            async for keys in batches:
-                copies = await manifest.copies_of(site.db, task, type, keys)
-                # A restore or a resync may have taken a verdict away just now.
-                if is_worth_waiting and any(copy.is_on_its_way for copy in copies):
-                    is_worth_waiting = await _wait_for_copies(part)
-                    copies = await manifest.copies_of(site.db, task, type, keys)
-                await tallier.add(type, copies)
+        after: str | None = ""
+        while after is not None:
+            copies, last = await manifest.batch_after(site.db, task, type, after)
+            # A restore or a resync may have taken a verdict away just now.
+            if is_worth_waiting and any(copy.is_on_its_way for copy in copies if not copy.verified_at):
+                is_worth_waiting = await _wait_for_copies(part)
+                copies, last = await manifest.batch_after(site.db, task, type, after)
+            await tallier.add(type, copies)
+            after = last
     await site.store.check()
     tallier.finish()

@@ -12,11 +12,9 @@ from shared.wire.orders import AuditTask, ManifestPage, Reach
 
 async def manifest_page(db: Database, task: AuditTask, reach: Reach, type: str, after: str) -> ManifestPage:
     """The next blobs within a site's reach, by this site's records."""
-    async with aclosing(manifest.keys_of(db, task, type, after)) as batches:
-        keys = await anext(batches, None)
-    copies = await manifest.copies_of(db, task, type, keys) if keys else []
+    copies, last = await manifest.batch_after(db, task, type, after)
     checksums = {copy.key: copy.sha256 for copy in copies if reach.has(type, copy.key)}
-    return ManifestPage(checksums=checksums, last_key=keys[-1] if keys else None)
+    return ManifestPage(checksums=checksums, last_key=last)
 
 
 async def compare_records(part: Part) -> None:

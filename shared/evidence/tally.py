@@ -13,7 +13,7 @@ from shared.tasks import concurrently
 from shared.wire.audits import Reason, Tally
 from shared.wire.blobs import manifest_line
 from shared.wire.failures import Cause
-from shared.wire.replication import BATCH_BYTES
+from shared.wire.replication import BATCH_BYTES, BATCH_COUNT
 from shared.wire.status import Role
 from shared.work.moves import Outcome
 from shared.work.verification import verification
@@ -89,7 +89,7 @@ class Tallier:
             part.report.count += len(group)
             return good
 
-        groups = [*bounded(copies, lambda copy: copy.size, BATCH_BYTES)]
+        groups = [*bounded(copies, lambda copy: copy.size, BATCH_BYTES, BATCH_COUNT)]
         return [copy for good in await concurrently(read, groups, _READS_AT_ONCE) for copy in good]
 
 

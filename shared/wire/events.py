@@ -113,9 +113,15 @@ class Event(EventItem, _Change):
     @property
     def subject(self) -> str:
         """What it is about, in a line."""
-        name = f"{self.type}/{self.key}" if self.key else self.type
-        details = [f"{field}={_in_words(value)}" for field, value in (self.details or {}).items()]
-        is_of_a_site = (self.by == SITE and self.key) or self.event in _OF_THE_SITE_ITSELF
+        name, given = f"{self.type}/{self.key}" if self.key else self.type, self.details or {}
+        if "code" in given:
+            return f"{given['code']} at {given.get('site')}: {given.get('message') or given.get('about', '')}".strip(
+                ": "
+            )
+        details = [f"{field}={_in_words(value)}" for field, value in given.items() if value not in ("", [])]
+        is_of_a_site = (self.by == SITE and self.key) or (
+            self.event in _OF_THE_SITE_ITSELF and "all_sites" not in given
+        )
         return " ".join(filter(None, [name, *details, f"at {self.site}" if is_of_a_site else None]))
 
 

@@ -4,10 +4,15 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from itertools import count
 
 import pytest
 
+from shared.db import manifest
+from shared.db.engine import Database
+from shared.settings import Settings
+from shared.wire.orders import AuditTask
 from tests.support.damage import flip_a_byte
 from tests.support.machine import assert_one_line_error, write_tree
 from tests.support.s3_clients import boto
@@ -92,17 +97,17 @@ def test_records_that_differ_are_named_and_filters_are_allowed_for(sites):
     primary.client.control_site("secondary", exclude=["upload/tmp"])
     primary.client.put_type("local", replication_enabled=False)
     primary.client.put("local", "a", b"")
-    primary.client.put_archive("upload", archive_of({"tmp/a": b"", **{f"{n:04}": b"" for n in range(2100)}}))
+    primary.client.put_archive("upload", archive_of({"tmp/a": b"", **{f"{n:04}": b"" for n in range(5100)}}))
     audit = primary.client.audit()
     assert (audit.agree, audit.uncopied_count) == (True, 2)
-    assert [(site.count, site.excluded_count) for site in audit.sites] == [(2102, 0), (2100, 2)]
+    assert [(site.count, site.excluded_count) for site in audit.sites] == [(5102, 0), (5100, 2)]
     assert "excluded on purpose" in primary.client.audit_report(audit.id)
 
     pair.settle()
     secondary.sql("UPDATE blobs SET key = '0007x' WHERE key = '0007'")
-    secondary.sql("UPDATE blobs SET checksum = sha256('other') WHERE key = '2050'")
+    secondary.sql("UPDATE blobs SET checksum = sha256('other') WHERE key = '5050'")
     audit = primary.client.audit("upload")
-    found = [("secondary", "0007", "missing"), ("secondary", "0007x", "extra"), ("secondary", "2050", "different")]
+    found = [("secondary", "0007", "missing"), ("secondary", "0007x", "extra"), ("secondary", "5050", "different")]
     assert (audit.agree, differences(audit)) == (False, found)
 
 
@@ -194,3 +199,27 @@ def test_a_reverify_of_all_sites_says_what_each_has_read_and_found(sites):
     lines = ["primary has read 2 blobs again.", "secondary has read 2 blobs again, and found 1 damaged."]
     assert (result.returncode, result.stdout.splitlines()) == (1, lines)
     eventually(lambda: primary.run("reverify", "--all-sites", "--wait").returncode == 0)
+
+
+async def test_the_manifest_is_that_of_its_time_wherever_later_changes_fall_among_its_batches(
+    primary, type, monkeypatch
+):
+    client, keys = primary.client, [f"{n:02}" for n in range(30)]
+    then = {key: client.put(type, key, key.encode()).sha256 for key in keys}
+    client.delete(type, "07")
+    del then["07"]
+    as_of = client.status().as_of
+    client.restore(type, key="07")
+    client.delete_keys(type, keys[2:7] + keys[20:])
+    for key in ("01", "03", "12", "12", "12a", "12b", "12c", "12d", "99"):
+        client.put(type, key, os.urandom(4))
+    client.restore(type, key="25")
+
+    monkeypatch.setattr(manifest, "_BATCH", 3)
+    monkeypatch.setattr(manifest, "_LIVE", manifest._LIVE.limit(3))
+    task, after, found = AuditTask(as_of=as_of, position=0, types=[type], reaches={}), "", []
+    async with aclosing(Database(Settings(database_url=primary.settings["database_url"]))) as db:
+        while after is not None:
+            copies, after = await manifest.batch_after(db, task, type, after)
+            found += [(copy.key, copy.sha256) for copy in copies]
+    assert found == [*then.items()]

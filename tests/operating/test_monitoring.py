@@ -35,10 +35,13 @@ def test_metrics_show_the_status_and_the_traffic_and_pass_promtool(pair, primary
     assert value(samples, "geoblob_http_received_bytes_total", route="upload") >= 5
 
     rules = (ROOT / "docs/alerts.yaml").read_text()
-    assert set(re.findall(r"geoblob_\w+", rules)) - {sample.name for sample in samples} <= {"geoblob_problem", "geoblob_warning"}
+    assert set(re.findall(r"geoblob_\w+", rules)) - {sample.name for sample in samples} <= {
+        "geoblob_problem",
+        "geoblob_warning",
+    }
 
 
-def test_the_alerts_fire_on_a_problem_and_on_lag_unless_paused(tmp_path):
+def test_the_alerts_fire_on_a_problem_a_warning_and_on_lag_unless_paused(tmp_path):
     def series(name, values):
         return {"series": name, "values": values}
 
@@ -54,7 +57,10 @@ def test_the_alerts_fire_on_a_problem_and_on_lag_unless_paused(tmp_path):
     for site, paused in (("b", 0), ("c", 1)):
         inputs += [series(f'geoblob_lag_seconds{{site="{site}"}}', "4000+60x30")]
         inputs += [series(f'geoblob_paused{{site="{site}"}}', f"{paused}+0x30")]
-    expected = firing(['{alertname="GeoblobProblem",site="a"}', '{alertname="GeoblobLagging",site="b"}'])
+    inputs += [series('geoblob_warning{site="a",code="mass_change",about="upload"}', "1+0x60")]
+    inputs += [series('geoblob_warning{site="c",code="disk_filling",about="store"}', "1+0x60")]
+    warnings = ['{alertname="GeoblobMassChange"}', '{alertname="GeoblobWarning",site="c"}']
+    expected = firing(['{alertname="GeoblobProblem",site="a"}', '{alertname="GeoblobLagging",site="b"}', *warnings])
     case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [expected]}
     (tmp_path / "test.yaml").write_text(yaml.dump({"rule_files": [str(ROOT / "docs/alerts.yaml")], "tests": [case]}))
     for command in (["check", "rules", ROOT / "docs/alerts.yaml"], ["test", "rules", tmp_path / "test.yaml"]):

@@ -23,7 +23,9 @@ def fail_sendfile_while(switch):
     os.sendfile = send_or_fail
 
 
-@pytest.mark.parametrize("size", [SMALL_BLOB, pytest.param(2 * SMALL_BLOB, marks=pytest.mark.long)], ids=["in a batch", "alone"])
+@pytest.mark.parametrize(
+    "size", [SMALL_BLOB, pytest.param(2 * SMALL_BLOB, marks=pytest.mark.long)], ids=["in a batch", "alone"]
+)
 def test_a_file_that_cannot_be_sent_is_read_again_and_still_arrives(sites, tmp_path, size):
     primary, secondary = pair = sites.unstarted_pair()
     (switch := tmp_path / "failing").touch()
