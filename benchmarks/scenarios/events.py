@@ -13,7 +13,7 @@ from benchmarks.bench import Bench
 from benchmarks.processes import seconds
 from benchmarks.sites import GEOBLOB, Site
 
-_WRITES = 1500
+_WRITES = 1000
 
 
 def measure(bench: Bench) -> None:
@@ -55,5 +55,6 @@ if __name__ == "__main__":
     from geoblob.cli.main import main
     from primary_service.db import blobs
 
-    with patch.dict(blobs._CREATE, {False: blobs._ADD, True: blobs._ADD_VERIFIED}):
+    plain = {False: blobs._ADD, True: blobs._ADD_VERIFIED}
+    with patch.dict(blobs._CREATE, plain), patch("shared.db.events.of_blobs", lambda *_: {}):
         main()

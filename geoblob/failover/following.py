@@ -10,6 +10,7 @@ from primary_service.site import Primary
 from secondary_service.db import identity
 from secondary_service.site import Secondary
 from secondary_service.upstream import Upstream
+from shared.db import events
 from shared.wire.errors import GeoblobError
 from shared.wire.events import Kind
 from shared.wire.failover import Following, Introduction, Standing
@@ -25,7 +26,7 @@ async def follow(site: Primary | Secondary, url: str, given_token: str | None, b
         standing = await _introduce(site, site.term, url, token)
         if standing.term == site.term:
             raise GeoblobError("cannot_follow", f"{url} is this site itself.")
-        await become_secondary(site, url, token, standing)
+        await become_secondary(site, url, token, standing, by)
     else:
         standing = await _introduce(
             site, identity.term_of(await identity.read(site.db)), url, given_token or site.token
@@ -35,7 +36,7 @@ async def follow(site: Primary | Secondary, url: str, given_token: str | None, b
             # An operator's word, so it also sets the term of a rival aside.
             primary = {"primary_url": url, "primary_name": standing.primary_name, **standing.term.model_dump()}
             await reassign(connection, site, site_token=given_token or known.site_token, **primary)
-    await site.record(Kind.SITE_FOLLOWED, by, primary=standing.primary_name, epoch=standing.term.epoch)
+            await events.record(connection, Kind.SITE_FOLLOWED, by, primary=standing.primary_name)
     log.warning("following", primary=url, epoch=standing.term.epoch)
     return Following(name=standing.name, primary_url=url, epoch=standing.term.epoch)
 

@@ -6,15 +6,16 @@ from geoblob.failover.reassign import reassign
 from primary_service.db import feed
 from primary_service.db.fence import Fence
 from primary_service.site import Primary
-from shared.db import counts, orders, requests
+from shared.db import counts, events, orders, requests
 from shared.db.requests import Redo
 from shared.db.tables import identity, types
+from shared.wire.events import Kind
 from shared.wire.failover import Standing
 from shared.wire.recovery import RedoRequest
 from shared.wire.status import Role
 
 
-async def become_secondary(site: Primary, url: str, token: str, primary: Standing) -> None:
+async def become_secondary(site: Primary, url: str, token: str, primary: Standing, by: str) -> None:
     """Follow that primary, as if the site had read its own feed.
 
     If the new primary does not know that cursor, the site relists, and what only it has becomes stranded.
@@ -34,6 +35,7 @@ async def become_secondary(site: Primary, url: str, token: str, primary: Standin
         }
         await reassign(connection, site, **own, **following, **primary.term.model_dump(), **progress)
 
+        await events.record(connection, Kind.SITE_FOLLOWED, by, primary=primary.primary_name)
         await orders.drop_open(connection)
         for name in await connection.scalars(select(types.c.name).where(~types.c.replication_enabled)):
             await requests.record(connection, Redo.SELECT, RedoRequest(type=name))

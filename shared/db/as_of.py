@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Executable, Uuid, any_, bindparam, func, select
+from sqlalchemy import ColumnElement, Executable, Uuid, and_, any_, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.sql.base import ReadOnlyColumnCollection
 
@@ -41,7 +41,7 @@ _HAS_CAUGHT_UP_SINCE = select(_site.role).where(
 
 def had_its_key_then(row: ReadOnlyColumnCollection[str, Any]) -> ColumnElement[bool]:
     """Of a blob that is live, or was deleted after that time."""
-    return (row.created_at <= _THEN) & (func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 0)
+    return and_(row.created_at <= _THEN, func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 0)
 
 
 def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:

@@ -32,6 +32,7 @@ _READ_ONLY = "25006"
 # Each statement handles a batch, by walking one index. Statistics lag behind a queue, and would have the planner
 # read or sort the whole table for each batch instead.
 _WHOLE_TABLE_PLANS = [f"enable_{plan}" for plan in ("seqscan", "sort", "incremental_sort", "hashjoin", "mergejoin")]
+_HELPERS = "max_parallel_workers_per_gather"
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
@@ -52,6 +53,7 @@ class Database:
             # A plan cached while a queue was empty is ruinous once it is full.
             "plan_cache_mode": "force_custom_plan",
             "jit": "off",
+            _HELPERS: 0,  # starting them for each batch of a large table costs more than the batch
             **dict.fromkeys(_WHOLE_TABLE_PLANS, "off"),
         }
         # Statements, because a pooler refuses these as parameters of the login.
@@ -183,7 +185,8 @@ class Database:
 
 
 async def allow_whole_table_plans(transaction: Connection) -> None:
-    await transaction.execute(select(*(func.set_config(name, "on", True) for name in _WHOLE_TABLE_PLANS)))
+    allowed = dict.fromkeys(_WHOLE_TABLE_PLANS, "on") | {_HELPERS: "2"}
+    await transaction.execute(select(*(func.set_config(name, value, True) for name, value in allowed.items())))
 
 
 def as_dicts(rows: Sequence[AnyRow]) -> list[dict[str, Any]]:

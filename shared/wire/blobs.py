@@ -53,8 +53,8 @@ def guess_content_type(key: str) -> str:
 
 def manifest_line(sha256: str, name: str) -> str:
     """A blob's line, as `sha256sum` writes it."""
-    if (escaped := name.translate(_ESCAPES)) != name:
-        return f"\\{sha256}  {escaped}\n"
+    if "\\" in name or "\n" in name or "\r" in name:
+        return f"\\{sha256}  {name.translate(_ESCAPES)}\n"
     return f"{sha256}  {'./-' if name == '-' else name}\n"  # a bare dash would mean standard input
 
 
