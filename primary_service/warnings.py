@@ -13,7 +13,7 @@ _TOKEN_NOTICE = timedelta(days=7)
 
 async def read_warnings(db: Database) -> list[SiteWarning]:
     now, bursts = datetime.now(UTC), (await watch_notes.read(db)).bursts
-    found = [_mass_change(type, burst) for type, burst in bursts.items() if burst.is_mass_change]
+    found = [_mass_change(burst) for burst in bursts if burst.is_mass_change]
     for token in await tokens.expiring(db, _TOKEN_NOTICE):
         left = format_duration(max((token.expires_at - now).total_seconds(), 0))
         message = f"The token {token.name} expires in {left}. Give its users a new one, from `geoblob tokens add`."
@@ -29,11 +29,12 @@ async def read_warnings(db: Database) -> list[SiteWarning]:
     return found
 
 
-def _mass_change(type: str, burst: Burst) -> SiteWarning:
+def _mass_change(burst: Burst) -> SiteWarning:
+    type = burst.type
     before = (burst.since - timedelta(microseconds=1)).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     message = (
         f"{count_of(burst.gone, 'blob')} of {type}, a fifth or more of what it held, were deleted or replaced. "
         f"To undo that and every later write, run `geoblob restore {type} --recursive --as-of {before}`; "
         f"with `--dry-run` it only lists them. `geoblob events {type} --since {before}` shows who did it."
     )
-    return SiteWarning(code="mass_change", about=type, message=message)
+    return SiteWarning(code="mass_change", about=type, since=burst.since, message=message)

@@ -58,6 +58,11 @@ class Renaming:
             detail = f"{self.type}/{new_key} lies in the source. Go by way of another folder."
             raise GeoblobError("invalid_request", detail)
 
+    def require_own_key(self, key: str) -> None:
+        """Raise for a blob in the folder that would replace the copy of the one with the folder's own name."""
+        if self._has_own_blob and key != self._name and self.new_key(key) == self.new_key(self._name):
+            raise GeoblobError("key_taken", "Another blob of the source gets the same key.")
+
     def description_of(self, source: StoredBlob) -> Description:
         """The source's own, as in S3's copy. A hard link goes on naming its first key, if that comes along."""
         attributes = {name: value for name, value in source.attributes.items() if name != "upload_id"}

@@ -1,5 +1,7 @@
 """What the primary has made of the events so far."""
 
+from typing import NamedTuple
+
 from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import select
 from sqlalchemy.dialects.postgresql import insert
@@ -13,6 +15,7 @@ _READ = select(watch_notes.c.notes)
 class Burst(BaseModel):
     """A run of deletes and overwrites in one type."""
 
+    type: str
     since: AwareDatetime
     last_at: AwareDatetime
     gone: int = 0
@@ -20,14 +23,28 @@ class Burst(BaseModel):
     judged_at: int = 0
     """What `gone` was when it was last compared with the type's size."""
     extensions: int = 0
+    """How many whole hours it has gone on for."""
+    gone_before: int = 0
+    """What `gone` was at the end of the last of those."""
     is_mass_change: bool = False
+    has_ended: bool = False
+
+
+class Raised(NamedTuple):
+    """A problem or a warning that has not been cleared."""
+
+    family: str
+    site: str
+    code: str
+    about: str | None = None
+    since: str | None = None
 
 
 class Notes(BaseModel):
-    cursor: str = "0.0"
-    raised: set[tuple[str, str, str, str | None]] = set()
-    """The problems and warnings that have not been cleared: which of the two, the site, the code and its subject."""
-    bursts: dict[str, Burst] = {}
+    cursor: str = "0.0.0"
+    raised: set[Raised] = set()
+    bursts: list[Burst] = []
+    """The running ones, and the mass changes that are still warned of."""
 
 
 async def read(db: Database) -> Notes:

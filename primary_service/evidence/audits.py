@@ -12,6 +12,7 @@ from primary_service.site import Primary
 from shared.db import events, tables, types
 from shared.db.orders import OrderKind, open_ones
 from shared.wire.audits import Audit, AuditRequest, Reverification
+from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
 from shared.wire.events import Kind
 from shared.wire.orders import AuditTask, Reach
@@ -48,6 +49,8 @@ async def begin_audit(site: Primary, request: AuditRequest, by: str) -> UUID:
 
 async def begin_reverify(site: Primary, request: RedoRequest, by: str) -> UUID:
     await site.catalog.selected(request)
+    if request.type and request.key and not request.only_failed:  # a mistyped name must not pass for a good reading
+        await site.catalog.find(Blob, request.type, request.key)
     async with site.administering() as connection:
         id = await orders.give(site, connection, OrderKind.REVERIFY, request, by)
         asked = request.model_dump(exclude_defaults=True)

@@ -26,54 +26,62 @@ _SHARE_THAT_GOES_ON = 1 / 20
 
 
 class Bursts:
-    def __init__(self, db: Database, by_type: dict[str, Burst]) -> None:
-        self._db, self._by_type = db, by_type
+    def __init__(self, db: Database, bursts: list[Burst]) -> None:
+        self._db, self.bursts = db, bursts
 
     async def take(self, event: Event) -> None:
         if event.by == EXPIRY or not event.type or not event.created_at:
             return
-        if (burst := self._by_type.get(event.type)) and await self._has_ended(event.type, burst, event.at):
-            del self._by_type[event.type]
-            burst = None
+        of_its_type = [burst for burst in self.bursts if burst.type == event.type]
+        for burst in of_its_type:
+            await self._end_if_over(burst, event.at)
+        running = next((burst for burst in of_its_type if not burst.has_ended), None)
         if event.event == Kind.BLOB_RESTORED:
-            if burst and event.created_at < burst.since:
-                burst.gone = max(burst.gone - 1, 0)
+            # It undoes a run that took this blob. What the undoing replaces is then no new mass change either.
+            undone = [it for it in of_its_type if event.created_at < it.since <= (event.deleted_at or event.created_at)]
+            for burst in of_its_type:
+                if burst in undone or (undone and burst is running):
+                    burst.gone = max(burst.gone - 1, 0)
             return
-        burst = burst or self._by_type.setdefault(event.type, Burst(since=event.at, last_at=event.at))
-        if event.created_at < burst.since:
-            burst.since, burst.last_at = min(burst.since, event.at), max(burst.last_at, event.at)
-            burst.gone += 1
+        if not running:
+            self.bursts.append(running := Burst(type=event.type, since=event.at, last_at=event.at))
+        if (event.live_since or event.created_at) < running.since:
+            running.since, running.last_at = min(running.since, event.at), max(running.last_at, event.at)
+            running.gone += 1
 
     async def judge(self, now: datetime) -> None:
-        """Bring every verdict up to date. A warning ends once most of the blobs are back."""
-        for type, burst in [*self._by_type.items()]:
-            if await self._has_ended(type, burst, now):
-                del self._by_type[type]
-            else:
-                await self._judge(type, burst)
+        """Bring every verdict up to date. A warning ends after a day, or once most of the blobs are back."""
+        for burst in self.bursts:
+            await self._end_if_over(burst, now)
+            was_mass_change = burst.is_mass_change
+            await self._judge(burst)
+            burst.has_ended |= was_mass_change and not burst.is_mass_change
+        self.bursts = [
+            it for it in self.bursts if not it.has_ended or (it.is_mass_change and now - it.last_at < WARN_FOR)
+        ]
 
-    async def _judge(self, type: str, burst: Burst) -> None:
+    async def _judge(self, burst: Burst) -> None:
         # It goes through a multiple of `gone` rows, so it is repeated only once that has changed by a twentieth.
         if abs(burst.gone - burst.judged_at) > burst.judged_at // 20:
-            burst.is_mass_change, burst.judged_at = await self._is_over(type, burst, _LEAST_SHARE), burst.gone
+            burst.is_mass_change, burst.judged_at = await self._is_over(burst, _LEAST_SHARE), burst.gone
 
-    async def _has_ended(self, type: str, burst: Burst, now: datetime) -> bool:
-        if now - burst.last_at < _ENDING_PAUSE and now - burst.since < _LONGEST_RUN * (1 + burst.extensions):
-            return False
-        await self._judge(type, burst)
-        if burst.is_mass_change:
-            return now - burst.last_at > WARN_FOR
-        if now - burst.last_at >= _ENDING_PAUSE:
-            return True
-        burst.extensions += 1  # one that is well under way at the hour's end must keep its start
-        return not await self._is_over(type, burst, _SHARE_THAT_GOES_ON * burst.extensions)
+    async def _end_if_over(self, burst: Burst, now: datetime) -> None:
+        """A run ends at a pause, or after an hour that has added little. Routine deletes must not prolong it."""
+        if burst.has_ended or now - burst.last_at >= _ENDING_PAUSE:
+            burst.has_ended = True
+        elif now - burst.since >= _LONGEST_RUN * (1 + burst.extensions):
+            hours_worth, burst.gone_before = burst.gone - burst.gone_before, burst.gone
+            burst.extensions += 1
+            burst.has_ended = not await self._is_over(
+                burst.model_copy(update={"gone": hours_worth}), _SHARE_THAT_GOES_ON
+            )
 
-    async def _is_over(self, type: str, burst: Burst, share: float) -> bool:
+    async def _is_over(self, burst: Burst, share: float) -> bool:
         """Whether at least this share of the blobs that the type had is gone."""
         if burst.gone < _LEAST_COUNT:
             return False
         most_left = round(burst.gone / share) - burst.gone
-        left = select(blobs.c.key).where(blobs.c.type == type, LIVE, unindexed(blobs.c.created_at < burst.since))
+        left = select(blobs.c.key).where(blobs.c.type == burst.type, LIVE, unindexed(blobs.c.created_at < burst.since))
         first = left.order_by(blobs.c.key).limit(max(most_left, 0) + 1).subquery()
         [(count,)] = await self._db.fetch(select(func.count()).select_from(first))
         return bool(count <= most_left)

@@ -4,7 +4,7 @@ from contextlib import aclosing
 from datetime import UTC, datetime
 
 from primary_service.db import watch_notes
-from primary_service.db.watch_notes import Notes
+from primary_service.db.watch_notes import Notes, Raised
 from primary_service.evidence import mass_change
 from primary_service.site import Primary
 from shared.db import events, samples
@@ -49,18 +49,20 @@ class Watch:
                         await bursts.take(event)
         notes.cursor = str(start)
         await bursts.judge(now)
+        notes.bursts = bursts.bursts
 
     async def _record_changes(self, notes: Notes, status: PrimaryStatus) -> None:
-        current: dict[tuple[str, str, str, str | None], str] = {}
+        current: dict[Raised, str] = {}
         for site in sites_in(status):
-            current |= {("problem", site.name, each.code, None): each.message for each in site.problems}
-            current |= {("warning", site.name, each.code, each.about): each.message for each in site.warnings}
+            current |= {Raised("problem", site.name, each.code): each.message for each in site.problems}
+            for each in site.warnings:
+                since = each.since.isoformat() if each.since else None
+                current[Raised("warning", site.name, each.code, each.about, since)] = each.message
         if changed := notes.raised ^ current.keys():
             async with self._site.db.transaction() as connection:
                 for name in sorted(changed, key=lambda name: (name in current, str(name))):
-                    family, where, code, about = name
-                    kind = Kind(f"{family}.{'raised' if name in current else 'cleared'}")
-                    details = {"site": where, "code": code, "about": about, "message": current.get(name)}
+                    details = name._asdict() | {"message": current.get(name)}
+                    kind = Kind(f"{details.pop('family')}.{'raised' if name in current else 'cleared'}")
                     await events.record(connection, kind, SITE, **{field: it for field, it in details.items() if it})
             await self._site.number_events()
 
@@ -68,5 +70,7 @@ class Watch:
 def _note(notes: Notes, event: Event) -> None:
     family, _, change = event.event.partition(".")
     details = event.details or {}
-    name = (family, str(details.get("site")), str(details.get("code")), details.get("about"))
+    name = Raised(
+        family, str(details.get("site")), str(details.get("code")), details.get("about"), details.get("since")
+    )
     notes.raised = notes.raised | {name} if change == "raised" else notes.raised - {name}

@@ -60,6 +60,7 @@ class Relocation:
     def _copy_of(self, source: StoredBlob, key: str, holder: StoredBlob | None) -> Copy:
         """Raises for a copy that is bound to fail. The commit checks the key's holder again."""
         self._renaming.require_outside(check_any_key(key))
+        self._renaming.require_own_key(source.key)
         if source.suspect or not source.readable:
             raise self._site.no_copy(source)
         try:

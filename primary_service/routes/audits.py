@@ -63,7 +63,7 @@ async def get_audit_report(site: ThisPrimary, id: UUID) -> Response:
     return audit_report.render(await audits.audit_within(site, id, 0))
 
 
-@router.post("/reverifications", status_code=202, responses=answers(*_BEGINNING))
+@router.post("/reverifications", status_code=202, responses=answers(*_BEGINNING, "not_found"))
 async def reverify_all_sites(request: Request, site: ThisPrimary, body: RedoRequest | None = None) -> Reverification:
     """Have every site read these blobs again."""
     return await audits.reverification(site, await audits.begin_reverify(site, body or RedoRequest(), request.user))

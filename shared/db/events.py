@@ -52,12 +52,15 @@ _OWN = {
 }
 RECORD = insert(events).from_select([*_COMMON, *_OWN], select(*_COMMON.values(), *_OWN.values()))
 """It takes what `of_blobs` returns, and may be a part of the statement that changes them."""
-_BLOBS = select_columns("id", "type", "key", "size", "sha256", "created_at").where(among_given(blobs.c.id, "ids"))
+_BLOBS = select_columns("id", "type", "key", "size", "sha256", "created_at", "gaps").where(
+    among_given(blobs.c.id, "ids")
+)
 
 
 def of_blobs(kind: Kind, by: str, at: datetime | None, of_one_type: Sequence[Blob | AnyRow]) -> dict[str, Any]:
     items = [
         {"key": blob.key, "blob_id": blob.id, "size": blob.size, "sha256": blob.sha256, "created_at": blob.created_at}
+        | ({"deleted_at": gaps[-2], "live_since": gaps[-1]} if (gaps := getattr(blob, "gaps", None)) else {})
         for blob in of_one_type
     ]
     return _parameters(kind, by, at, of_one_type[0].type, items)
@@ -101,7 +104,11 @@ _END = select(
 _picked = _waiting.where(role.ROLE == Role.PRIMARY).limit(BATCH_COUNT).subquery().c
 _ranked = select(_picked.id, func.row_number().over(order_by=(_picked.at, _picked.serial)).label("rank")).subquery().c
 _start = select(func.greatest(_LAST, _microseconds(func.clock_timestamp()))).scalar_subquery()
-_NUMBER = update(events).where(_row.id == _ranked.id).values(position=_start + _ranked.rank)
+_NUMBER = (
+    update(events)
+    .where(_row.id == _ranked.id)
+    .values(position=_start + _ranked.rank, epoch=select(identity.c.epoch).scalar_subquery())
+)
 
 
 async def end(db: Database) -> tuple[UUID | None, int, bool]:
@@ -131,6 +138,12 @@ async def read(
     if backwards:
         return await _some(db, items, _row.position <= position, _row.position.desc())
     return await _some(db, items, _row.position >= position, _row.position)
+
+
+async def start_of_term_after(db: Database, epoch: int) -> int | None:
+    """The first position that a later primary has given out."""
+    later = select(_row.position).where(_NUMBERED, _row.epoch > epoch).order_by(_row.epoch, _row.position).limit(1)
+    return next((position for (position,) in await db.fetch(later)), None)
 
 
 async def unnumbered(db: Database) -> list[EventRow]:
@@ -164,7 +177,7 @@ async def has(db: Database, id: UUID, position: int) -> bool:
 async def accept(connection: Connection, rows: Sequence[EventRow]) -> None:
     """As a primary, add another site's rows, to be numbered like its own."""
     if rows:
-        new = [row.model_dump(exclude={"position"}) for row in rows]
+        new = [row.model_dump(exclude={"position", "epoch"}) for row in rows]
         await connection.execute(insert(events).on_conflict_do_nothing(), new)
 
 
@@ -172,7 +185,9 @@ async def mirror(connection: Connection, rows: Sequence[EventRow]) -> None:
     """As a secondary, store the primary's rows."""
     if rows:
         adding = insert(events)
-        storing = adding.on_conflict_do_update(index_elements=["id"], set_={"position": adding.excluded.position})
+        storing = adding.on_conflict_do_update(
+            index_elements=["id"], set_={name: adding.excluded[name] for name in ("position", "epoch")}
+        )
         await connection.execute(storing, [row.model_dump() for row in rows])
         await connection.execute(select(notice(GREW)))
 

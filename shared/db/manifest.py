@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import bindparam, case, select
+from sqlalchemy import ColumnElement, bindparam, case, func, literal_column, select
 
 from shared.db import as_of
 from shared.db.blob_rows import EXPECTED, FAILURE, LIVE, select_columns
@@ -20,7 +20,7 @@ from shared.wire.recovery import Selection
 
 _state = states.c
 _BATCH = 5000
-_copies = select_columns("key", "size", "id", "file_name", "expected", "failure").add_columns(
+_copies = select_columns("key", "size", "id", "file_name", "expected", "wanted", "failure").add_columns(
     to_hex(blobs.c.checksum), case((_state.has_copy & _state.wanted, _state.verified_at))
 )
 _OF_KEYS = _copies.where(as_of.HELD_A_KEY_THEN)
@@ -34,6 +34,7 @@ class Copy(NamedTuple):
     id: UUID
     file_name: str
     is_expected: bool
+    is_wanted: bool
     failure: str | None
     sha256: str
     verified_at: datetime | None
@@ -72,14 +73,30 @@ async def overtaken(db: Database, task: AuditTask, type: str) -> AsyncGenerator[
     async with aclosing(key_batches(db, type, keys, _BATCH, as_of.DELETED_SINCE, then=task.as_of)) as batches:
         async for changed in batches:
             for copy in map(Copy._make, await db.fetch(_OF_KEYS, of_type=type, keys=changed, then=task.as_of)):
-                if not (copy.verified_at or copy.is_expected or copy.failure):
+                if copy.is_wanted and not (copy.verified_at or copy.is_expected or copy.failure):
                     yield copy
 
 
 async def first_on_its_way(db: Database, task: AuditTask) -> UUID | None:
     """Of the blobs that the audit covers, the one that has waited longest for its download or its verdict."""
+    waiting = select(_state.id).where(EXPECTED, _state.unverified_since.is_not(None), _is_awaited_by(task))
+    found = await db.fetch(waiting.order_by(_state.unverified_since).limit(1))
+    return found[0].id if found else None
+
+
+async def is_at_work(db: Database, task: AuditTask) -> bool:
+    """Whether a worker holds one of them. Hashing a large blob shows in no other way."""
+    for state, lease in (
+        (_state.state, _state.lease_expires_at),
+        (_state.verification_state, _state.verification_lease_expires_at),
+    ):
+        held = select(_state.id).where(state == literal_column("1"), lease > func.now(), _is_awaited_by(task))
+        if await db.fetch(held.order_by(lease).limit(1)):
+            return True
+    return False
+
+
+def _is_awaited_by(task: AuditTask) -> ColumnElement[bool]:
     is_covered = selected(Selection(type=task.type, prefix=task.prefix)) & (blobs.c.created_at <= task.as_of)
     covered = select(unindexed(is_covered)).where(blobs.c.id == _state.id).scalar_subquery()
-    waiting = select(_state.id).where(EXPECTED, _state.unverified_since.is_not(None), unindexed(FAILURE.is_(None)))
-    found = await db.fetch(waiting.where(covered).order_by(_state.unverified_since).limit(1))
-    return found[0].id if found else None
+    return unindexed(_state.verified_at.is_(None), FAILURE.is_(None), covered)

@@ -43,6 +43,16 @@ async def unfinished(db: Database) -> list[int]:
     return [id for (id,) in await db.fetch(select(row.id).where(row.finished_at.is_(None)))]
 
 
+async def progress(db: Database) -> list[AnyRow]:
+    """Where each unfinished request is. It differs from one call to the next while they move on."""
+    row = requests.c
+    return [
+        *await db.fetch(
+            select(row.id, row.after_type, row.after_key, row.after_version).where(row.finished_at.is_(None))
+        )
+    ]
+
+
 async def is_distrusting(connection: Connection) -> bool:
     row = requests.c
     return bool(

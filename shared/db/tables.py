@@ -238,6 +238,7 @@ events = Table(
     Column("id", Uuid, primary_key=True, server_default=func.gen_random_uuid()),
     Column("serial", BigInteger, Identity(), nullable=False),  # orders the rows of one transaction
     Column("position", BigInteger),  # the microsecond at which a primary numbered it
+    Column("epoch", Integer),  # that primary's
     Column("event", Text, nullable=False),
     Column("at", Time, nullable=False),
     Column("by", Text, nullable=False),
@@ -245,6 +246,7 @@ events = Table(
     Column("type", Text),
     Column("items", Text, nullable=False),  # a JSON array, with the rest of each event
     _index("events_log", "position", where="position IS NOT NULL"),
+    _index("events_terms", "epoch", "position", where="position IS NOT NULL"),
     _index("events_unnumbered", "at", "serial", where="position IS NULL"),
 )
 

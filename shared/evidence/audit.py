@@ -66,7 +66,8 @@ async def _wait_out(part: Part, obstacle: Callable[[], Awaitable[object]]) -> bo
             return True
         status = await part.site.status()
         downloaded = status.downloaded_bytes if isinstance(status, SecondaryStatus) else 0
-        if (state := (found, downloaded, min(status.position, part.task.position))) != last:
+        state = (found, downloaded, min(status.position, part.task.position), await requests.progress(part.site.db))
+        if state != last or (not part.site.problems.current() and await manifest.is_at_work(part.site.db, part.task)):
             last, moved_at = state, time.monotonic()
         elif time.monotonic() > moved_at + part.site.settings.silence_timeout:
             return False

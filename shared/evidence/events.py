@@ -28,15 +28,17 @@ class Mark(NamedTuple):
 
     position: int = 0
     passed: int = 0
+    epoch: int = 0
+    """Of the primary that numbered the row, if the mark was made at one."""
 
     def __str__(self) -> str:
-        return f"{self.position}.{self.passed}"
+        return f"{self.position}.{self.passed}.{self.epoch}"
 
     @classmethod
     def parse(cls, cursor: str) -> Self:
-        if not (match := re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,4})", cursor)):
+        if not (match := re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,4})\.([0-9]{1,9})", cursor)):
             raise GeoblobError("invalid_cursor", "The cursor is not a `next_cursor` of the events.")
-        return cls(int(match[1]), int(match[2]))
+        return cls(*map(int, match.groups()))
 
     @classmethod
     def at(cls, time: datetime) -> Self:
@@ -92,15 +94,18 @@ async def walk(
     db: Database, start: Mark, wanted: Wanted, *, backwards: bool = False
 ) -> AsyncGenerator[tuple[Event | None, Mark]]:
     """Each wanted event so far, with the mark beyond it. After each row there is a mark alone."""
+    # A replaced primary may have gone on numbering, and taken its readers past its successor's first events.
+    if start.epoch and not backwards and (later := await events.start_of_term_after(db, start.epoch)):
+        start = min(start, Mark(later))
     position, kinds = start.position, wanted.visible_kinds
     while rows := await events.read(db, position, kinds, backwards=backwards):
         for row in rows:
-            assert row.position
+            assert row.position and row.epoch
             items: list[dict[str, Any]] = from_json(row.items)
             for index, item in reversed([*enumerate(items)]) if backwards else enumerate(items):
-                is_ahead = (Mark(row.position, index) < start) == backwards
+                is_ahead = ((row.position, index) < start[:2]) == backwards
                 if is_ahead and wanted.takes(row, item.get("key")):
                     event = Event(**vars(row) | item | {"id": f"{row.id.hex}-{index}"})
-                    yield event, Mark(row.position, index + (not backwards))
-            yield None, Mark(row.position + (not backwards))
+                    yield event, Mark(row.position, index + (not backwards), row.epoch)
+            yield None, Mark(row.position + (not backwards), 0, row.epoch)
             position = row.position + (-1 if backwards else 1)

@@ -37,8 +37,9 @@ async def _queue(part: Part) -> None:
         else:
             queued = await redo.progress_of(site, report.request_id)
     except GeoblobError as error:
-        if error.code not in ("not_found", "unknown_type"):  # the request is forgotten, or the site is behind
+        # The request is forgotten; the site cannot tell yet whether the type exists; or it has been removed.
+        if error.code not in ("not_found", "blob_unavailable", "unknown_type"):
             raise
-        report.request_id = None
+        report.request_id, report.is_queued = None, error.code == "unknown_type"
     else:
         report.request_id, report.count, report.is_queued = queued.id, queued.count, queued.done

@@ -99,6 +99,8 @@ def _lines_of(copies: Sequence[Copy]) -> bytes:
 
 def _why_unverified(copy: Copy) -> tuple[Reason, str]:
     cause, _, explanation = (copy.failure or "").partition(": ")
+    if not copy.is_wanted:
+        return Reason.UNVERIFIED, "the site has been told to exclude it since the audit began"
     if not cause:
         return Reason.UNVERIFIED, "the site has no verified copy of it"
     return _REASONS.get(cause, Reason.UNVERIFIED), explanation

@@ -91,6 +91,8 @@ class EventItem(Model):
     size: int | None = None
     sha256: Sha256 | None = None
     created_at: AwareDatetime | None = Field(default=None, description="When the blob was uploaded.")
+    live_since: AwareDatetime | None = Field(default=None, description="Of one that was restored: when it last was.")
+    deleted_at: AwareDatetime | None = Field(default=None, description="Of one that was restored: when it had gone.")
     details: dict[str, Any] | None = Field(default=None, description="Of an event that is not about a blob.")
 
 
@@ -136,6 +138,7 @@ class EventRow(_Change):
 
     id: UUID
     position: int | None = None
+    epoch: int | None = None
     items: str = Field(description="A JSON array of each event's other fields.")
 
 

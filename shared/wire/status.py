@@ -32,6 +32,7 @@ class SiteWarning(SiteProblem):
     """Something that needs a look, though the site works."""
 
     about: str | None = Field(default=None, description="The type, token, webhook or disk, if it is about one.")
+    since: AwareDatetime | None = Field(default=None, description="Of a mass change: when it began.")
 
 
 class TypeCounts(Model):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ import pytest
 from shared.db import manifest
 from shared.db.engine import Database
 from shared.settings import Settings
+from shared.store.folder.store import FolderStore
 from shared.wire.orders import AuditTask
 from tests.support.damage import flip_a_byte
 from tests.support.machine import assert_one_line_error, write_tree
@@ -66,6 +68,7 @@ def test_anyone_can_recompute_the_digest_from_the_files(primary, type, tmp_path)
 def test_bad_audits_are_refused(primary, secondary, tmp_path):
     assert_one_line_error(primary.run("audit", "nothing"), "no type")
     assert_one_line_error(primary.run("audit", "--html", tmp_path / "no/report.html"), "--html", status=2)
+    assert_one_line_error(primary.run("reverify", "upload/typo", "--all-sites"), "no blob")
     assert_one_line_error(secondary.run("audit"), primary.url)
     assert problem_of(primary.http.post("audits", json={"prefix": "../a"})) == (422, "invalid_key")
 
@@ -223,3 +226,33 @@ async def test_the_manifest_is_that_of_its_time_wherever_later_changes_fall_amon
             copies, after = await manifest.batch_after(db, task, type, after)
             found += [(copy.key, copy.sha256) for copy in copies]
     assert found == [*then.items()]
+
+
+def read_slowly():
+    checksums = FolderStore.checksums
+
+    async def slow(*arguments):
+        await asyncio.sleep(4)
+        return await checksums(*arguments)
+
+    FolderStore.checksums = slow
+
+
+@pytest.mark.long
+def test_an_audit_waits_for_a_reading_that_outlasts_the_silence_timeout(sites):
+    primary = sites.new("primary", silence_timeout=1)
+    primary.sabotage = read_slowly
+    primary.start().client.put("upload", "a", b"x")
+    primary.client.copy("upload", key="a", to="b")
+    assert primary.client.audit().agree
+
+
+@pytest.mark.long
+def test_a_reverify_of_a_type_that_was_removed_meanwhile_ends(sites):
+    primary, secondary = sites.pair()
+    secondary.stop()
+    primary.client.put_type("gone")
+    id = primary.client.reverify_all_sites("gone").id
+    boto(primary.url, primary.client.add_token("s3", "admin", s3=True)).delete_bucket(Bucket="gone")
+    secondary.start()
+    eventually(lambda: {site.state for site in primary.client.get_reverification(id).sites} == {"done"})

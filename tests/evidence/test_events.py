@@ -176,12 +176,14 @@ def test_events_that_a_forced_promotion_left_behind_come_back_with_the_old_prima
     pair.settle()
     secondary.stop()
     primary.client.put("upload", "left behind", b"")
-    cursor = primary.client.event_page().next_cursor
     primary.stop()
     secondary.start().client.promote(force=True)
     secondary.client.put("upload", "new", b"")
+    secondary.client.event_page()
+    primary.start().client.reverify()  # an event of the old history, which is later than the new one's
+    cursor = primary.client.event_page().next_cursor
     assert [each.key for each in secondary.client.event_page("upload", cursor=cursor).items] == ["new"]
-    primary.start().client.follow(secondary.url)
+    primary.client.follow(secondary.url)
     eventually(lambda: {key for _, key in story(secondary.client, "upload")} == {"shared", "new", "left behind"})
     eventually(lambda: ids_at(primary) == ids_at(secondary))
 

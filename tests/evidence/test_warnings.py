@@ -16,7 +16,7 @@ def warnings_of(site, code):
 
 def has_been_watched(site):
     site.client.event_page()
-    seen = "SELECT (notes ->> 'cursor')::numeric > (SELECT max(position) FROM events) FROM watch_notes"
+    seen = "SELECT split_part(notes ->> 'cursor', '.', 1)::bigint > (SELECT max(position) FROM events) FROM watch_notes"
     return site.sql(seen) == [(True,)]
 
 

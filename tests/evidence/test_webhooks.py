@@ -113,7 +113,10 @@ def test_of_several_processes_one_delivers_and_another_takes_over_when_it_freeze
     eventually(
         lambda: (
             receiver.keys()
-            and first.sql("SELECT cursor::numeric > (SELECT max(position) FROM events) FROM webhooks") == [(True,)]
+            and first.sql(
+                "SELECT split_part(cursor, '.', 1)::bigint > (SELECT max(position) FROM events) FROM webhooks"
+            )
+            == [(True,)]
         )
     )
     first.process.send_signal(signal.SIGSTOP)

@@ -221,3 +221,12 @@ def test_a_fenced_primary_copies_and_moves_nothing(sites):
     for action in (primary.client.copy, primary.client.move):
         assert refusal(action, "upload", key="a", to="b") == "failover_in_progress"
     assert primary.live_keys() == ["a"]
+
+
+def test_a_move_never_replaces_the_copy_of_one_of_its_own_sources(primary, type):
+    for key in ("a", "a/a"):
+        primary.client.put(type, key, key.encode())
+    for dry_run in (True, False):
+        moved = primary.client.move(type, prefix="a", to="b/", dry_run=dry_run)
+        assert (moved.count, [(each.key, each.code) for each in moved.failures]) == (1, [("a/a", "key_taken")])
+    assert primary.contents(type) == {"b/a": b"a", "a/a": b"a/a"}

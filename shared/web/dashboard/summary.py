@@ -76,7 +76,7 @@ def summary(status: AnyStatus) -> Summary:
         return Summary("waiting", "Failover in progress", "Writes are held while a secondary takes over.")
     if unhealthy := [site.name for site in sites if not site.healthy]:
         return Summary("failed", "Needs attention", f"See the problems of {', '.join(unhealthy)} below.")
-    if changed := [each.about or "" for each in status.warnings if each.code == "mass_change"]:
+    if changed := sorted({each.about or "" for each in status.warnings if each.code == "mass_change"}):
         return Summary("waiting", "Many blobs have changed", f"See the warning about {', '.join(changed)} below.")
     if not secondaries:
         return Summary("waiting", "There are no copies", "Register a secondary with `geoblob sites add NAME`.")
