@@ -59,6 +59,8 @@ class Secondary(Site):
         """The first failing blobs of each cause, which heartbeats name to the primary."""
         self._speed = Speed()
         self.damaged_on_primary: list[UUID] = []
+        self.is_far_behind = True
+        """Whether much of the feed is still to be read."""
         self.last_event: int | None = None
         self.orders: list[UUID] = []
         self.to_exchange_events = Wakeup()

@@ -14,7 +14,7 @@ from geoblob.failover.to_primary import become_primary
 from primary_service.db import feed
 from primary_service.site import Primary
 from secondary_service.db import identity
-from secondary_service.replication.events import exchange_events
+from secondary_service.replication.events import catch_up_with_events, exchange_events
 from secondary_service.site import Secondary
 from shared.db import events, tables
 from shared.db.engine import AnyRow
@@ -59,6 +59,7 @@ async def _promote_secondary(site: Secondary, request: PromoteRequest, by: str) 
     if request.force:
         report.epoch = await become_primary(site, by)
     else:
+        await catch_up_with_events(site)
         await _catch_up(site, request.timeout)
         report.epoch = await _take_over(site, request.timeout, by)
         report.unread_count = 0

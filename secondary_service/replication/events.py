@@ -7,7 +7,7 @@ from shared.wire.events import EventExchange
 
 async def keep_up_with_events(site: Secondary) -> bool:
     """Exchange events if either site has news. A primary of 0.1.0 names no last event, and is left alone."""
-    if site.last_event is None or not site.reachable:
+    if site.last_event is None or not site.reachable or site.is_far_behind:  # blobs go first
         return False
     _, position, has_own = await events.end(site.db)
     return (has_own or position != site.last_event) and await exchange_events(site)
@@ -25,3 +25,10 @@ async def exchange_events(site: Secondary) -> bool:
         await (events.unnumber_the_last(connection) if answer.has_parted else events.mirror(connection, answer.rows))
     site.events_grew.wake()
     return True
+
+
+async def catch_up_with_events(site: Secondary) -> None:
+    """Copy the log as far as the last heartbeat's answer had it."""
+    target = site.last_event or 0
+    while (await events.end(site.db))[1] < target and await exchange_events(site):
+        pass

@@ -71,7 +71,8 @@ class Follower:
 
     def _wake_whoever_has_work(self, page: FeedPage, known: AnyRow, *, after_a_failure: bool) -> None:
         site = self._site
-        if page.head - page.position > FAR_BEHIND:
+        site.is_far_behind = page.head - page.position > FAR_BEHIND
+        if site.is_far_behind:
             site.to_look_ahead.wake()
         if (orders := (page.types, page.controls, page.prune, page.position >= page.head)) != self._orders:
             self._orders = orders
