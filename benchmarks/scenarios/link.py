@@ -9,6 +9,8 @@ from benchmarks.bench import Bench
 from benchmarks.processes import run, seconds
 from benchmarks.relay import Link, relay_to
 from benchmarks.sites import GEOBLOB, TOKEN
+from shared.units import CHUNK
+from shared.wire.packing import packs_well
 
 _NARROW = Link(round_trip=0.1, bytes_per_second=100e6 / 8)
 _WRITES = 30
@@ -17,6 +19,7 @@ _WRITES = 30
 def measure(bench: Bench) -> None:
     for name in ("small", "some", "logs"):
         _first_copy(bench, name)
+    _sampling(bench)
     _waiting_writes(bench)
     _rename(bench)
 
@@ -33,6 +36,13 @@ def _first_copy(bench: Bench, name: str) -> None:
     bench.report(f"{name}: bytes on the link, of the blobs' bytes", "%", crossed, under=25 if name == "logs" else None)
     shares = (100 * workload.bytes / taken / _NARROW.bytes_per_second for taken in times)
     bench.report(f"{name}: blobs' bytes a second, of the link's", "%", *shares, at_least=90)
+
+
+def _sampling(bench: Bench) -> None:
+    """All that zstd costs bytes that do not pack."""
+    pieces = [os.urandom(CHUNK) for _ in range(64)]
+    times = (16 * seconds(lambda: [*map(packs_well, pieces)]) for _ in bench.rounds)
+    bench.report("finding that a GiB of random bytes does not pack", "ms", *(1000 * each for each in times))
 
 
 def _waiting_writes(bench: Bench) -> None:
