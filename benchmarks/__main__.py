@@ -14,8 +14,8 @@ from benchmarks.bench import Bench
 from benchmarks.figures import Results, describe_machine
 
 _NAMES = """
-    copying copying.far copying.minio copying.minio_far link uploads latency commands many_blobs many_rows bulk
-    moving_in watching failover upgrade footprint buckets bucket_copies bucket_copies.memory bandwidth
+    copying copying.far copying.minio copying.minio_far link uploads latency latency.busy commands many_blobs
+    many_rows bulk moving_in watching failover upgrade footprint buckets bucket_copies bucket_copies.memory bandwidth
     s3 s3.rclone s3.memory versions lfs audit events
 """
 

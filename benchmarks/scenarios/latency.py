@@ -17,6 +17,9 @@ def measure(bench: Bench) -> None:
     with sites.primary(bench) as primary, sites.secondary(bench, primary) as secondary:
         runs = [delays.of_uploads(primary, secondary, _RATE, lambda sent: sent < _QUIET_UPLOADS) for _ in bench.rounds]
     _report(bench, "otherwise idle", runs, 100)
+
+
+def measure_busy(bench: Bench) -> None:
     for name, situation in (("many", "during a backfill of 200,000"), ("huge", "during a blob of 4 GiB")):
         workload = bench.workload(name)
         with sites.primary(bench, workload) as primary:

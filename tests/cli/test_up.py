@@ -4,11 +4,14 @@ import signal
 import stat
 import subprocess
 
+import pytest
+
 from tests.support.machine import GEOBLOB, descendants, geoblob, is_running, program, tree, write_tree
 from tests.support.up import running_up
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_up_from_first_start_to_one_after_a_failover(tmp_path):
     files = {"a": b"1", "dir/b": b""}
     source, output = write_tree(tmp_path / "source", files), tmp_path / "output"

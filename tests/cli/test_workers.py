@@ -31,6 +31,7 @@ def workers_of(site):
     return {int(line.split()[0]) for line in listing.stdout.splitlines() if "postgres" not in line}
 
 
+@pytest.mark.long
 def test_workers_share_a_port_and_their_counters_are_replaced_and_end_with_the_site(sites):
     with with_workers(sites.new("primary", database_url=None)) as site:
         first, second = eventually(lambda: site.log.read_text().count("serving") == 2 and workers_of(site))

@@ -244,6 +244,7 @@ def test_a_returned_blob_is_healed_although_the_new_primary_once_excluded_it(sit
     eventually(lambda: b.file_of(blob).read_bytes() == b"content")
 
 
+@pytest.mark.long
 def test_failing_back_after_a_discard_has_no_site_relist(sites):
     a, b = sites.pair()
     b.stop()

@@ -86,6 +86,7 @@ def test_a_filter_goes_on_after_a_restart_and_lets_new_blobs_pass(sites):
     assert secondary.counts(TYPE)["verified_count"] == bulk.count
 
 
+@pytest.mark.long
 def test_reverify_says_exactly_which_site_read_how_many(sites):
     primary, secondary = pair = sites.unstarted_pair()
     primary.sabotage = answer_at_once

@@ -1,9 +1,12 @@
+import pytest
+
 from tests.support.rows import add_blobs
 
 VERIFIED = {"verification_state": 2, "verified_at": "now()", "unverified_since": "NULL"}
 FAILED = {"verification_state": 3, "verification_failure": "'x: y'", "verification_retry_at": "now() + '1 day'"}
 
 
+@pytest.mark.long
 def test_one_failure_among_100000_is_never_100_percent_and_an_empty_type_is_complete(sites):
     primary, secondary = sites.pair()
     primary.stop()

@@ -43,6 +43,7 @@ def test_the_drill_back_up_write_more_restore_and_get_the_later_blobs_back(sites
         assert reader.get("blobs/upload/late").content == b"2"
 
 
+@pytest.mark.long
 def test_a_secondary_moves_into_a_new_embedded_database_and_downloads_nothing_again(sites, tmp_path):
     pair = sites.unstarted_pair()
     secondary = pair.secondary.launch(database_url=None)

@@ -106,6 +106,7 @@ def test_widening_backfills_and_narrowing_deletes_nothing_until_a_prune(sites):
     assert_one_line_error(primary.run("sites", "set", "secondary", "--include", "uplaod"), "no type 'uplaod'")
 
 
+@pytest.mark.long
 def test_the_bandwidth_limit_is_the_whole_sites_and_lifts_at_once(sites):
     """Only that it is not exceeded: how close it comes is the benchmark's to say."""
     primary, secondary = pair = sites.pair()

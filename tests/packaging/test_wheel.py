@@ -7,11 +7,14 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from tests.support.machine import ROOT, is_running, program, tree
 from tests.support.up import running_up
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_an_installed_wheel_replicates_the_standard_library(tmp_path):
     def run(*command, cwd=tmp_path, env=None):
         done = subprocess.run(command, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True)

@@ -1,5 +1,7 @@
 """The feed's nonces stay few, and a restore is still noticed."""
 
+import pytest
+
 from primary_service.db.passes import KEEP_FOR_EACH_SITE, KEEP_NEWEST
 from tests.support.damage import back_up
 from tests.support.waiting import eventually
@@ -15,6 +17,7 @@ def pass_months(primary):
     eventually(lambda: primary.sql("SELECT count(*) FROM feed_passes")[0][0] <= bound)
 
 
+@pytest.mark.long
 def test_old_nonces_go_but_a_stopped_site_goes_on_and_a_restore_is_noticed(sites, postgres):
     primary, secondary = pair = sites.pair()
     primary.client.put("upload", "old", b"1")

@@ -41,6 +41,7 @@ def test_a_key_that_others_overwrite_never_vanishes_at_a_secondary(pair, keys, c
                 assert key in keys_in(client, bucket)
 
 
+@pytest.mark.long
 def test_writes_that_wait_for_copies_may_overtake_each_other(primary, direct, bucket, type):
     primary.client.change_type(type, wait_for_copies=1)
 

@@ -121,6 +121,7 @@ def test_the_walk_finds_what_no_event_tells(primary, type, source, watch, tmp_pa
     assert_mirrored(primary, type, source)
 
 
+@pytest.mark.long
 def test_an_outage_of_the_site_loses_nothing(sites, source, watch):
     process = watch(primary := sites.new("primary"), "upload", "--delete", until="The watch goes on")
     primary.start()
