@@ -50,7 +50,7 @@ def create_app(settings: Settings) -> FastAPI:
             repeat(site.sequence, site.problems, every=every, wakeup=site.to_sequence, gap=0.01, busy_gap=0.08),
             repeat(partial(expire, site), site.problems, every=every),
             repeat(partial(apply_rules, site), site.problems, every=every),
-            repeat(site.number_events, site.problems, every=every, wakeup=site.progress, gap=0.1, busy_gap=1),
+            repeat(site.number_events, site.problems, every=60, wakeup=site.progress, gap=0.1, busy_gap=1),
             while_leading(site, loops_of_the_leader),
         ]
 

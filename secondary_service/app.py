@@ -52,7 +52,12 @@ def create_app(settings: Settings) -> FastAPI:
 
         return [
             repeat(
-                partial(keep_up_with_events, site), site.problems, every=60, wakeup=site.to_exchange_events, gap=0.5
+                partial(keep_up_with_events, site),
+                site.problems,
+                every=60,
+                wakeup=site.to_exchange_events,
+                gap=0.5,
+                busy_gap=3,
             ),
             follow_orders(site, Line(site.upstream.report, site.upstream.manifest), orders),
             repeat(sample, site.problems, every=20),

@@ -1,5 +1,6 @@
 """Giving an order to every site, and taking their reports."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 from uuid import UUID
@@ -75,8 +76,10 @@ async def manifest_for(site: Primary, name: str, id: UUID, type: str, after: str
 
 async def do_own_parts(site: Primary) -> None:
     async def awaiting() -> Sequence[UUID]:
-        for id in await orders.open_ones(site.db, OrderKind.AUDIT):  # a silence ends one without any report
+        for id in (running := await orders.open_ones(site.db, OrderKind.AUDIT)):
             await review(site, id, OrderKind.AUDIT)
+        if running:  # a silence ends one without any report
+            asyncio.get_running_loop().call_later(site.settings.idle_pause, site.ordered.wake)
         return await orders.awaiting(site.db, site.name)
 
     line = Line(partial(take_report, site, site.name), partial(manifest_for, site, site.name))

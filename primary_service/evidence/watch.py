@@ -25,7 +25,9 @@ class Watch:
         site = self._site
         await site.number_events()
         before = await watch_notes.read(site.db)
-        await self._read_log(notes := before.model_copy(deep=True))
+        notes = before.model_copy(deep=True)
+        if notes.bursts or (await events.end(site.db))[1] + 1 != Mark.parse(notes.cursor).position:
+            await self._read_log(notes)
         if notes != before:
             await watch_notes.write(site.db, notes)
         status = await site.status()

@@ -10,7 +10,9 @@ from uuid import UUID
 from pydantic_core import to_json
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     ColumnElement,
+    Executable,
     Text,
     bindparam,
     case,
@@ -23,7 +25,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSON, insert
 
 from shared.db import locks, role
 from shared.db.blob_rows import select_columns
-from shared.db.columns import Time, among, among_given, unindexed
+from shared.db.columns import Time, among_given, unindexed
 from shared.db.engine import AnyRow, Connection, Database, as_dicts
 from shared.db.notices import notice
 from shared.db.tables import blobs, events, identity
@@ -130,14 +132,31 @@ async def number(db: Database) -> bool:
     return True
 
 
+def _some(items: ColumnElement[Any], only: ColumnElement[bool], *order: ColumnElement[Any]) -> Executable:
+    """The first rows in this order, up to a count and a size."""
+    columns = (_row[name] for name in EventRow.model_fields if name != "items")
+    ahead = func.sum(func.octet_length(items)).over(order_by=order, rows=(None, -1))
+    first = select(*columns, items.label("items"), func.coalesce(ahead, 0).label("ahead")).where(only)
+    rows = first.order_by(*order).limit(_ROWS_IN_A_READ).subquery()
+    return select(rows).where(rows.c.ahead < _BYTES_IN_A_READ)
+
+
+_is_wanted = bindparam("of_all_kinds", type_=Boolean) | among_given(_row.event, "kinds")
+_wanted_items, _from = case((_is_wanted, _row["items"]), else_="[]"), bindparam("start", type_=BigInteger)
+_FROM_A_POSITION = {
+    False: _some(_wanted_items, _row.position >= _from, _row.position),
+    True: _some(_wanted_items, _row.position <= _from, _row.position.desc()),
+}
+_FIRST_UNNUMBERED = _some(_row["items"], _UNNUMBERED, *_BY_AGE)
+
+
 async def read(
     db: Database, position: int, kinds: Collection[str] | None = None, *, backwards: bool = False
 ) -> list[EventRow]:
     """Some rows from this position on, itself included. Those of other kinds come without their items."""
-    items = _row["items"] if kinds is None else case((among(_row.event, [*kinds]), _row["items"]), else_="[]")
-    if backwards:
-        return await _some(db, items, _row.position <= position, _row.position.desc())
-    return await _some(db, items, _row.position >= position, _row.position)
+    return await _rows(
+        db, _FROM_A_POSITION[backwards], start=position, kinds=list(kinds or ()), of_all_kinds=kinds is None
+    )
 
 
 async def start_of_term_after(db: Database, epoch: int) -> int | None:
@@ -147,18 +166,11 @@ async def start_of_term_after(db: Database, epoch: int) -> int | None:
 
 
 async def unnumbered(db: Database) -> list[EventRow]:
-    return await _some(db, _row["items"], _UNNUMBERED, *_BY_AGE)
+    return await _rows(db, _FIRST_UNNUMBERED)
 
 
-async def _some(
-    db: Database, items: ColumnElement[Any], only: ColumnElement[bool], *order: ColumnElement[Any]
-) -> list[EventRow]:
-    """The first rows in this order, up to a count and a size."""
-    columns = (_row[name] for name in EventRow.model_fields if name != "items")
-    ahead = func.sum(func.octet_length(items)).over(order_by=order, rows=(None, -1))
-    first = select(*columns, items.label("items"), func.coalesce(ahead, 0).label("ahead")).where(only)
-    rows = first.order_by(*order).limit(_ROWS_IN_A_READ).subquery()
-    return [EventRow(**row) for row in as_dicts(await db.fetch(select(rows).where(rows.c.ahead < _BYTES_IN_A_READ)))]
+async def _rows(db: Database, statement: Executable, **parameters: Any) -> list[EventRow]:
+    return [EventRow(**row) for row in as_dicts(await db.fetch(statement, **parameters))]
 
 
 async def count_own(db: Database, kind: Kind, since: datetime) -> int:

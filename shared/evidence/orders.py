@@ -23,7 +23,7 @@ async def follow_orders(site: Site, line: Line, awaiting: Callable[[], Awaitable
         await repeat(partial(_carry_out, site, line, id), site.problems, every=3600)
 
     async with aclosing(Crew()) as crew:
-        await repeat(look, site.problems, every=site.settings.idle_pause, wakeup=site.ordered)
+        await repeat(look, site.problems, every=12 * site.settings.idle_pause, wakeup=site.ordered)
 
 
 async def _carry_out(site: Site, line: Line, id: UUID) -> None:
