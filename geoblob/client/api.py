@@ -24,6 +24,7 @@ from geoblob.client.bodies import (
     with_checksum,
     with_digest_at_the_end,
 )
+from geoblob.client.chunks import range_from
 from geoblob.client.session import Session
 from shared.wire.batches import BatchResult, Checksums
 from shared.wire.blobs import (
@@ -223,10 +224,7 @@ class Api(Session):
         else:
             query = self._past(blob.type, blob.key, as_of=as_of)
         with self._request("GET", path, params={"local": local, **query}, headers=headers) as response:
-            unwanted = 0 if response.status_code == 206 else start  # a proxy may ignore Range
-            for chunk in response.iter_bytes():
-                yield chunk[unwanted:]
-                unwanted = max(unwanted - len(chunk), 0)
+            yield from range_from(start, response.status_code, response.iter_bytes())
 
     def _contents(self, type: str, blobs: Sequence[Blob]) -> dict[UUID, bytes]:
         """The checked bytes of small blobs, in one request. One that the site has no good copy of is left out."""

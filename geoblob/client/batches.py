@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from geoblob.client.api import Api
+from geoblob.client.chunks import hashed
 from geoblob.client.retries import is_damage
-from geoblob.client.session import hashed
 from geoblob.client.transfer import Transfer
 from shared.files import FileTrouble
 from shared.units import CHUNK

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import chain
 from typing import BinaryIO, Self, cast
 
-from geoblob.client.session import hashed
+from geoblob.client.chunks import hashed
 from shared.units import CHUNK
 from shared.wire.errors import GeoblobError
 from shared.wire.tar_headers import decode_header
@@ -35,10 +35,8 @@ class Measured:
 
     @classmethod
     def of(cls, read: Reread) -> Self:
-        size, digest = 0, hashlib.sha256()
-        for chunk in read():
-            size += len(chunk)
-            digest.update(chunk)
+        digest = hashlib.sha256()
+        size = sum(map(len, hashed(read(), digest)))
         return cls(size, digest.hexdigest(), read)
 
     def __iter__(self) -> Iterator[bytes]:

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
@@ -13,6 +13,7 @@ import httpx
 from pydantic import TypeAdapter
 
 from geoblob.client.address import Address
+from geoblob.client.chunks import hashed
 from geoblob.client.locating import locate
 from geoblob.client.sites import Sites
 from shared.wire.blobs import Page
@@ -109,9 +110,3 @@ class Session:
 
     def _request(self, method: str, path: str, **options: Any) -> AbstractContextManager[httpx.Response]:
         return self._sites.request(method, path, **options)
-
-
-def hashed(chunks: Iterable[bytes], digest: "hashlib._Hash") -> Iterator[bytes]:
-    for chunk in chunks:
-        digest.update(chunk)
-        yield chunk

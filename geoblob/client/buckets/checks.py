@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from shared.store.hashing import Hasher
@@ -52,13 +52,6 @@ def check_for(headers: dict[str, str], size: int, part_sizes: PartSizes) -> Chec
         if (sizes := part_sizes(offer.parts)) and sum(sizes) == size:
             return Check(offer, sizes)
     return None
-
-
-def digest_of(algorithm: str, chunks: Iterable[bytes]) -> str:
-    hasher = Hasher([algorithm])
-    for chunk in chunks:
-        hasher.update(chunk)
-    return hasher.hexdigests()[algorithm]
 
 
 def md5_in(headers: dict[str, str]) -> Offer | None:

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any
 
 from geoblob.client.batches import grouped
-from geoblob.client.buckets.checks import digest_of, md5_in
+from geoblob.client.buckets.checks import md5_in
 from geoblob.client.buckets.connection import CONNECTIONS, Connection, Refused
 from geoblob.client.buckets.place import Description, Place, pages_of
 from geoblob.client.buckets.writing import Writing, description_of, sha256_in
+from geoblob.client.chunks import digest_of
 from geoblob.client.pull import Pull, PullReport
 from geoblob.client.target.places import segments_of, stands_for_folder
 from shared.files import FileTrouble

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from geoblob.client.api import Api, is_unknown_route
 from geoblob.client.batches import Opened, Outgoing, grouped
-from geoblob.client.buckets.checks import digest_of
 from geoblob.client.buckets.connection import CONNECTIONS, Connection
 from geoblob.client.buckets.place import Object, Place, pages_of
 from geoblob.client.buckets.reading import Reading, WrongBytes
+from geoblob.client.chunks import digest_of
 from geoblob.client.excludes import excluded_by
 from geoblob.client.push import Push, PushOptions, PushReport, too_old
 from geoblob.client.transfer import Progress

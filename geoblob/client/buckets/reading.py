@@ -9,6 +9,7 @@ from typing import Any
 from geoblob.client.buckets.checks import check_for
 from geoblob.client.buckets.connection import Answer, Connection, Refused
 from geoblob.client.buckets.place import Description, Object
+from geoblob.client.chunks import range_from
 from geoblob.client.retries import Retries, is_transient
 from shared.files import CHANGED, FileTrouble
 from shared.wire.errors import GeoblobError
@@ -49,10 +50,8 @@ class Reading:
     def _resumed(self) -> Iterator[bytes]:
         answer, position, breaks = self._first, 0, 0
         while True:
-            unwanted = position if answer.body.status != 206 else 0  # a proxy may ignore Range
             try:
-                for whole in answer.chunks():
-                    chunk, unwanted = whole[unwanted:], max(unwanted - len(whole), 0)
+                for chunk in range_from(position, answer.body.status, answer.chunks()):
                     if (position := position + len(chunk)) > self._object.size:
                         raise FileTrouble(CHANGED)
                     breaks = 0 if chunk else breaks

@@ -10,11 +10,11 @@ from urllib.parse import quote, urlencode
 from xml.sax.saxutils import escape
 
 from geoblob.client.bodies import Repeatable
-from geoblob.client.buckets.checks import digest_of, md5_in
+from geoblob.client.buckets.checks import md5_in
 from geoblob.client.buckets.connection import UNSIGNED, Answer, Connection
 from geoblob.client.buckets.place import METADATA_PREFIX, SHA256_METADATA, Description
+from geoblob.client.chunks import digest_of, hashed
 from geoblob.client.retries import Retries
-from geoblob.client.session import hashed
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError

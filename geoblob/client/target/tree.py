@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from geoblob.client.chunks import digest_of
 from geoblob.client.target.places import InTheWay, NoFileName, folder_for, place_for, stands_for_folder
 from geoblob.client.target.properties import Properties
 from geoblob.client.target.regular import WRONG_BYTES, Read, draft_of, write_file
@@ -157,10 +158,7 @@ def in_last_order(named: Sequence[tuple[Listed, str]]) -> list[tuple[Listed, str
 def _holds(path: Path, blob: Blob, kind: Kind) -> bool:
     with suppress(OSError):
         if KINDS.get(stat.S_IFMT((status := path.lstat()).st_mode)) == kind and status.st_size == blob.size:
-            digest = hashlib.sha256()
-            for chunk in _read_local(path, 0) if blob.size else ():
-                digest.update(chunk)
-            return digest.hexdigest() == blob.sha256
+            return digest_of("sha256", _read_local(path, 0) if blob.size else ()) == blob.sha256
     return False
 
 
