@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from geoblob.client import waiting
 from geoblob.client.admin import Admin
 from geoblob.client.api import Api
+from geoblob.client.evidence import Evidence
 from geoblob.client.folders import Folders
 from shared.environment import named_path
 from shared.wire.errors import GeoblobError
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 WALK_EVERY = 600
 
 
-class Client(Api, Folders, Admin):
+class Client(Api, Folders, Admin, Evidence):
     """A site's REST API, and the jobs that take many requests. Failures raise `GeoblobError`.
 
     `url` and `token` default to `GEOBLOB_URL` and `GEOBLOB_TOKEN`, and then to the site on this machine. Given

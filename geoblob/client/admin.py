@@ -7,12 +7,10 @@ from typing import Any, TypedDict, Unpack
 from pydantic_core import to_jsonable_python
 
 from geoblob.client.arguments import selection_of, timestamp
-from geoblob.client.evidence import Evidence
+from geoblob.client.session import Session
 from shared.wire.access import DEFAULT_OVERLAP, NewToken, S3Keys, Scope, Token
 from shared.wire.admin import BlobType, NewSite, RegisteredSite
-from shared.wire.blobs import (
-    Page,
-)
+from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
 from shared.wire.failures import Failures
@@ -38,7 +36,7 @@ class ControlChanges(TypedDict, total=False):
     bandwidth_limit: int | None
 
 
-class Admin(Evidence):
+class Admin(Session):
     def types(self) -> list[BlobType]:
         return list(self._listing(Page[BlobType], "types"))
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from geoblob.client.api import Api
 from geoblob.client.chunks import hashed
@@ -15,7 +15,6 @@ from shared.wire.batches import encode_head
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 
-Item = TypeVar("Item")
 Stored = Callable[[Iterable[str]], None]
 """Is told the keys that the primary has taken."""
 Opened = tuple[dict[str, Any], Iterable[bytes]]
@@ -36,22 +35,6 @@ class Outgoing(NamedTuple):
     """It is called for each attempt. If it or the bytes raise FileTrouble, the blob is not stored."""
     sha256: str | None = None
     """If it is known, the bytes are not hashed again."""
-
-
-def grouped(items: Iterable[Item], size_of: Callable[[Item], int], most: int, most_bytes: int) -> Iterator[list[Item]]:
-    """Groups of small items, and each large one in a group of its own."""
-    group: list[Item] = []
-    total = 0
-    for item in items:
-        if (size := size_of(item)) > SMALL_BLOB:
-            yield [item]
-            continue
-        group.append(item)
-        if (total := total + size) >= most_bytes or len(group) == most:
-            yield group
-            group, total = [], 0
-    if group:
-        yield group
 
 
 class Sender(NamedTuple):

@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import UUID
 
-from geoblob.client.batches import grouped
 from geoblob.client.pull import Pull, PullReport
 from geoblob.client.target.places import InTheWay, make_folder, place_for, stands_for_folder, with_clashes
 from geoblob.client.target.surplus import Surplus
 from geoblob.client.target.tree import Tree, in_last_order
+from geoblob.client.transfer import grouped
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError

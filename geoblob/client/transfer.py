@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from threading import Event, Lock
+from typing import TypeVar
 
 from pydantic import Field
 
@@ -11,6 +12,9 @@ from geoblob.client.retries import Retries
 from shared.units import count_of
 from shared.wire.errors import GeoblobError, printable
 from shared.wire.model import Model
+from shared.wire.replication import SMALL_BLOB
+
+Item = TypeVar("Item")
 
 
 class Failure(Model):
@@ -94,9 +98,12 @@ class Transfer:
     def found(self, size: int) -> None:
         self._progress.found(size)
 
-    def moved(self, size: int) -> None:
+    def raise_if_abandoned(self) -> None:
         if self._abandoned.is_set():
             raise Abandoned
+
+    def moved(self, size: int) -> None:
+        self.raise_if_abandoned()
         self._progress.moved(size)
 
     def watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -105,9 +112,8 @@ class Transfer:
             yield chunk
 
     def hashing(self, size: int) -> None:
-        """Bytes have been read but have not travelled. An abandoned transfer stops here too."""
-        if self._abandoned.is_set():
-            raise Abandoned
+        """Like `moved`, for bytes that are only being hashed, and so count as no progress."""
+        self.raise_if_abandoned()
 
     def copied(self, count: int, size: int) -> None:
         with self._lock:
@@ -162,6 +168,22 @@ class Transfer:
         self._progress.retrying(error)
         if self._abandoned.wait(seconds):
             raise Abandoned
+
+
+def grouped(items: Iterable[Item], size_of: Callable[[Item], int], most: int, most_bytes: int) -> Iterator[list[Item]]:
+    """Group the small items. A large one comes at once in a group of its own, and the open group goes on filling."""
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        if (size := size_of(item)) > SMALL_BLOB:
+            yield [item]
+            continue
+        group.append(item)
+        if (total := total + size) >= most_bytes or len(group) == most:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
 
 
 def _after_one_more(running: set[Future[None]]) -> set[Future[None]]:

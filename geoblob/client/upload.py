@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from geoblob.client.batches import OF_ONE_UPLOAD, Opened, Outgoing, Sender, grouped
+from geoblob.client.batches import OF_ONE_UPLOAD, Opened, Outgoing, Sender
 from geoblob.client.bodies import Measured
 from geoblob.client.retries import is_damage
+from geoblob.client.transfer import grouped
 from shared.files import FileTrouble, LocalFile
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import BATCH_BYTES, BATCH_COUNT

@@ -46,9 +46,9 @@ class Place(NamedTuple):
         return f"s3://{self.bucket}/{key}"
 
 
-def pages_of(connection: Connection, start: str, retry: Retries, size: int = 1000) -> Iterator[list[Object]]:
+def pages_of(connection: Connection, start: str, retry: Retries) -> Iterator[list[Object]]:
     """The objects whose keys start so. Not every server lists them in byte order."""
-    query: dict[str, object] = {"list-type": 2, "prefix": start, "encoding-type": "url", "max-keys": size}
+    query: dict[str, object] = {"list-type": 2, "prefix": start, "encoding-type": "url", "max-keys": 1000}
     while True:
         try:
             page = retry(lambda: connection.request("GET", query=query).document())

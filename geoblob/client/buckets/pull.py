@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from geoblob.client.batches import grouped
 from geoblob.client.buckets.checks import md5_in
 from geoblob.client.buckets.connection import CONNECTIONS, Connection, Refused
 from geoblob.client.buckets.place import Description, Place, pages_of
@@ -14,6 +13,7 @@ from geoblob.client.buckets.writing import Writing, description_of, sha256_in
 from geoblob.client.chunks import digest_of
 from geoblob.client.pull import Pull, PullReport
 from geoblob.client.target.places import segments_of, stands_for_folder
+from geoblob.client.transfer import grouped
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 
@@ -80,7 +80,7 @@ class BucketPull(Pull):
         results = {}
 
         def do(each: Keyed) -> None:
-            self._transfer.hashing(0)
+            self._transfer.raise_if_abandoned()
             with self._failing_alone(each[0]):
                 results[each[1]] = action(*each)
 

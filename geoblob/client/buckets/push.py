@@ -7,14 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 from geoblob.client.api import Api, is_unknown_route
-from geoblob.client.batches import Opened, Outgoing, grouped
+from geoblob.client.batches import Opened, Outgoing
 from geoblob.client.buckets.connection import CONNECTIONS, Connection
 from geoblob.client.buckets.place import Object, Place, pages_of
 from geoblob.client.buckets.reading import Reading, WrongBytes
 from geoblob.client.chunks import digest_of
 from geoblob.client.excludes import excluded_by
 from geoblob.client.push import Push, PushOptions, PushReport, too_old
-from geoblob.client.transfer import Progress
+from geoblob.client.transfer import Progress, grouped
 from shared.files import FileTrouble
 from shared.wire.errors import GeoblobError
 from shared.wire.files import TOP_OF_TYPE, FileEntry
@@ -145,7 +145,7 @@ class BucketPush(Push):
 
     def _read_small(self, wanted: _Wanted) -> Opened:
         def read() -> Opened:
-            self._transfer.hashing(0)
+            self._transfer.raise_if_abandoned()
             head, chunks = self._open(wanted)
             return head, list(chunks)
 

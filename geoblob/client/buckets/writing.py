@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from geoblob.client.buckets.connection import UNSIGNED, Answer, Connection
 from geoblob.client.buckets.place import METADATA_PREFIX, SHA256_METADATA, Description
 from geoblob.client.chunks import digest_of, hashed
 from geoblob.client.retries import Retries
+from geoblob.client.target.regular import WRONG_BYTES, Read
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
@@ -23,10 +24,7 @@ IN_PARTS_FROM = 2**30
 PART_SIZE = 2**27
 
 _MOST_PARTS = 10_000
-_WRONG_BYTES = "Its bytes do not match the blob's SHA-256."
 _DAMAGED = "It was damaged on its way to the bucket."
-
-Read = Callable[[int], Iterable[bytes]]
 
 
 def description_of(blob: Blob) -> Description:
@@ -105,7 +103,7 @@ class Writing:
         for chunk in self._read(start):
             whole.update(piece := chunk[: stop - start])
             if (start := start + len(piece)) == self._blob.size and whole.hexdigest() != self._blob.sha256:
-                raise FileTrouble(_WRONG_BYTES)
+                raise FileTrouble(WRONG_BYTES)
             yield piece
             if start == stop:
                 return
