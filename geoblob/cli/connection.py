@@ -27,8 +27,6 @@ def connect(*, secondary: bool = False) -> Client:
     client = Client(**flags) if is_named or not secondary else Client(local_secondary_url(), **flags)
     for url in filter(is_in_the_clear, client.urls):
         warn(f"The token goes to {url} unencrypted. Use https.", "Warning: ")
-    if client.ca_file:  # for `s3-env`, which passes it on to other programs
-        os.environ["GEOBLOB_CA_FILE"] = os.fspath(client.ca_file)
     return client
 
 

@@ -34,8 +34,8 @@ def s3_env(
             "AWS_REGION": "us-east-1",
             "AWS_DEFAULT_REGION": "us-east-1",
         }
-    if ca_file := os.environ.get("GEOBLOB_CA_FILE"):
-        variables["AWS_CA_BUNDLE"] = str(expanded(ca_file).absolute())
+    if client.ca_file:
+        variables["AWS_CA_BUNDLE"] = str(expanded(os.fspath(client.ca_file)).absolute())
     print("unset AWS_PROFILE AWS_SESSION_TOKEN AWS_ENDPOINT_URL_S3")
     for variable, value in variables.items():
         print(f"export {variable}={shlex.quote(value)}")

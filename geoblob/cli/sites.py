@@ -1,6 +1,5 @@
 """sites."""
 
-import os
 import shlex
 from typing import Annotated
 
@@ -45,7 +44,7 @@ def add_site(
     say(f"Added {name}. Start it with this command; the token is not shown again.")
     if is_loopback(site.primary_url):
         say("On this machine, add --port if 8471 is taken. On another, use an address that reaches the primary.")
-    if os.environ.get("GEOBLOB_CA_FILE"):
+    if client.ca_file:
         say("Add --ca-file, with a copy of the file that this command was given.")
     say()
     say(f"  GEOBLOB_SITE_TOKEN={site.token} geoblob serve {flags}")
