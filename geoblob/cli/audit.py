@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Places, Timeout, seconds, split_place
+from geoblob.cli.options import Json, Places, Timeout, seconds, split_place_if_given
 from geoblob.cli.output import format_time, print_json, print_list, print_table, say
 from geoblob.cli.progress import site_bars
 from geoblob.client import Client
@@ -32,7 +32,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """Prove that every site holds the same intact blobs. Exits with 1 unless each answers and agrees."""
-    type, prefix = split_place(place) if place else (None, "")
+    type, prefix = split_place_if_given(place)
     limit = seconds(timeout, "--timeout")
     if html and (html.is_dir() or not html.parent.is_dir()):  # said now, since an audit can take hours
         raise GeoblobError("invalid_setting", f"--html must name a file in a folder that exists, not {html}.")

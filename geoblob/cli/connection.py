@@ -2,20 +2,19 @@
 
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from geoblob.cli.completion import remote_names
-from geoblob.cli.options import Json, options_of
+from geoblob.cli.groups import Commands, Function
+from geoblob.cli.options import options_of
 from geoblob.cli.output import warn
 from geoblob.client import Client
 from geoblob.client.local import local_secondary_url
 from shared.wire.errors import GeoblobError
 from shared.wire.urls import is_in_the_clear
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 flags: dict[str, Any] = {}
 """The options that name the site, as `Client`'s arguments. They may stand before or after a subcommand."""
@@ -70,7 +69,7 @@ class _Group(TyperGroup):
         self.params += _SITE_OPTIONS
 
 
-class SiteCommands(typer.Typer):
+class SiteCommands(Commands):
     """A group whose commands take --remote, --url, --token and --ca-file."""
 
     def __init__(self, **options: Any) -> None:
@@ -78,13 +77,3 @@ class SiteCommands(typer.Typer):
 
     def command(self, name: str | None = None, **options: Any) -> Callable[[Function], Function]:
         return super().command(name, cls=_Command, **options)
-
-    def listing(self, command: Function) -> Function:
-        """Make a function the group's `list` command, which also runs when no other is named."""
-
-        @self.callback(invoke_without_command=True)
-        def by_default(context: typer.Context, json: Json = False) -> None:
-            if not context.invoked_subcommand:
-                command(json=json)
-
-        return self.command("list")(command)

@@ -11,6 +11,7 @@ from geoblob.cli.options import Archive, Json, Place, Places, split_place
 from geoblob.cli.output import format_time, print_json, print_list, print_result, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import finish
+from geoblob.client import is_bucket
 from geoblob.host.children import interrupt_on_termination
 from shared.environment import named_path
 from shared.units import count_of, format_size
@@ -115,7 +116,7 @@ def restore(
 
 
 def _an_object(name: str) -> str | None:
-    if not name.lower().startswith("s3://"):
+    if not is_bucket(name):
         return None
     if not re.fullmatch(r"[^/]+(/[^/]+)+", path := name[len("s3://") :]):
         raise GeoblobError("invalid_setting", f"FILE must name one backup, unlike {name}. See `geoblob backup list`.")

@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Json, Name, Places, moment, split_place
+from geoblob.cli.options import Json, Name, Places, moment, split_place_if_given
 from geoblob.cli.output import format_time, print_json, print_json_list, print_list, print_result, say, warn
 from shared.wire.errors import printable
 from shared.wire.events import Event
@@ -38,7 +38,7 @@ def events(
     json: Annotated[bool, typer.Option("--json", help="Print JSON; with --follow, one event on each line.")] = False,
 ) -> None:
     """Show who did what, and when."""
-    type, prefix = split_place(place) if place else (None, "")
+    type, prefix = split_place_if_given(place)
     start = moment(since or (_BEFORE_FOLLOWING if follow else None), "--since")
     with connect() as client:
         found = client.events(type, prefix, kinds=kinds or (), since=start, follow=follow)

@@ -88,6 +88,10 @@ def split_place(place: str) -> tuple[str, str]:
         raise GeoblobError("invalid_setting", f"Expected TYPE or TYPE/…, but {error.detail}") from None
 
 
+def split_place_if_given(place: str | None) -> tuple[str | None, str]:
+    return split_place(place) if place else (None, "")
+
+
 def seconds(text: str | None, flag: str) -> float | None:
     try:
         return None if text is None else parse_duration(text)

@@ -5,27 +5,22 @@ from typing import Annotated
 import typer
 
 from geoblob.cli.completion import remote_names
+from geoblob.cli.groups import Commands
 from geoblob.cli.options import Json
 from geoblob.cli.output import print_list, print_result, warn
 from geoblob.client.remotes import Remote, add_remote, list_remotes, remotes_file, remove_remote
 from shared.environment import secret_from_environment
 from shared.wire.urls import is_in_the_clear
 
-remotes = typer.Typer(name="remotes", help="Save sites' addresses and tokens under names, for --remote.")
+remotes = Commands(name="remotes", help="Save sites' addresses and tokens under names, for --remote.")
 app = typer.Typer()
 app.add_typer(remotes, rich_help_panel="Administration")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=remote_names)]
 
 
-@remotes.callback(invoke_without_command=True)
-def by_default(context: typer.Context, json: Json = False) -> None:
-    if not context.invoked_subcommand:
-        list_them(json)
-
-
-@remotes.command("list")
-def list_them(json: Json = False) -> None:
+@remotes.listing
+def list_saved(json: Json = False) -> None:
     """List the remotes. Their tokens are never shown."""
     print_list(list_remotes(), json, ("remote", "address", "token", "authority"), _row)
 

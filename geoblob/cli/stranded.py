@@ -5,7 +5,15 @@ import shlex
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Everything, Json, Names, Places, Recursive, blobs_named, split_place
+from geoblob.cli.options import (
+    Everything,
+    Json,
+    Names,
+    Places,
+    Recursive,
+    blobs_named,
+    split_place_if_given,
+)
 from geoblob.cli.output import format_time, print_blobs, print_json, print_result, say
 from shared.units import count_of
 from shared.wire.blobs import Affected
@@ -24,7 +32,7 @@ def _require_some(name: str | None, count: int) -> None:
 @stranded.listing
 def list_stranded(place: Places = None, json: Json = False) -> None:
     """List them: size, time of upload, id and name."""
-    type, prefix = split_place(place) if place else (None, "")
+    type, prefix = split_place_if_given(place)
     with connect(secondary=True) as client:
         print_blobs(client.stranded(type, prefix), lambda blob: f"{format_time(blob.created_at)}  {blob.id}", json)
 
