@@ -92,7 +92,7 @@ def migrate(
     json: Json = False,
 ) -> None:
     """Upgrade or downgrade a site's database."""
-    from geoblob.host.database import migrate
+    from geoblob.offline.migrate import migrate
 
     settings = settings_in(context)
     if to == "base" and sys.stdin.isatty():

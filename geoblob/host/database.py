@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 from sqlalchemy import func, select, text
 
 from geoblob.client.local import SiteFolder
@@ -15,7 +15,6 @@ from geoblob.host.postgres import embedded_postgres
 from geoblob.host.remembered import with_remembered_store
 from primary_service.site import Primary
 from secondary_service.site import Secondary
-from shared.db import migrate as revisions
 from shared.db.engine import Database
 from shared.settings import Settings
 from shared.site import Site
@@ -117,20 +116,3 @@ def role_given(known: Recorded | None, flag: Role | None) -> Role:
     if not (role := known.role if known else flag):
         raise GeoblobError("invalid_setting", "A new site needs --role primary or --role secondary.")
     return role
-
-
-class Migration(BaseModel):
-    role: Role
-    before: str
-    after: str
-
-
-def migrate(settings: Settings, target: str) -> Migration:
-    async def run(located: Settings, role: Role) -> Migration:
-        async with aclosing(Database(located)) as db:
-            before = await revisions.current(db)
-            await revisions.migrate(db, target)
-            return Migration(role=role, before=before, after=await revisions.current(db))
-
-    with with_database(in_own_folder(settings), share=True) as located:
-        return asyncio.run(run(located, role_to_run(located)))
