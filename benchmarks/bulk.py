@@ -22,9 +22,9 @@ _BLOBS = f"""
         '{{}}'::jsonb AS metadata, now() AS created_at, 'admin' AS created_by, now() AS changed_at, $2 + n AS position
     FROM generate_series(1, $1) AS n
 """
-_COLUMNS = "id, type, key, size, checksum, content_type, metadata, created_at, created_by, changed_at, position"
+BLOB_COLUMNS = "id, type, key, size, checksum, content_type, metadata, created_at, created_by, changed_at, position"
 _FILL = f"""
-    WITH new AS (INSERT INTO blobs ({_COLUMNS}) {_BLOBS} RETURNING *)
+    WITH new AS (INSERT INTO blobs ({BLOB_COLUMNS}) {_BLOBS} RETURNING *)
     INSERT INTO blob_states
         (id, type, size, checksum, feed_position, has_copy, state, verification_state, verified_at, unverified_since)
     SELECT id, type, size, checksum, position, true, 2, 2, now(), NULL FROM new

@@ -2,6 +2,7 @@
 
 import asyncpg
 
+from benchmarks.bulk import BLOB_COLUMNS
 from benchmarks.sites import Site
 
 _BLOBS = """
@@ -11,9 +12,8 @@ _BLOBS = """
         now() AS changed_at, n * $4::boolean::int AS position
     FROM generate_series(1, $1) AS n
 """
-_COLUMNS = "id, type, key, size, checksum, content_type, metadata, created_at, created_by, changed_at, position"
 _FILL = f"""
-    WITH new AS (INSERT INTO blobs ({_COLUMNS}) {_BLOBS} RETURNING *)
+    WITH new AS (INSERT INTO blobs ({BLOB_COLUMNS}) {_BLOBS} RETURNING *)
     INSERT INTO blob_states
         (id, type, size, checksum, feed_position, has_copy, state, verification_state, verified_at, unverified_since)
     SELECT id, type, size, checksum, position, done, 2 * done::int, 2 * done::int,

@@ -47,8 +47,8 @@ class Site:
         """Those that aim a command at it."""
         return {"GEOBLOB_URL": self.client.url, "GEOBLOB_TOKEN": TOKEN}
 
-    def push(self, workload: Workload, *flags: str) -> None:
-        run(GEOBLOB, "push", workload.folder, "upload", *flags, **self.variables)
+    def push(self, workload: Workload) -> None:
+        run(GEOBLOB, "push", workload.folder, "upload", **self.variables)
 
     def verified(self) -> int:
         status = self.client.status()

@@ -10,7 +10,7 @@ from benchmarks import endless_bucket, rows, sites
 from benchmarks.bench import Bench
 from benchmarks.minio import minio
 from benchmarks.processes import program, run, run_for_peak_memory, seconds, server
-from benchmarks.scenarios.buckets import NO_EXTRA_REQUESTS, RCLONE_FLAGS
+from benchmarks.scenarios.buckets import NO_EXTRA_REQUESTS, RCLONE_FLAGS, two_remotes
 from benchmarks.seaweed import S3Server
 from benchmarks.sites import GEOBLOB, Site
 from benchmarks.workloads import Workload
@@ -52,9 +52,7 @@ def _pull(bench: Bench, s3: S3Server, primary: Site) -> float:
 
 
 def _rclone(bench: Bench, s3: S3Server, source: str, workload: Workload) -> float:
-    """Two remotes, because within one rclone would only ask the server to copy."""
-    config = s3.as_rclone_remote("from", "Minio") | s3.as_rclone_remote("to", "Minio")
-    places = (source.replace("s3://", "from:"), s3.new_url().replace("s3://", "to:"))
+    places, config = two_remotes(s3, "Minio", source)
     flags = ("--config=", "--fast-list", *RCLONE_FLAGS[workload.name].split(), *NO_EXTRA_REQUESTS)
     bench.settle(workload.folder)
     return seconds(run, "rclone", "copy", *places, *flags, **config)

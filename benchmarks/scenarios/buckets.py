@@ -30,14 +30,18 @@ def measure(bench: Bench) -> None:
         bench.report(f"{name} in S3: rclone / geoblob", "x", theirs / ours, at_least=1)
 
 
+def two_remotes(s3: S3Server, provider: str, source: str) -> tuple[tuple[str, str], dict[str, str]]:
+    """rclone's names for the source and a new target, and its settings. Within one remote, the server would copy."""
+    places = (source.replace("s3://", "from:"), s3.new_url().replace("s3://", "to:"))
+    return places, s3.as_rclone_remote("from", provider) | s3.as_rclone_remote("to", provider)
+
+
 def _ours(bench: Bench, s3: S3Server, primary: Site, workload: Workload) -> float:
     return sites.backfill_seconds(bench, primary, workload, GEOBLOB_STORAGE=s3.new_url(), **s3.variables)
 
 
 def _rclone(bench: Bench, s3: S3Server, source: str, workload: Workload) -> float:
-    """Two remotes, because within one rclone would only ask the server to copy."""
-    config = s3.as_rclone_remote("from", "SeaweedFS") | s3.as_rclone_remote("to", "SeaweedFS")
-    places = (source.replace("s3://", "from:"), s3.new_url().replace("s3://", "to:"))
+    places, config = two_remotes(s3, "SeaweedFS", source)
     common = (*places, "--config=", "--fast-list", "--exclude=/*.json", *RCLONE_FLAGS[workload.name].split())
     bench.settle(workload.folder)
     copying = seconds(run, "rclone", "copy", *common, *NO_EXTRA_REQUESTS, **config)

@@ -15,15 +15,15 @@ _UPLOADS_A_SECOND = 2
 
 def measure(bench: Bench, *, statistics: bool = True) -> None:
     """One run of each, since a run takes a quarter of an hour or more."""
-    few = dict(run_all(bench, _FEW, statistics=statistics))
-    for name, (taken, longest_delay) in run_all(bench, _MANY, statistics=statistics):
+    few = dict(_run_all(bench, _FEW, statistics=statistics))
+    for name, (taken, longest_delay) in _run_all(bench, _MANY, statistics=statistics):
         bench.report(f"{name}, 100,000 rows", "s", few[name][0])
         bench.report(f"{name}, 1,000,000 rows", "s", taken)
         bench.report(f"{name}: growth", "x", taken / few[name][0], under=15)
         bench.report(f"{name}: longest wait of a new blob", "s", max(longest_delay, few[name][1]), under=2)
 
 
-def run_all(bench: Bench, count: int, *, statistics: bool = True) -> Iterator[tuple[str, tuple[float, float]]]:
+def _run_all(bench: Bench, count: int, *, statistics: bool = True) -> Iterator[tuple[str, tuple[float, float]]]:
     """Each operation's name, with its seconds and the longest that a new blob took to be verified meanwhile."""
     with sites.primary(bench) as primary, sites.secondary(bench, primary) as secondary:
         first, second = (BulkSite(site.client, site.database_url, site.store) for site in (primary, secondary))

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,12 +71,9 @@ def _is_followed(primary: Site) -> bool:
 
 
 async def _fill_as_replicated(primary: Site, secondary: Site, count: int) -> None:
-    primary.process.send_signal(signal.SIGSTOP)
-    try:
+    with sites.frozen(primary):
         await asyncio.gather(rows.fill(primary, count), rows.fill(secondary, count))
         ours, theirs = [await asyncpg.connect(site.database_url) for site in (primary, secondary)]
         cursor = await ours.fetchval(_LAST_CURSOR)
         await theirs.execute("UPDATE site_identity SET cursor = $1, position = $2", cursor.replace("-", ""), count)
         await asyncio.gather(ours.close(), theirs.close())
-    finally:
-        primary.process.send_signal(signal.SIGCONT)
