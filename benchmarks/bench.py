@@ -52,7 +52,7 @@ class Bench:
     def report(
         self, name: str, unit: str, *runs: float, at_least: float | None = None, under: float | None = None
     ) -> float:
-        """Returns the median."""
+        """Record and print a figure, and return its median."""
         self.figures.append(figure := Figure(name=name, unit=unit, runs=list(runs), at_least=at_least, under=under))
         print(figure, flush=True)
         return figure.median

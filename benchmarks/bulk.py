@@ -61,7 +61,7 @@ class BulkPair:
     count: int
 
     def fill(self) -> None:
-        """The secondary must have caught up, and no service may be at work."""
+        """Add the blobs to both sites. The secondary must have caught up, and no service may be at work."""
         head = self.primary.sql("SELECT coalesce(max(position), 0) FROM feed_passes")
         for site in (self.primary, self.secondary):
             _make_files(site.store, self.count)
@@ -72,7 +72,7 @@ class BulkPair:
         self.secondary.sql("UPDATE site_identity SET cursor = $1, position = $2, primary_position = $2", cursor, end)
 
     def analyze(self) -> None:
-        """Before an operation, this records the very state that it is about to overturn."""
+        """Update the planner's statistics. The next operation then makes them as wrong as they can be."""
         for site in (self.primary, self.secondary):
             site.sql("ANALYZE")
 

@@ -75,7 +75,7 @@ def server(command: Sequence[object], port: int, log: Path, **variables: str) ->
 
 
 def run_for_peak_memory(*command: object, **variables: str) -> int:
-    """What `wait` reports would include this process's own peak."""
+    """Run a command, and return its peak in bytes. It polls, as `wait` would include this process's own peak."""
     peak = 0
     with subprocess.Popen(list(map(str, command)), env=environment() | variables, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:

@@ -114,7 +114,7 @@ def pull(
 
 
 def _watch(path: str, type: str, prefix: str, json: bool, **options: Any) -> NoReturn:
-    """Being stopped is how a watch ends, so that is no error."""
+    """Push each change until a signal arrives, and then exit with 0."""
 
     class Warnings(Progress):
         def warning(self, text: str) -> None:

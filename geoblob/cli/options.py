@@ -110,7 +110,7 @@ def places_in(client: Client, place: str | None) -> list[tuple[str, str]]:
 
 
 def options_of(template: Callable[..., None]) -> list[Any]:
-    """Those that typer makes of this function's parameters, for adding to other commands."""
+    """The options that typer makes of this function's parameters, for adding to other commands."""
     holder = typer.Typer(add_completion=False)
     holder.command()(template)
     return typer.main.get_command(holder).params

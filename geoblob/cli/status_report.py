@@ -17,7 +17,7 @@ _EXPLAIN_AFTER = 3
 
 
 def wait_with_bars(client: Client, timeout: float | None = None, secondaries: list[str] | None = None) -> AnyStatus:
-    """A wait that may never end says why, once for each problem."""
+    """Wait until all is verified. A problem may keep that from ever ending, so each is reported once."""
     explain_from = time.monotonic() + _EXPLAIN_AFTER
     explained: set[tuple[str, str]] = set()
 

@@ -67,9 +67,9 @@ def up(
 
 
 def _introduce(base: Path, primary: PairedSite, secondary: PairedSite) -> None:
-    for role, member in zip(Role, (primary, secondary), strict=True):
-        name = "" if member.role == role else f"named {member.role}; "
-        say(f"{role:<9}  {member.url}  ({name}dashboard; API at /docs; process {member.process.pid})")
+    for role, site in zip(Role, (primary, secondary), strict=True):
+        name = "" if site.role == role else f"named {site.role}; "
+        say(f"{role:<9}  {site.url}  ({name}dashboard; API at /docs; process {site.process.pid})")
     say(f"{'data':<9}  {base}")
     say()
     token = f"$(cat {shlex.quote(str(primary.folder.admin_token))})"
@@ -98,12 +98,12 @@ def _push_and_watch(primary: PairedSite, secondary: PairedSite, folder: Path) ->
         say()
 
 
-def _outlast(*members: PairedSite) -> None:
+def _outlast(*sites: PairedSite) -> None:
     """Keep running while either site does, as each would on a machine of its own."""
-    running = list(members)
+    running = list(sites)
     while running:
         time.sleep(0.2)
-        for member in [member for member in running if member.process.poll() is not None]:
-            running.remove(member)
-            warn(f"The site named {member.role} has stopped; its log is {member.folder.log}.")
+        for site in [site for site in running if site.process.poll() is not None]:
+            running.remove(site)
+            warn(f"The site named {site.role} has stopped; its log is {site.folder.log}.")
     raise typer.Exit(1)

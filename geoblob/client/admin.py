@@ -54,7 +54,7 @@ class Admin(Session):
         return self._call(BlobType, "PUT", f"types/{check_type_name(name)}", json=body)
 
     def change_type(self, name: str, **changes: Unpack[TypeChanges]) -> BlobType:
-        """What is not given stays as it is."""
+        """Change a type's settings. What is not given stays as it is."""
         return self._call(BlobType, "PATCH", f"types/{check_type_name(name)}", json=to_jsonable_python(changes))
 
     def sites(self) -> list[RegisteredSite]:
@@ -64,7 +64,7 @@ class Admin(Session):
         return self._call(NewSite, "POST", "sites", json={"name": check_site_name(name), "paused": paused})
 
     def control_site(self, name: str, **changes: Unpack[ControlChanges]) -> RegisteredSite:
-        """What is not given stays as it is."""
+        """Pause, filter or limit a secondary. What is not given stays as it is."""
         return self._call(RegisteredSite, "PATCH", f"sites/{check_site_name(name)}", json=changes)
 
     def prune_site(self, name: str) -> None:
@@ -90,7 +90,7 @@ class Admin(Session):
         expires_at: datetime | None = None,
         s3: bool = False,
     ) -> NewToken:
-        """With `s3`, the token also has S3 keys."""
+        """Make a token. With `s3`, it also has S3 keys."""
         body = {"name": name, "scope": scope, "types": types, "prefix": prefix, "expires_at": timestamp(expires_at)}
         return self._call(NewToken, "POST", "tokens", json=body | ({"s3": True} if s3 else {}))
 
@@ -98,7 +98,7 @@ class Admin(Session):
         return self._call(S3Keys, "GET", f"{_token_path(name)}/s3")
 
     def rotate_token(self, name: str, overlap: float = DEFAULT_OVERLAP) -> NewToken:
-        """The old token works for `overlap` more seconds."""
+        """Replace a token. The old one works for `overlap` more seconds."""
         return self._call(NewToken, "POST", f"{_token_path(name)}/rotate", json={"overlap": overlap})
 
     def revoke_token(self, name: str) -> None:

@@ -106,7 +106,7 @@ class Api(Session):
         return _having(digest.hexdigest(), blob)
 
     def _takes_stream(self, path: str, headers: Mapping[bytes, bytes]) -> bool:
-        """Asks with an empty body, since a stream cannot be sent twice. geoblob 0.1.0 has no such route."""
+        """Whether the site takes streams, as 0.1.0 does not. It asks with no body, as a stream cannot be resent."""
         try:
             self._send("PUT", path, headers=headers)
         except GeoblobError as error:

@@ -16,11 +16,11 @@ from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 
 Stored = Callable[[Iterable[str]], None]
-"""Is told the keys that the primary has taken."""
+"""Called with the keys that the primary has stored."""
 Opened = tuple[dict[str, Any], Iterable[bytes]]
 """The fields of a `Head` apart from its key, and the bytes."""
 
-OF_ONE_UPLOAD = ("too_large", "forbidden", "invalid_request", "invalid_key")
+ERRORS_OF_ONE_UPLOAD = ("too_large", "forbidden", "invalid_request", "invalid_key")
 
 _SLOWEST_DISK = 2**22
 """In bytes a second."""
@@ -59,7 +59,7 @@ class Sender(NamedTuple):
                 return self.send(blobs[len(blobs) // 2 :])
             if is_damage(error):
                 troubles = dict.fromkeys(blobs, f"It was damaged on its way up, again and again. {error.detail}")
-            elif error.code == "too_large" or (is_large and error.code in OF_ONE_UPLOAD):
+            elif error.code == "too_large" or (is_large and error.code in ERRORS_OF_ONE_UPLOAD):
                 troubles[blobs[0]] = error.detail
             else:
                 raise
@@ -74,10 +74,10 @@ class Sender(NamedTuple):
         """Have the primary make these of bytes that it holds, and return those that it has refused."""
         nothing = hashlib.sha256().digest()
         body = b"".join(encode_head(0, key=blob.key, held=blob.sha256, **blob.open()[0]) + nothing for blob in blobs)
-        patience = self.api._silence_timeout + sum(blob.size for blob in blobs) / _SLOWEST_DISK  # it reads them all
+        timeout = self.api._silence_timeout + sum(blob.size for blob in blobs) / _SLOWEST_DISK  # the primary reads each
         try:
             refused = {
-                refusal.index for refusal in self.api._put_batch(self.type, lambda: [body], timeout=patience).refused
+                refusal.index for refusal in self.api._put_batch(self.type, lambda: [body], timeout=timeout).refused
             }
         except GeoblobError as error:
             if error.code != "too_large" and not is_damage(error):
@@ -101,7 +101,7 @@ class Sender(NamedTuple):
     def _small(self, blobs: Sequence[Outgoing], sent: list[Outgoing], troubles: dict[Outgoing, str]) -> Iterator[bytes]:
         pending: list[bytes] = []
         size = 0
-        sent.clear()  # of an earlier attempt
+        sent.clear()  # a retry starts afresh
         troubles.clear()
         for blob in blobs:
             try:

@@ -91,7 +91,7 @@ def with_digest_at_the_end(chunks: Iterable[bytes], digest: "hashlib._Hash") -> 
 
 @contextmanager
 def spooled(chunks: Iterable[bytes]) -> Iterator[Reread]:
-    """Hold them in a temporary file."""
+    """Write the chunks to a temporary file, from which they can be read again."""
     with tempfile.TemporaryFile() as file:
         file.writelines(chunks)
         yield partial(_chunks_from, file, 0)

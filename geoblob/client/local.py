@@ -35,7 +35,7 @@ class SiteFolder:
         self.url.write_text(f"{url}\n")
 
     def rank(self) -> tuple[bool, int]:
-        """A number to sort a pair's sites by. The latest primary has the highest."""
+        """The key to sort a pair's sites by. The latest primary has the highest."""
         with suppress(OSError, ValueError):
             role, epoch = (self.path / "role").read_text().split()
             return role == Role.PRIMARY, int(epoch)

@@ -59,7 +59,7 @@ def _addresses(url: str | None, remote: str | None) -> tuple[list[str], str | No
 
 
 def _token_in_environment() -> str | None:
-    """An empty one is refused, so that it cannot come to mean the admin token."""
+    """The token that a variable gives. An empty one is refused, so that it cannot come to mean the admin token."""
     if token := secret_from_environment("token"):
         return token
     for variable in ("GEOBLOB_TOKEN", "GEOBLOB_TOKEN_FILE"):
@@ -69,7 +69,7 @@ def _token_in_environment() -> str | None:
 
 
 def _admin_token_of(urls: list[str]) -> str | None:
-    """That of this machine's sites, if the addresses are all theirs."""
+    """The admin token on this machine, if all the addresses are those of its sites."""
     sites, here = local_sites(), {each.replace("://localhost:", "://127.0.0.1:") for each in urls}
     if here <= sites.keys():
         folder = next(folder for address, folder in sites.items() if address in here)

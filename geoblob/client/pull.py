@@ -23,7 +23,7 @@ from shared.wire.keys import check_prefix
 from shared.wire.replication import SMALL_BLOB
 from shared.wire.status import AnyStatus, PrimaryStatus
 
-_OF_ONE_BLOB = {"not_found", "blob_unavailable", "blob_deleted", "precondition_failed", "invalid_key"}
+_ERRORS_OF_ONE_BLOB = {"not_found", "blob_unavailable", "blob_deleted", "precondition_failed", "invalid_key"}
 
 
 class PullReport(MirrorReport):
@@ -42,7 +42,7 @@ class Pull:
         self._report = self._transfer.report = PullReport()
         self._api, self._type, self._options = api._retrying(self._transfer.retry), type, options
         self._excluded = excluded_by(options.exclude, "")
-        """Is asked about names in the target."""
+        """Takes a name in the target, not a key."""
         self._sends_many = True
 
     def into_stream(self, key: str, output: BinaryIO) -> TransferReport:
@@ -119,12 +119,12 @@ class Pull:
         except FileTrouble as trouble:
             self._transfer.failed(blob.key, str(trouble))
         except GeoblobError as error:
-            if error.code not in _OF_ONE_BLOB:
+            if error.code not in _ERRORS_OF_ONE_BLOB:
                 raise
             self._transfer.failed(blob.key, error.detail)
 
     def _read(self, blob: Blob, position: int) -> Iterator[bytes]:
-        """An attempt that brings some bytes starts the timeout anew."""
+        """The blob's bytes from `position` on, resumed after each break. Progress starts the timeout anew."""
 
         def begin() -> Iterator[bytes]:
             chunks = filter(

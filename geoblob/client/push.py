@@ -59,7 +59,7 @@ class Push:
         self._transfer.copied(1, size)
 
     def _content_of(self, source: BinaryIO) -> Content:
-        """A real file, and a short stream, can be sent again after an error."""
+        """The source as an upload's content. A real file and a short stream can be sent again after an error."""
         if read := rereader(source):
             return replace(Measured.of(read), chunks=lambda: self._transfer.watched(read()))
         chunks, start, size = chunks_of(source), [], 0

@@ -28,7 +28,7 @@ class FilePush(Push):
         self.failed_paths = self._transfer.failed_names
         self.gone: list[str] = []
         """With the option `delete`, the keys that have turned out to have a blob and no file."""
-        self._of_sites: set[str] = set()
+        self._site_file_keys: set[str] = set()
         self._keeps_modes = True
 
     def run(self) -> PushReport:
@@ -36,7 +36,7 @@ class FilePush(Push):
         return self.finish(self.gone)
 
     def all_files(self) -> Iterator[LocalFile]:
-        """With the option `delete`, it raises if there is none."""
+        """Walk the whole source. With the option `delete`, it raises if there is no file."""
         files = self.walk.everything()
         return _fit_to_mirror(self.walk.top, files) if self.options.delete else files
 
@@ -126,11 +126,13 @@ class FilePush(Push):
 
     def _leave_out(self, folder: str, keys: list[str]) -> None:
         self._transfer.left_out(folder)
-        self._of_sites.update(keys)
+        self._site_file_keys.update(keys)
 
     def _is_left_out(self, key: str) -> bool:
         """Whether it names one of a site's own files, or something inside one. Such a blob stays, as if excluded."""
-        return bool(self._of_sites) and not self._of_sites.isdisjoint(accumulate(key.split("/"), "{}/{}".format))
+        return bool(self._site_file_keys) and not self._site_file_keys.isdisjoint(
+            accumulate(key.split("/"), "{}/{}".format)
+        )
 
 
 def _fit_to_mirror(path: str, files: Iterator[LocalFile]) -> Iterator[LocalFile]:

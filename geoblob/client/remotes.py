@@ -93,7 +93,7 @@ def _named(remotes: dict[str, SavedRemote], name: str) -> SavedRemote:
 
 
 def _read() -> dict[str, SavedRemote]:
-    """An error names the place and the cause, but never a value, which could be a token."""
+    """Read the saved remotes. An error names the place and the cause, but never a value, which could be a token."""
     path = remotes_file()
     try:
         return TypeAdapter(dict[str, SavedRemote]).validate_python(json.loads(path.read_bytes()))

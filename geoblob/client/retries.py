@@ -10,15 +10,15 @@ Result = TypeVar("Result")
 TIMEOUT = 60.0
 _BEFORE_FIRST_ANSWER = 2  # a wrong address or a stopped site should be reported promptly
 _LONGEST_PAUSE = 4.0
-_OF_THE_WAY = {"unreachable", "connection_lost", "upload_incomplete"}
+_NETWORK_ERRORS = {"unreachable", "connection_lost", "upload_incomplete"}
 _TRIES_AFTER_DAMAGE = 2
-_PASSING_STATUSES = {408, 429, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 502, 503, 504}
 
 
 def is_transient(error: GeoblobError) -> bool:
     if error.code in ("blob_unavailable", "replication_timeout"):
         return False
-    return error.code in _OF_THE_WAY or (error.answered and error.status in _PASSING_STATUSES)
+    return error.code in _NETWORK_ERRORS or (error.answered and error.status in _TRANSIENT_STATUSES)
 
 
 def is_damage(error: GeoblobError) -> bool:

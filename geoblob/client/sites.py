@@ -17,10 +17,10 @@ from shared.wire.errors import GeoblobError
 _PROBE_TIMEOUT = 2
 _CHOICE_LASTS = 10
 _PAUSE = 0.1
-_WORTH_WAITING = {"failover_in_progress": 60, "not_primary": 2, "not_ready": 2}
+_SECONDS_TO_RETRY = {"failover_in_progress": 60, "not_primary": 2, "not_ready": 2}
 # A push that compared its files with an old listing would leave changes out.
-_NEVER_STALE = ("inventory/", "files", "reverify", "requests/")
-_OF_ONE_SITE = ("promote", "follow", "store/", "resync", "stranded", "registry/")
+_PRIMARY_ONLY_ROUTES = ("inventory/", "files", "reverify", "requests/")
+_SINGLE_SITE_ROUTES = ("promote", "follow", "store/", "resync", "stranded", "registry/")
 _NOT_CARRIED_OUT = ("unreachable", "not_primary", "failover_in_progress")
 
 
@@ -45,23 +45,23 @@ class Sites:
 
     def primary(self) -> Address:
         """The site that takes writes right now. It waits out a failover, and raises if there is none."""
-        patience = _Patience()
+        window = _RetryWindow()
         while self.are_several and (errors := self._probe()):
-            if not patience.pause_after(errors):
+            if not window.pause_after(errors):
                 raise GeoblobError("not_primary", f"None of the sites takes writes. {_most_telling(errors).detail}")
         return self._current
 
     def request(self, method: str, path: str, **options: Any) -> AbstractContextManager[httpx.Response]:
-        if not self.are_several or path.startswith(_NEVER_STALE):
+        if not self.are_several or path.startswith(_PRIMARY_ONLY_ROUTES):
             return self.primary().request(method, path, **options)
-        if path.startswith(_OF_ONE_SITE):
+        if path.startswith(_SINGLE_SITE_ROUTES):
             raise GeoblobError("invalid_setting", "That is about one site, so give only its address, as with --url.")
         return self._request_anywhere(method, path, options)
 
     @contextmanager
     def _request_anywhere(self, method: str, path: str, options: dict[str, Any]) -> Iterator[httpx.Response]:
         """Ask each site in turn. While a failover is under way, or just after one, go round again."""
-        patience = _Patience()
+        window = _RetryWindow()
         with ExitStack() as stack:
             while True:
                 errors = []
@@ -77,7 +77,7 @@ class Sites:
                         self._current = address
                     yield response
                     return
-                if not patience.pause_after(errors):
+                if not window.pause_after(errors):
                     raise _most_telling(errors)
 
     def _starting_with(self, first: Address) -> list[Address]:
@@ -103,13 +103,13 @@ class Sites:
         return [*errors.values()]
 
 
-class _Patience:
+class _RetryWindow:
     def __init__(self) -> None:
         self._started, self._timeout = time.monotonic(), 0
 
     def pause_after(self, errors: Sequence[GeoblobError]) -> bool:
-        """False if it is not worth asking again."""
-        self._timeout = max(self._timeout, *(_WORTH_WAITING.get(error.code, 0) for error in errors))
+        """Pause before the next round. Returns False instead once these errors have been waited out for long enough."""
+        self._timeout = max(self._timeout, *(_SECONDS_TO_RETRY.get(error.code, 0) for error in errors))
         if goes_on := time.monotonic() - self._started < self._timeout:
             time.sleep(_PAUSE)
         return goes_on
@@ -120,7 +120,7 @@ def _most_telling(errors: Sequence[GeoblobError]) -> GeoblobError:
 
 
 def _may_go_elsewhere(error: GeoblobError, method: str, path: str, options: dict[str, Any]) -> bool:
-    """After an outage that may hide a commit, only a request that can safely be repeated may."""
+    """Whether another site may be asked. After an outage that may hide a commit, only if repeating is safe."""
     if isinstance(options.get("content"), Iterator):
         return False
     is_outage = error.code == "connection_lost" or (error.answered and error.status in (502, 503))

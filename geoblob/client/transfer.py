@@ -92,7 +92,7 @@ class Transfer:
         self._lock = Lock()
         self._abandoned = Event()
         self.failed_names: list[str] = []
-        """As they were given. The report has them in printable form."""
+        """The failures' names as they were given. The report has them in printable form."""
         self.retry = Retries(self._pause)
 
     def found(self, size: int) -> None:
@@ -145,7 +145,7 @@ class Transfer:
         self.report.left_out.append(printable(folder))
 
     def run(self, jobs: Iterable[Callable[[], None]], threads: int) -> TransferReport:
-        """Takes jobs only as threads come free, so memory stays flat. The first error ends the transfer."""
+        """Run the jobs, until the first error. Each is taken only as a thread comes free, so memory stays flat."""
         with ThreadPoolExecutor(threads) as pool:
             running: set[Future[None]] = set()
             try:

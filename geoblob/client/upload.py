@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from geoblob.client.batches import OF_ONE_UPLOAD, Opened, Outgoing, Sender
+from geoblob.client.batches import ERRORS_OF_ONE_UPLOAD, Opened, Outgoing, Sender
 from geoblob.client.bodies import Measured
 from geoblob.client.retries import is_damage
 from geoblob.client.transfer import grouped
@@ -42,13 +42,13 @@ class Uploader:
                 yield partial(self._send_files, files)
 
     def jobs_for_0_1_0(self, changes: Iterable[Change]) -> Iterator[Job]:
-        """That version takes neither batches nor times, so each file gets a request."""
+        """A job for each file, since 0.1.0 takes neither batches nor times."""
         for file, _ in changes:
             self._transfer.found(file.size)
             yield partial(self._put, file)
 
     def _send_files(self, files: list[LocalFile]) -> None:
-        """Files whose bytes the primary holds under any key, as after a rename, go without them."""
+        """Upload a group. Bytes that the primary holds under any key, as after a rename, are not sent again."""
         blobs = []
         for file in files:
             try:
@@ -69,7 +69,7 @@ class Uploader:
         try:
             return self._sender.api._held({blob.sha256 for blob in blobs if blob.sha256})
         except GeoblobError as error:
-            if error.code not in ("too_large", "invalid_request"):  # the second, if it was damaged on its way
+            if error.code not in ("too_large", "invalid_request"):  # too large for a proxy, or damaged on its way
                 raise
             return set()
 
@@ -93,7 +93,7 @@ class Uploader:
             job()
 
     def _put(self, file: LocalFile) -> None:
-        """A FileTrouble cuts the upload off, so nothing is stored."""
+        """Upload one file in a request of its own. A FileTrouble cuts the upload off, so nothing is stored."""
         api, type, transfer, stored = self._sender
         try:
             body = Measured(file.size, file.sha256(transfer.hashing), lambda: transfer.watched(file.chunks()))
@@ -103,7 +103,7 @@ class Uploader:
         except FileTrouble as trouble:
             transfer.failed(file.path, str(trouble))
         except GeoblobError as error:
-            if error.code not in OF_ONE_UPLOAD and not is_damage(error):
+            if error.code not in ERRORS_OF_ONE_UPLOAD and not is_damage(error):
                 raise
             transfer.failed(file.path, error.detail)
 

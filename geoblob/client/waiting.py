@@ -43,7 +43,7 @@ def wait_until_verified(
 
 
 def wait_until_rechecked(api: Api, timeout: float | None, on_status: Callable[[AnyStatus], None]) -> AnyStatus:
-    """Copies that had no verdict yet are waited for too, unless they have arrived since the call."""
+    """Wait until the site has read its copies again, and those without a verdict that it had before the call."""
     began: datetime | None = None
 
     def behind(site: AnyStatus) -> list[AnyStatus]:
@@ -55,7 +55,7 @@ def wait_until_rechecked(api: Api, timeout: float | None, on_status: Callable[[A
 
 
 def _status(api: Api, *, refresh: bool = False) -> AnyStatus:
-    """Of several addresses, the primary's. A secondary's would leave the other sites out."""
+    """The status; of several addresses, the primary's, since a secondary's would leave the other sites out."""
     for _ in range(3):
         status = api.status(refresh=refresh)
         if not api._sites.are_several or (isinstance(status, PrimaryStatus) and not status.fenced):

@@ -60,27 +60,27 @@ def running_pair(settings: "Settings") -> Iterator[tuple[PairedSite, PairedSite]
 
     with ExitStack() as stack:
         primary = stack.enter_context(
-            _member(Role.PRIMARY, settings, primary_url, site_token, "--pair", Role.SECONDARY)
+            _running_site(Role.PRIMARY, settings, primary_url, site_token, "--pair", Role.SECONDARY)
         )
         secondary = stack.enter_context(
-            _member(Role.SECONDARY, settings, secondary_url, site_token, "--primary-url", primary_url)
+            _running_site(Role.SECONDARY, settings, secondary_url, site_token, "--primary-url", primary_url)
         )
-        members = (primary, secondary)
+        sites = (primary, secondary)
         # The one that is the secondary by then stops first, or it would report an outage.
-        stack.callback(lambda: children.stop(_by_role_now(members)[1].process, signal.SIGTERM))
-        _wait_until_serving(*members)
-        primary, secondary = _by_role_now(members)
+        stack.callback(lambda: children.stop(_by_role_now(sites)[1].process, signal.SIGTERM))
+        _wait_until_serving(*sites)
+        primary, secondary = _by_role_now(sites)
         _follow_a_new_port(secondary, primary.url)
         _wait_for_contact(secondary)
         yield primary, secondary
 
 
-def _by_role_now(members: tuple[PairedSite, PairedSite]) -> list[PairedSite]:
-    return sorted(members, key=lambda member: member.folder.rank(), reverse=True)
+def _by_role_now(sites: tuple[PairedSite, PairedSite]) -> list[PairedSite]:
+    return sorted(sites, key=lambda site: site.folder.rank(), reverse=True)
 
 
 @contextmanager
-def _member(role: Role, pair: "Settings", url: str, site_token: Path, *flags: str) -> Iterator[PairedSite]:
+def _running_site(role: Role, pair: "Settings", url: str, site_token: Path, *flags: str) -> Iterator[PairedSite]:
     folder = SiteFolder(pair.dir / role)
     own = pair.in_folder(folder.path)
     if own.tls_cert and "tls_cert" not in own.given:
@@ -102,11 +102,11 @@ def _member(role: Role, pair: "Settings", url: str, site_token: Path, *flags: st
         children.stop(process, signal.SIGTERM)
 
 
-def _wait_until_serving(*members: PairedSite) -> None:
-    for member in members:
-        with member.client() as client:
+def _wait_until_serving(*sites: PairedSite) -> None:
+    for site in sites:
+        with site.client() as client:
             while not _answers(client):
-                if stopped := next((other for other in members if other.process.poll() is not None), None):
+                if stopped := next((other for other in sites if other.process.poll() is not None), None):
                     raise stopped.failure()
                 time.sleep(0.05)
 

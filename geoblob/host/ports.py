@@ -32,7 +32,7 @@ def local_url(listener: socket.socket, scheme: str = "http") -> str:
 
 
 def outward_url(listener: socket.socket, scheme: str) -> str:
-    """The best guess at the address by which other machines do."""
+    """The best guess at the address by which other machines reach the socket."""
     return _url(listener, scheme, dict.fromkeys(("0.0.0.0", "::"), socket.gethostname()))
 
 

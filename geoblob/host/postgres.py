@@ -64,7 +64,7 @@ class _Server:
         self._stopping = threading.Event()
 
     def url(self) -> str:
-        """Waits until the server is ready. Recovery after a crash takes as long as it takes."""
+        """The server's URL, once it is ready. Recovery after a crash has no timeout."""
         deadline = time.monotonic() + _TIMEOUT
         while True:
             pid, port, state = self._pid_file()

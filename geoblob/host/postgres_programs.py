@@ -25,7 +25,7 @@ def program(name: str) -> str:
 
 
 def hand_over(file: Path | int) -> None:
-    """PostgreSQL refuses root, so root runs it as nobody."""
+    """As root, give the file to the user `nobody`, who runs PostgreSQL because that refuses root."""
     if os.geteuid() == 0:
         os.chown(file, _NOBODY, _NOBODY)
 
@@ -35,7 +35,7 @@ def running_in(data: Path) -> tuple[str, dict[str, Any]]:
     options: dict[str, Any] = {"cwd": data, "env": {"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"}}
     if os.geteuid() != 0:
         return str(data), options
-    # Nobody may be barred from the folder's parents, such as root's home. The working directory needs none of them.
+    # The user `nobody` may be barred from the folder's parents, such as root's home. This path passes none of them.
     name = "/proc/self/cwd" if sys.platform == "linux" else str(data)
     return name, options | {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
 

@@ -27,9 +27,10 @@ async def remember(site: Site) -> None:
 
 
 def with_remembered_store(settings: Settings) -> Settings:
-    """Refuses in a copy of the site's folder, which would otherwise write to, and purge, the original's store.
+    """The settings, with the store that the site's folder remembers unless they name one.
 
-    The copy has the original's geoblob.toml too, so only a flag or a variable can confirm that store.
+    It refuses in a copy of the folder, which would otherwise write to, and purge, the original's store. The copy has
+    the original's geoblob.toml too, so only a flag or a variable can confirm that store.
     """
     if "storage" in settings.given or not (file := settings.dir / _STORAGE).is_file():
         return settings

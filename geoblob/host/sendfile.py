@@ -9,7 +9,7 @@ from shared.streams import FileRange
 from shared.tasks import Threads
 
 _THREADS = Threads("sendfile", 64)
-"""Not the loop's thread, since a file may have to come from the disk."""
+"""They keep `sendfile` off the loop's thread, since a file may have to come from the disk."""
 _AT_MOST = 2**24
 _WAIT_IN_THREAD = 10
 """Milliseconds. A fast reader makes room sooner than a thread can be handed back."""

@@ -108,7 +108,7 @@ async def _run(
 
     async with aclosing(Switchboard(settings, settings.public_url or outward_url(listener, scheme), started)) as board:
         await board.start(role)
-        _spare_the_collector()
+        _collect_garbage_rarely()
         serving()
         loops = [Server(board, tls).serve([listener]), board.keep_current()]
         if tls:
@@ -140,7 +140,7 @@ def _warn_of_plain_http(site: Site, is_private: bool) -> None:
         log.warning("this site's token goes to the primary unencrypted", next="give an https --primary-url")
 
 
-def _spare_the_collector() -> None:
-    """A batch makes thousands of objects and no cycles. By default, that has all objects scanned again and again."""
+def _collect_garbage_rarely() -> None:
+    """Raise the collector's thresholds. A batch makes thousands of objects and no cycles, so its scans are wasted."""
     gc.freeze()
     gc.set_threshold(20_000, 2, 5)

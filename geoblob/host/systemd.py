@@ -115,7 +115,7 @@ def _owner_of(folder: Path) -> str:
 
 
 def _python() -> str:
-    """A program's path is not searched for variables, but the name that it is started under is."""
+    """This Python's path, quoted. systemd expands variables in argv[0] but not in the path, so no escape suits both."""
     if re.search(r"""["'\\]|\$[${]""", sys.executable):
         detail = f"systemd cannot run {sys.executable}. Install geoblob under a path without quotes, \\, $$ or ${{."
         raise GeoblobError("invalid_setting", detail)

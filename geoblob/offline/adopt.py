@@ -96,7 +96,7 @@ async def _remove_sources(site: Site, stored: Targets, intake: Intake) -> None:
 
 
 def _unlink(path: str, *, keep_time: bool) -> None:
-    """With `keep_time` its folder keeps its time, which a second run would otherwise record."""
+    """Remove a file. With `keep_time` its folder keeps its time, or a second run would record the new one."""
     before = os.stat(folder := os.path.dirname(path) or ".")
     os.unlink(path)
     if keep_time:
@@ -110,6 +110,6 @@ def _refuse_own_folder(source: Path, settings: Settings) -> None:
 
 
 def _refuse_other_user(store: Path | str) -> None:
-    """Root would make folders in the store that the service could not write to."""
+    """Refuse root in another user's store, where it would make folders that the service could not write to."""
     if os.geteuid() == 0 and isinstance(store, Path) and store.exists() and (owner := store.stat().st_uid):
         raise GeoblobError("wrong_user", f"The store {store} belongs to the user {owner}. Run this as that user.")

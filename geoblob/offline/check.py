@@ -60,7 +60,7 @@ class _Checkup:
 
     @contextmanager
     def of(self, check: str) -> Iterator[None]:
-        """A failure skips the rest of the block, which depends on it."""
+        """Note an error in the block as this check's failure, and go on after the block."""
         try:
             yield
         except (GeoblobError, FileError) as error:
@@ -134,7 +134,7 @@ class _Checkup:
         return self._note_clock("the primary", page.now)
 
     def _go_by_last_contact(self, identity: AnyRow) -> None:
-        """A token that only the service's environment holds is proved by the service's own success."""
+        """Judge the token by the site's last contact, since only the running service's environment holds it."""
         if identity.last_contact_at and datetime.now(UTC) - identity.last_contact_at < SILENCE_LIMIT:
             self.note("primary", f"The site is in contact with {identity.primary_url}, so its token is good.")
             self.note("clock", "That of the primary was not compared. For that, give --site-token.")

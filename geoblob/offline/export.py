@@ -102,7 +102,7 @@ class _Export:
             self._write_lines()
 
     def _export(self, blob: StoredBlob, name: str, obstacle: str | None) -> None:
-        """A blob whose key can be no file's name still comes out, as a regular file under its id."""
+        """Write one blob, or report why not. If its key can be no file's name, it is written under its id."""
         try:
             if not (obstacle := obstacle or self._write_if_possible(blob, name)):
                 return

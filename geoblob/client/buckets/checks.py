@@ -20,7 +20,7 @@ class Offer(NamedTuple):
     digest: str
     """In hex."""
     parts: int | None
-    """If so, it is the digest of the digests of this many parts."""
+    """If set, `digest` is the digest of the digests of this many parts."""
 
 
 class Check:
@@ -38,14 +38,14 @@ class Check:
         self._hasher.update(chunk)
 
     def passes(self) -> bool:
-        """Ask once, after the last byte."""
+        """Whether the bytes had the offered digest. Call it once, after the last byte."""
         self.update(b"")
         self._hasher.update(self._digests)
         return self._hasher.hexdigests()[self.offer.algorithm] == self.offer.digest
 
 
 def check_for(headers: dict[str, str], size: int, part_sizes: PartSizes) -> Check | None:
-    """A checksum of the whole goes before one of parts, which takes more requests."""
+    """The best check that the headers allow. One of the whole goes before one of parts, which takes more requests."""
     for offer in sorted(_offers_in(headers), key=lambda offer: offer.parts is not None):
         if offer.parts is None:
             return Check(offer, None)
@@ -55,7 +55,7 @@ def check_for(headers: dict[str, str], size: int, part_sizes: PartSizes) -> Chec
 
 
 def md5_in(headers: dict[str, str]) -> Offer | None:
-    """The ETag is an MD5, unless the object is encrypted with a key of the user's."""
+    """The MD5 in the ETag, if any. That of an object which is encrypted with a key of the user's has none."""
     encryption = headers.get("x-amz-server-side-encryption", "AES256")
     if encryption != "AES256" or "x-amz-server-side-encryption-customer-algorithm" in headers:
         return None

@@ -30,11 +30,17 @@ from shared.wire.errors import GeoblobError, printable
 CONNECTIONS = 32
 UNSIGNED = "UNSIGNED-PAYLOAD"
 
-_SILENCE = 120
+_SILENCE_TIMEOUT = 120
 _LONGEST_DOCUMENT = 32 * 2**20
-_OF_THE_MACHINE = ("iam-role", "container-role")
-_OF_THE_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "RequestTimeTooSkewed", "NoSuchBucket")
-_PASSING = (408, 429, 500, 502, 503, 504)
+_INSTANCE_PROVIDERS = ("iam-role", "container-role")
+_ERRORS_OF_THE_BUCKET = (
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+    "ExpiredToken",
+    "RequestTimeTooSkewed",
+    "NoSuchBucket",
+)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _PAUSES = (0.1, 0.4, 1.6, 6.4)
 
 
@@ -106,7 +112,7 @@ class Connection:
             verify = session.get_config_variable("ca_bundle") or True
         except BotoCoreError as error:
             raise GeoblobError("invalid_setting", f"The AWS settings are not valid: {error}.") from None
-        self._http = URLLib3Session(verify, get_environ_proxies(self._url), _SILENCE, CONNECTIONS + 8)
+        self._http = URLLib3Session(verify, get_environ_proxies(self._url), _SILENCE_TIMEOUT, CONNECTIONS + 8)
 
     def close(self) -> None:
         for body in list(self._bodies):  # an interruption may have left some unread
@@ -137,7 +143,7 @@ class Connection:
             try:
                 return self._attempt(method, key, query, headers, body, sha256)
             except Refused as refusal:
-                if refusal.status not in _PASSING and refusal.code != "RequestTimeout":
+                if refusal.status not in _TRANSIENT_STATUSES and refusal.code != "RequestTimeout":
                     raise
                 time.sleep(pause)
         return self._attempt(method, key, query, headers, body, sha256)
@@ -157,7 +163,7 @@ class Connection:
             self._region, self._knows_region = its_region, True
             return self._attempt(method, key, query, *rest)
         refusal = Refused(status, code, message)
-        if code in _OF_THE_KEYS:
+        if code in _ERRORS_OF_THE_BUCKET:
             raise GeoblobError("bucket_refused", f"Cannot use s3://{self.bucket}. {refusal}")
         raise refusal
 
@@ -188,7 +194,7 @@ def _credentials_in(session: botocore.session.Session) -> Credentials:
     if key and secret:
         return Credentials(key.strip(), secret.strip(), os.environ.get("AWS_SESSION_TOKEN") or None)
     if os.environ.get("GEOBLOB_S3_INSTANCE_CREDENTIALS", "").lower() not in ("1", "true", "yes", "on"):
-        for provider in _OF_THE_MACHINE:
+        for provider in _INSTANCE_PROVIDERS:
             session.get_component("credential_provider").remove(provider)
     if not (credentials := session.get_credentials()):
         raise GeoblobError(

@@ -47,7 +47,7 @@ class BucketPull(Pull):
         return key, [(listed, key)]
 
     def _is_plain(self, blob: Blob, name: str) -> bool:
-        """Some servers take a key for a path, so `../x` would land outside the place. The top folder is no object."""
+        """Whether the name can be an object's. The top folder's cannot, and some servers would resolve `../x`."""
         with self._failing_alone(blob):
             return bool(name and segments_of(name.removesuffix("/")))
         return False

@@ -56,7 +56,7 @@ class BucketPush(Push):
             yield partial(self._copy, group)
 
     def _wanted(self) -> Iterator[_Wanted]:
-        """Each page of the listing is looked up by its keys, so its order does not matter."""
+        """The objects to copy or compare. Each page is looked up by its keys, so their order does not matter."""
         for page in self._pages():
             blobs = {blob[0]: blob for blob in self._blobs_at([each.key for each in page])}
             for each in page:
@@ -178,6 +178,6 @@ class BucketPush(Push):
 
 
 def _is_copy(blob: FileEntry, object: Object) -> bool:
-    """A blob that came through the S3 door has no time of the source's, and its ETag must do."""
+    """Whether size, ETag and time match. A blob that came through the S3 door has no time to compare."""
     _, size, microseconds, _, sound, _, etag = blob
     return sound and (size, etag or "") == (object.size, object.etag) and microseconds in (object.microseconds, None)

@@ -23,7 +23,7 @@ class WrongBytes(FileTrouble):
 
 
 class Reading:
-    """It begins with the first request. All of it raises FileTrouble for an object that cannot be copied."""
+    """Making one sends the first request. That, and each method, raises FileTrouble if the object cannot be copied."""
 
     def __init__(self, connection: Connection, retry: Retries, threads: Executor, object: Object) -> None:
         self._connection, self._retry, self._threads, self._object = connection, retry, threads, object
@@ -39,7 +39,7 @@ class Reading:
             raise
 
     def chunks(self) -> Iterator[bytes]:
-        """They are right only if the iteration ends without an error."""
+        """The object's bytes. They are right only if the iteration ends without an error."""
         for chunk in self._resumed():
             if self.check:
                 self.check.update(chunk)
@@ -96,7 +96,7 @@ class Reading:
         return {tag.findtext("Key", ""): tag.findtext("Value", "") for tag in found.iter("Tag")}
 
     def _part_sizes(self, count: int) -> list[int] | None:
-        """None if the server does not tell. Then the ETag may be no digest of parts at all."""
+        """Ask for each part's size. None if the server does not tell: the ETag may then be no digest of parts."""
 
         def size_of(number: int) -> int:
             query = {"partNumber": number}

@@ -47,7 +47,7 @@ class Writing:
             self._headers["x-amz-tagging"] = urlencode(tags, quote_via=quote)
 
     def put(self, content: bytes | None) -> None:
-        """`content` is the blob's, if it has been read and checked already."""
+        """Upload the blob. `content` is its bytes, if they have been read and checked already."""
         blob = self._blob
         if blob.size >= IN_PARTS_FROM:
             return self._put_in_parts()
@@ -98,7 +98,7 @@ class Writing:
         return hashed(self._piece(start, stop, before), self._md5)
 
     def _piece(self, start: int, stop: int, before: "hashlib._Hash") -> Iterator[bytes]:
-        """These bytes of the blob. `before` has hashed the earlier ones. Its last come only if all are right."""
+        """A range of the blob. `before` has hashed the earlier bytes. The blob's end comes only if all are right."""
         whole = self._whole = before.copy()
         for chunk in self._read(start):
             whole.update(piece := chunk[: stop - start])

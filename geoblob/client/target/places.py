@@ -47,7 +47,7 @@ def stands_for_folder(blob: Blob) -> bool:
 
 
 def name_under(prefix: str, key: str) -> str:
-    """The key's end. That of the prefix's own folder is empty."""
+    """The key without the prefix. For the prefix's own folder, that is empty."""
     return key[len(prefix) + 1 :] if prefix else "" if key == TOP_OF_TYPE else key
 
 
@@ -79,7 +79,7 @@ def place_for(top: Path, name: str, *, make_folders: bool = True, over_any_file:
 
 
 def segments_of(name: str) -> list[str]:
-    """Raises unless the name stays inside its folder, and is no other spelling of one there."""
+    """Split a name into a path's segments. Raises if it could leave its folder, or is another name's alias."""
     segments = key_as_name(name).split("/")
     if not {"", ".", ".."}.isdisjoint(segments) or "\0" in name:  # whatever a site holds, or takes for a key
         raise NoFileName("Its key has an empty, '.' or '..' segment, which could lead out of the target.")

@@ -54,7 +54,7 @@ class Properties(NamedTuple):
         return has_time and (self.mode is None or self.mode & 0o777 == status.st_mode & 0o777)
 
     def apply(self, path: Path) -> None:
-        """A link itself is changed, never what it leads to. An owner that cannot be set is no error."""
+        """Set the owner, mode and time, never through a link. An owner that cannot be set is no error."""
         status = path.lstat()
         if (owner := self._owner_to_set(status)) != (_AS_IT_IS,) * 2:
             with suppress(OSError):  # NFS and user namespaces refuse even root
@@ -66,7 +66,7 @@ class Properties(NamedTuple):
             os.utime(path, ns=(self.microseconds * 1000,) * 2, follow_symlinks=False)
 
     def _owner_to_set(self, status: os.stat_result) -> tuple[int, int]:
-        """As far as this user may."""
+        """The uid and gid for `chown`: those that differ, and that this user may set."""
         is_root = os.geteuid() == 0
         uid = self.uid if is_root else None
         gid = self.gid if is_root or self.gid in (os.getegid(), *os.getgroups()) else None
@@ -76,7 +76,7 @@ class Properties(NamedTuple):
         )
 
     def _mode_for(self, status: os.stat_result) -> int | None:
-        """A set-id bit comes back only with its owner, or the file would run as whoever copied it."""
+        """The mode to set. A set-id bit comes only with its owner, or the file would run as whoever copied it."""
         if self.mode is None or self.kind == Kind.FOLDER:
             return self.mode
         lost = stat.S_ISUID * (self.uid != status.st_uid) | stat.S_ISGID * (self.gid != status.st_gid)
@@ -85,7 +85,7 @@ class Properties(NamedTuple):
 
 @cache
 def _uid(name: str | None, number: int | None) -> int | None:
-    """By name if this machine knows it, as rsync does."""
+    """The user's id here: by name if this machine knows it, as in rsync, and else the recorded number."""
     with suppress(KeyError):
         return pwd.getpwnam(name).pw_uid if name else number
     return number

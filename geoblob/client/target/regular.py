@@ -22,7 +22,7 @@ WRONG_BYTES = "Its bytes do not match the blob's SHA-256."
 
 
 def write_file(target: Path, blob: Blob, properties: Properties, read: Read, transfer: Transfer) -> None:
-    """If the blob records no mode, the file has that of the one that it replaces."""
+    """Write the blob to `target`. If it records no mode, the file has that of the one that it replaces."""
     with _partial_for(target, private=properties.mode is not None) as (path, file):
         with suppress(FileNotFoundError):
             if properties.mode is None and stat.S_ISREG(mode := target.lstat().st_mode):
@@ -42,7 +42,7 @@ def draft_of(target: Path) -> Path:
 
 @contextmanager
 def _partial_for(target: Path, *, private: bool) -> Iterator[tuple[Path, BinaryIO]]:
-    """A large one outlives an interruption, and the next run finds it by its name."""
+    """Open and lock the target's draft. A large one outlives an interruption, and the next run continues it."""
     path, flags = draft_of(target), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     with open(os.open(path, flags, 0o600 if private else 0o666), "r+b") as file:
         try:

@@ -61,13 +61,13 @@ class Surplus:
         return None
 
     def paths(self) -> list[str]:
-        """Those that are no blob's. Where case or accents do not count, a blob's file may have been seen as another."""
+        """The files that are no blob's. Where case or accents do not count, a blob's file may have another spelling."""
         found = {path: identity for path in self._files if (identity := _identity(path))}
         kept = set(map(_identity, filter(self._is_inside, self._unseen))) if found else set()
         return sorted(path for path, identity in found.items() if identity not in kept)
 
     def delete(self, paths: Iterable[str], make_room_for: Iterable[str]) -> int:
-        """Then remove the folders that this leaves empty, and empty ones that stand where a file must go."""
+        """Delete the files, the folders that this empties, and empty ones where a file must go. Counts the files."""
         deleted, emptied = 0, set(self._folders if self._archive else ())
         for folder in emptied - self._kept_folders:
             self._open_up(folder)

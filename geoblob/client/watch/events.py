@@ -51,7 +51,7 @@ class Events:
         self._inotify.close()
 
     def watch(self, folder: str) -> None:
-        """A folder that has been renamed keeps its watch, which learns the new name here."""
+        """Watch a folder. One that has been renamed keeps its watch, which learns the new name here."""
         mask = _WATCHED | flags.ONLYDIR | (0 if folder == self._top else flags.DONT_FOLLOW)
         try:
             self._folders[self._inotify.add_watch(folder, mask)] = folder
@@ -64,7 +64,7 @@ class Events:
                 )
 
     def read(self, seconds: float) -> Iterator[Event]:
-        """Those that have happened, waiting at most so long for the first."""
+        """The events since the last call. It waits at most `seconds` for the first."""
         for watch, mask, _, name in self._inotify.read(int(seconds * 1000), _GATHER_MS):
             folder = self._folders.get(watch)
             if mask & (flags.Q_OVERFLOW | flags.UNMOUNT):

@@ -24,7 +24,7 @@ class Pending:
         """A file's other names get no event, so only a walk finds their change."""
         self._open: set[str] = set()
         self._renamed: set[str] = set()
-        """These go at once, or the delete of their old names could overtake them."""
+        """Keys that are pushed at once, or the delete of their old names could overtake them."""
 
     def __bool__(self) -> bool:
         return bool(self.keys or self.folders)

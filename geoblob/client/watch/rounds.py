@@ -23,8 +23,8 @@ from shared.wire.errors import GeoblobError
 
 _PAUSE_AFTER_ERROR = 2
 _REST_AFTER_WALK = 10
-"""How many times its own length a walk is followed by no other that hard links ask for."""
-_FINAL = (
+"""A walk that hard links ask for waits this many times as long as the last walk took."""
+_FATAL_ERRORS = (
     "empty_source",
     "unauthorized",
     "forbidden",
@@ -83,7 +83,7 @@ class Watch:
         try:
             yield from reports
         except GeoblobError as error:
-            if error.code in _FINAL:
+            if error.code in _FATAL_ERRORS:
                 raise
             self._warn(f"{error.detail} The watch goes on.")
             stop.wait(_PAUSE_AFTER_ERROR)
@@ -119,8 +119,8 @@ class Watch:
         self._gone.add(push.gone)
         if not self._gone.are_due:  # still more have gone
             return push.finish()
-        doubt = self._why_in_doubt() if push.gone else None
-        report = push.finish().model_copy(update={"delete_refused": doubt}) if doubt else push.finish(push.gone)
+        refusal = self._why_not_delete() if push.gone else None
+        report = push.finish().model_copy(update={"delete_refused": refusal}) if refusal else push.finish(push.gone)
         self._gone = Gone()
         return report
 
@@ -147,12 +147,12 @@ class Watch:
         self._failing.update(push.failed_paths)
         self._last_warning = ""
 
-    def _why_in_doubt(self) -> str | None:
+    def _why_not_delete(self) -> str | None:
         """Why nothing may be deleted. It is asked after the files have been found missing."""
         for event in self._events.read(0):
             self._pending.note(event)
-        if doubt := self._source.why_in_doubt(was_deleted=self._events.top_was_deleted):
-            return doubt
+        if refusal := self._source.why_not_delete(was_deleted=self._events.top_was_deleted):
+            return refusal
         try:
             self._new_push(self._options).all_files()
         except GeoblobError as error:

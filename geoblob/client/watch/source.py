@@ -19,7 +19,7 @@ class Source:
         self._mounts = self._mounts_now()
 
     def identity(self) -> tuple[int, int] | None:
-        """Of the folder that has the name now."""
+        """The device and inode of the folder that has the name now."""
         with suppress(OSError):
             status = os.stat(os.path.join(self._top, ""))
             return status.st_dev, status.st_ino
@@ -28,7 +28,7 @@ class Source:
     def note_mounts(self) -> None:
         self._mounts |= self._mounts_now()
 
-    def why_in_doubt(self, *, was_deleted: bool) -> str | None:
+    def why_not_delete(self, *, was_deleted: bool) -> str | None:
         """Why the files that are missing may not have been deleted."""
         advice = "If that is meant, start the watch again."
         if unmounted := self._mounts - self._mounts_now():
