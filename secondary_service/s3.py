@@ -16,7 +16,7 @@ from shared.s3.call import Answer, Call
 from shared.s3.objects import REPLICATION_HEADER
 from shared.s3.operations import Operation
 from shared.s3.service import Service
-from shared.streams import ByteReader
+from shared.streams import ByteReader, read_all
 from shared.tokens import hash_start_in
 from shared.wire.access import Grant, S3Keys
 from shared.wire.errors import GeoblobError
@@ -109,6 +109,4 @@ class SecondaryService(Service):
                 raise TransferBroken("it was no answer to an S3 request") from None
             if reply.is_streamed:
                 return Answer(reply.status, reply.headers, rest=rest(stack.pop_all())), reply.position
-            return Answer(
-                reply.status, reply.headers, b"".join([chunk async for chunk in reader.rest()])
-            ), reply.position
+            return Answer(reply.status, reply.headers, await read_all(reader.rest())), reply.position

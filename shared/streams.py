@@ -90,6 +90,11 @@ class ByteReader:
             yield piece
 
 
+async def read_all(chunks: AsyncIterable[bytes]) -> bytes:
+    """A whole stream in memory. The caller has bounded its size."""
+    return b"".join([chunk async for chunk in chunks])
+
+
 async def coalesced(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     """Join a socket's small reads, so that each trip to a thread is worth its cost."""
     held: list[bytes] = []

@@ -11,6 +11,7 @@ from shared.db.catalog import StoredBlob
 from shared.reading import chunks_of
 from shared.store.drafts import Draft
 from shared.store.hashing import digests_of
+from shared.streams import read_all
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key
 
@@ -27,7 +28,7 @@ class Writer:
         """Store the body as the key's blob. On return the bytes and the row are durable."""
         await self.refuse_if_doomed(type, upload)
         if _is_small(upload):
-            result = await self._grouper.put(type, upload, b"".join([chunk async for chunk in body]), by)
+            result = await self._grouper.put(type, upload, await read_all(body), by)
         else:
             async with write_batch(self.site) as batch:
                 await batch.put(upload, body)

@@ -8,6 +8,7 @@ from primary_service.site import Primary
 from shared.db.blob_rows import EXPECTED, HELD
 from shared.db.catalog import StoredBlob
 from shared.store.drafts import Draft, Target
+from shared.streams import read_all
 from shared.wire.errors import GeoblobError
 from shared.wire.frames import decode_offers
 from shared.wire.replication import BATCH_COUNT, SMALL_BLOB, Offer
@@ -26,7 +27,7 @@ async def receive(site: Primary, batch: WriteBatch, body: AsyncIterable[bytes]) 
             if offer.size > SMALL_BLOB:
                 await batch.put(upload, content, await _own_name(site, offer))
             else:
-                await batch.put(upload, b"".join([piece async for piece in content]))
+                await batch.put(upload, await read_all(content))
     except (ValueError, EOFError):
         raise GeoblobError("bad_request", "The body is not a batch of copies.") from None
     received = [(offers[int(upload.key)], draft) for upload, draft in await batch.take()]

@@ -13,7 +13,6 @@ from shared.site import Site
 from shared.web.addresses import base_url
 from shared.web.caching import NO_STORE
 from shared.web.json_body import parse_json
-from shared.web.requests import body_of
 from shared.wire.access import Grant
 from shared.wire.errors import GeoblobError, printable
 
@@ -31,12 +30,8 @@ class Call:
     id: str
     """Of the object or the lock that the address names, if any."""
     grant: Grant
-    body: bytes = b""
-    """The JSON of a POST."""
-
-    async def read_body(self) -> None:
-        chunks = body_of(self.request, self.site.settings.max_json_size, "A JSON body")
-        self.body = b"".join([chunk async for chunk in chunks])
+    body: bytes
+    """The JSON of a POST. Empty for other methods."""
 
     def message(self, model: type[Message], given: object = None) -> Message:
         """The body, or else these values, as that model."""

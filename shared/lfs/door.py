@@ -12,6 +12,7 @@ from shared.lfs.objects import OID
 from shared.site import Site
 from shared.store.contract import FileError
 from shared.web.auth import check_address, token_in
+from shared.web.requests import read_json_body
 from shared.wire.access import Scope
 from shared.wire.errors import FENCE_ERRORS, GeoblobError, printable
 from shared.wire.keys import check_key
@@ -67,10 +68,8 @@ class Lfs(ABC):
             raise UnknownToken
         grant.require_scope(operation.scope)
         grant.require(OBJECTS, repo)
-        call = Call(self.site, request, repo, id, grant)
-        if request.method == "POST":
-            await call.read_body()
-        return await self.perform(operation, call)
+        body = await read_json_body(request) if request.method == "POST" else b""
+        return await self.perform(operation, Call(self.site, request, repo, id, grant, body))
 
 
 def _operation_of(method: str, path: str) -> tuple[Operation, str, str]:

@@ -11,7 +11,7 @@ from shared.s3 import xml
 from shared.s3.errors import S3Error
 from shared.wire.access import Grant
 from shared.wire.forwarding import Head
-from shared.wire.headers import can_be_header
+from shared.wire.headers import as_header, can_be_header
 from shared.wire.keys import MAX_KEY_BYTES, canonical_type
 
 ChunkCheck = Callable[[str, str, str], None]
@@ -108,11 +108,6 @@ def unescaped(text: str) -> str:
     if "\0" in result:
         raise S3Error("InvalidURI", "A key or parameter must not hold the character NUL.")
     return result
-
-
-def as_header(text: str) -> str:
-    """Text as a header's value, in which each character stands for one byte."""
-    return text.encode().decode("latin-1")
 
 
 def checked_key(key: str) -> str:

@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from starlette.routing import Match
 
 from shared.s3 import cors, xml
-from shared.s3.call import Answer, Call, as_header
+from shared.s3.call import Answer, Call
 from shared.s3.errors import S3Error
 from shared.s3.operations import Operation, operation_of
 from shared.s3.service import Service
@@ -18,6 +18,7 @@ from shared.web.auth import STATIC_PATH
 from shared.web.requests import body_of
 from shared.web.streaming import Stream
 from shared.wire.forwarding import Head
+from shared.wire.headers import as_header
 
 _SIGNED_QUERY = re.compile(rb"(^|&)(X-Amz-Credential|AWSAccessKeyId)=")
 _UNKNOWN = Operation("Unknown", None)

@@ -12,6 +12,7 @@ from shared.s3.checksums import Checksum
 from shared.s3.errors import S3Error
 from shared.s3.signatures.v4 import ALGORITHM, PAYLOAD_HEADER, UNSIGNED
 from shared.store.hashing import Hasher
+from shared.streams import read_all
 from shared.tasks import in_thread
 from shared.units import format_size
 
@@ -98,7 +99,7 @@ def content_of(call: Call, limit: int) -> Payload:
 async def document_in(call: Call, root: str, *, has_own_checksum: bool = True) -> Element:
     try:
         payload = Payload(call, xml.MAX_SIZE, has_own_checksum=has_own_checksum)
-        content = b"".join([chunk async for chunk in payload.content()])
+        content = await read_all(payload.content())
     except S3Error as error:
         raise S3Error("MaxMessageLengthExceeded", error.detail) if error.code == "EntityTooLarge" else error from None
 

@@ -14,9 +14,6 @@ class SmallFiles(Generic[Item]):
         self._held: list[tuple[Item, Target, bytes]] = []
         self._bytes = 0
 
-    def __len__(self) -> int:
-        return len(self._held)
-
     async def add(self, item: Item, target: Target, content: bytes) -> None:
         self._held.append((item, target, content))
         self._bytes += len(content)

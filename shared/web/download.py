@@ -21,6 +21,7 @@ from shared.wire.access import Scope
 from shared.wire.blobs import METADATA_HEADER_PREFIX, METADATA_WISH_HEADER, MODIFIED_AT_HEADER
 from shared.wire.digests import format_digest
 from shared.wire.errors import GeoblobError
+from shared.wire.headers import as_header
 
 router = api_router("Blobs")
 
@@ -91,8 +92,7 @@ async def serve(request: Request, site: Site, blob: StoredBlob, *, local: bool, 
     """Answer with a blob's bytes. `hashed=False` is for a receiver that is known to check the bytes itself."""
     headers = _describe(blob)
     if request.headers.get(METADATA_WISH_HEADER) != "omit":
-        # Starlette writes headers as Latin-1; this sends the UTF-8 that came in.
-        headers |= {METADATA_HEADER_PREFIX + k: v.encode().decode("latin-1") for k, v in blob.metadata.items()}
+        headers |= {METADATA_HEADER_PREFIX + name: as_header(value) for name, value in blob.metadata.items()}
     if await is_unchanged(request.headers, blob, site.catalog):
         return Response(status_code=304, headers={name: headers[name] for name in ("ETag", "Cache-Control")})
     head = request.method == "HEAD"

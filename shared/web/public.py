@@ -14,6 +14,7 @@ from shared.web.problems import problem_response
 from shared.wire.admin import NEVER_PUBLIC
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE
 from shared.wire.errors import GeoblobError
+from shared.wire.headers import as_header
 from shared.wire.keys import canonical_type
 
 _INDEX = "index.html"
@@ -56,6 +57,6 @@ async def _serve(site: Site, request: Request, type: str, path: str) -> Response
     shown = blob.model_copy(update={"metadata": {}, **({"content_type": "text/html"} if is_page else {})})
     response = await download.serve(request, site, shown, local=False)
     stored = blob.attributes.get("headers", {})
-    response.headers.update({name: stored[name].encode().decode("latin-1") for name in _OF_THE_BYTES if name in stored})
+    response.headers.update({name: as_header(stored[name]) for name in _OF_THE_BYTES if name in stored})
     response.headers.update(download.LENDABLE)
     return response

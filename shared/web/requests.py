@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from shared.site import Site
+from shared.streams import read_all
 from shared.units import format_size
 from shared.web.json_body import parse_json
 from shared.web.scopes import admit, need_of
@@ -95,6 +96,11 @@ async def body_of(request: Request, limit: int, what: str) -> AsyncIterator[byte
         yield chunk
 
 
+async def read_json_body(request: Request) -> bytes:
+    """The whole body, not parsed yet, within the site's limit for JSON."""
+    return await read_all(body_of(request, request.app.state.site.settings.max_json_size, "A JSON body"))
+
+
 def _too_large(what: str, limit: int) -> GeoblobError:
     return GeoblobError("too_large", f"{what} may be at most {format_size(limit)} here.")
 
@@ -128,13 +134,12 @@ class _JsonRequest(Request):
 
 
 async def _as_json(request: Request) -> Request:
-    limit = request.app.state.site.settings.max_json_size
-    return _JsonRequest(request, b"".join([chunk async for chunk in body_of(request, limit, "A JSON body")]))
+    return _JsonRequest(request, await read_json_body(request))
 
 
 async def message_in(request: Request, model: type[Message]) -> Message:
     """Another site's JSON, for a route whose messages may be larger than what users are allowed to send."""
-    body = b"".join([chunk async for chunk in body_of(request, _LARGEST_MESSAGE, "A site's message")])
+    body = await read_all(body_of(request, _LARGEST_MESSAGE, "A site's message"))
     try:
         return model.model_validate_json(body)
     except ValidationError as error:

@@ -15,6 +15,11 @@ def can_be_header(name: str, text: str) -> bool:
     return bool(_HEADER_NAME.fullmatch(name)) and not CONTROL_CHARACTER.search(text)
 
 
+def as_header(text: str) -> str:
+    """Text as a header's value, in which each character stands for one byte of its UTF-8."""
+    return text.encode().decode("latin-1")
+
+
 def can_be_tag(key: str, value: str) -> bool:
     fits = 0 < len(key) <= LONGEST_TAG_KEY and len(value) <= LONGEST_TAG_VALUE
     return fits and not CONTROL_CHARACTER.search(key + value)

@@ -17,12 +17,13 @@ from hypothesis import strategies as st
 from primary_service.s3.forms import policy
 from primary_service.s3.forms.body import read_form
 from shared.s3 import chunks, cors, tags, xml
-from shared.s3.call import Call, as_header
+from shared.s3.call import Call
 from shared.s3.errors import S3Error
 from shared.s3.operations import operation_of
 from shared.s3.payload import Payload
 from shared.s3.signatures import signature_of
 from shared.wire.forwarding import Head
+from shared.wire.headers import as_header
 
 many = settings(max_examples=300)
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)

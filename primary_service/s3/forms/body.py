@@ -8,6 +8,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from shared.s3.errors import S3Error
+from shared.streams import read_all
 
 _LONGEST_FIELDS = 32 * 1024
 """With their names and framing."""
@@ -30,7 +31,7 @@ async def read_form(content_type: str, body: AsyncIterable[bytes]) -> Form:
     while disposition := await parts.next_disposition():
         if (name := _text(disposition.get(b"name", b"")).lower()) == "file":
             return Form(fields, _text(disposition.get(b"filename", b"")), parts.last_content())
-        fields[name] = _text(b"".join([piece async for piece in parts.content()]))
+        fields[name] = _text(await read_all(parts.content()))
     raise S3Error("InvalidArgument", "The form has no field named file.")
 
 

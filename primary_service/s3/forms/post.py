@@ -10,13 +10,14 @@ from primary_service.s3.forms.body import read_form
 from primary_service.s3.objects import sealing, stored_as
 from primary_service.s3.writes import acknowledged, as_s3_write, description_in, lock_asked, with_attributes
 from shared.s3 import tags, xml
-from shared.s3.call import Answer, Call, as_header, checked_key
+from shared.s3.call import Answer, Call, checked_key
 from shared.s3.errors import S3Error
 from shared.s3.operations import refuse_unkept_promises
 from shared.s3.payload import Claims, require_within
 from shared.s3.signatures import v2, v4
 from shared.s3.signatures.common import Signature
 from shared.wire.access import Grant, Scope
+from shared.wire.headers import as_header
 
 
 async def post(writer: Writer, authenticate: Callable[[Signature], Awaitable[Grant]], call: Call) -> Answer:

@@ -4,12 +4,12 @@ import base64
 import hmac
 import re
 
-from shared.s3.call import Call, as_header
+from shared.s3.call import Call
 from shared.s3.errors import S3Error
 from shared.s3.operations import SUBRESOURCES
 from shared.s3.signatures.common import Signature, require_among, require_recent, require_unexpired, spellings_of_path
 from shared.web.conditions import http_date
-from shared.wire.headers import STORED_HEADERS
+from shared.wire.headers import STORED_HEADERS, as_header
 
 _SIGNED = SUBRESOURCES | {f"response-{name}" for name in ("content-type", *STORED_HEADERS)}
 _POSING = re.compile(f"&({'|'.join(_SIGNED)})([=&]|$)")

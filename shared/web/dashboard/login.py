@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from shared.streams import read_all
 from shared.web import sessions
 from shared.web.dashboard.rendering import PATHS, render
 from shared.web.requests import ThisSite, body_of
@@ -21,7 +22,7 @@ async def login_page(request: Request) -> Response:
 @router.post("/login")
 async def log_in(request: Request, site: ThisSite) -> Response:
     _refuse_other_pages(request)
-    body = b"".join([chunk async for chunk in body_of(request, 16 * 1024, "A login")])
+    body = await read_all(body_of(request, 16 * 1024, "A login"))
     form = dict(parse_qsl(body.decode("latin-1")))
     token, back = form.get("token", "").strip(), form.get("back", "/")
     if back.partition("?")[0] not in PATHS:
