@@ -72,12 +72,12 @@ def create_app(settings: Settings) -> FastAPI:
     return app
 
 
-async def _authenticate(site: Primary, path: str, token: str) -> Grant | None:
+async def _authenticate(site: Primary, path: str, token_hash: str) -> Grant | None:
     """Site tokens open the replication routes and nothing else; no other token opens those."""
     if path.startswith(f"{REPLICATION_PATH}/"):
-        right_kind, wrong_kind, refusal = site.member_of, site.user_of, "Replication routes need a site's token."
+        right_kind, wrong_kind, refusal = site.member_with, site.user_with, "Replication routes need a site's token."
     else:
-        right_kind, wrong_kind, refusal = site.user_of, site.member_of, "A site's token opens only replication."
-    if not (grant := await right_kind(token)) and await wrong_kind(token):
+        right_kind, wrong_kind, refusal = site.user_with, site.member_with, "A site's token opens only replication."
+    if not (grant := await right_kind(token_hash)) and await wrong_kind(token_hash):
         raise GeoblobError("forbidden", refusal)
     return grant

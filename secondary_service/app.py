@@ -68,7 +68,7 @@ def create_app(settings: Settings) -> FastAPI:
     return build_app(site, routers, loops, partial(_authenticate, site), doors)
 
 
-async def _authenticate(site: Secondary, path: str, token: str) -> Grant | None:
+async def _authenticate(site: Secondary, path: str, token_hash: str) -> Grant | None:
     """Another site that takes this one for the primary is let in far enough to be told who is."""
-    member = await site.member_of(token) if path.startswith(f"{REPLICATION_PATH}/") else None
-    return member or await site.user_of(token)
+    member = await site.member_with(token_hash) if path.startswith(f"{REPLICATION_PATH}/") else None
+    return member or await site.user_with(token_hash)

@@ -190,18 +190,18 @@ class Site(ABC):
         return GeoblobError("blob_unavailable", f"The site {self.name} has no good copy of {blob.type}/{blob.key}.")
 
     async def user_of(self, token: str) -> Grant | None:
-        """What a token grants, if it is the site's own admin token or one that the primary has made."""
         return await self.user_with(hash_token(token))
 
     async def user_with(self, token_hash: str) -> Grant | None:
+        """What the token with this hash grants, if it is the site's own admin token or one that the primary made."""
         if hmac.compare_digest(token_hash, self.admin_token_hash):
             return OWN_ADMIN
         row = await holder_in(self.db, tables.tokens, token_hash)
         return Grant(**row._mapping) if row else None
 
-    async def member_of(self, token: str) -> Grant | None:
+    async def member_with(self, token_hash: str) -> Grant | None:
         """What another site's token grants. The gate lets it through to the replication routes alone."""
-        site = await holder_in(self.db, tables.sites, hash_token(token))
+        site = await holder_in(self.db, tables.sites, token_hash)
         return Grant(name=site.name, scope=Scope.ADMIN) if site else None
 
     async def suspect(self, ids: Sequence[UUID]) -> None:

@@ -20,7 +20,7 @@ STATIC_PATH = "/static"
 OPEN_PATHS = {"/healthz", "/readyz", "/docs", "/openapi.json", "/login"}
 
 Authenticate = Callable[[str, str], Awaitable[Grant | None]]
-"""Given a path and a token, what the token grants if it is of the kind that opens that path."""
+"""Given a path and a token's hash, what the token grants if it is of the kind that opens that path."""
 Refuse = Callable[[Request, GeoblobError], Response]
 
 
@@ -48,8 +48,8 @@ class Gate:
         if signed_links.is_link(request):
             return await signed_links.grant_of_link(self._site, request)
         if token := token_in(request):
-            if grant := await self._authenticate(path, token):
-                request.scope["token_hash"] = hash_token(token)
+            if grant := await self._authenticate(path, token_hash := hash_token(token)):
+                request.scope["token_hash"] = token_hash
                 return grant
             raise GeoblobError("unauthorized", "This site does not know that token, or it has expired.")
         if not path.startswith(REPLICATION_PATH) and (grant := await sessions.logged_in(self._site, request)):
