@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from typing import Any
+from uuid import UUID
 
 from fastapi import Response
 from pydantic import BaseModel, Field
@@ -65,14 +66,14 @@ class PrimaryLfs(Lfs):
 
     async def _batch(self, call: Call) -> Response:
         if (batch := call.message(Batch)).operation == "download":
-            return await objects.offer_downloads(call, batch)
+            return await objects.offer_downloads(call, batch, await objects.blobs_of(call, batch))
         call.grant.require_scope(Scope.CREATE)
         await self.site.refuse_if_fenced()
         blobs, largest = await objects.blobs_of(call, batch), self.site.settings.max_blob_size
         sound = {oid: blob.id for oid, blob in blobs.items() if blob.readable and not blob.suspect}
         # An earlier upload may have timed out while it waited, and this answer acknowledges it.
         copies = (await self.site.catalog.type_named(OBJECTS)).wait_for_copies
-        await waiting.until_verified(self.site, [*sound.values()], copies, _WAIT_FOR_COPIES, or_successors=True)
+        await self._wait_for_copies([*sound.values()], copies)
 
         def verdict(pointer: Pointer, _: AnyRow | None) -> dict[str, Any]:
             if pointer.size > largest:
@@ -87,9 +88,7 @@ class PrimaryLfs(Lfs):
         body = body_of(call.request, site.settings.max_blob_size, "An object")
         upload = upload._replace(check=limited_to_scope(call.grant))
         written = await self._writer.put(OBJECTS, upload, body, call.grant.name)
-        await waiting.until_verified(
-            site, [written.blob.id], written.copies_wanted, _WAIT_FOR_COPIES, or_successors=True
-        )
+        await self._wait_for_copies([written.blob.id], written.copies_wanted)
         return Response()
 
     async def _lock(self, call: Call) -> Response:
@@ -111,8 +110,7 @@ class PrimaryLfs(Lfs):
             written = await self._writer.put(LOCKS, upload, content(), call.grant.name)
         except Taken as taken:
             return answer({"lock": locks.described(taken.lock), "message": taken.detail}, 409)
-        copies = written.copies_wanted
-        await waiting.until_verified(self.site, [written.blob.id], copies, _WAIT_FOR_COPIES, or_successors=True)
+        await self._wait_for_copies([written.blob.id], written.copies_wanted)
         return answer({"lock": locks.described(written.blob)}, 201)
 
     async def _unlock(self, call: Call) -> Response:
@@ -130,3 +128,6 @@ class PrimaryLfs(Lfs):
         if not released:
             raise GeoblobError("not_found", f"{call.repo} has no such lock.")
         return answer({"lock": locks.described(released[0])})
+
+    async def _wait_for_copies(self, ids: list[UUID], copies: int) -> None:
+        await waiting.until_verified(self.site, ids, copies, _WAIT_FOR_COPIES, or_successors=True)

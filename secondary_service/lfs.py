@@ -40,16 +40,23 @@ class SecondaryLfs(Lfs):
         if operation.name == "list_locks":
             return await self._ask_primary(call) or await locks.list_locks(call)
         if operation.name == "batch" and (batch := call.message(Batch)).operation == "download":
-            lacks_some = objects.lacks_some(batch, await objects.blobs_of(call, batch))
-            return (await self._ask_primary(call) if lacks_some else None) or await objects.offer_downloads(call, batch)
+            return await self._offer_downloads(call, batch)
         if not may_forward(call.request):
             raise GeoblobError("failover_in_progress", "The site that was taken for the primary is none. Try again.")
         return await forward(self.site, call.request, call.body or None)
+
+    async def _offer_downloads(self, call: Call, batch: Batch) -> Response:
+        blobs = await objects.blobs_of(call, batch)
+        if objects.lacks_some(batch, blobs):
+            if current := await self._ask_primary(call):
+                return current
+            blobs = await objects.blobs_of(call, batch)  # the feed may have brought them during that wait
+        return await objects.offer_downloads(call, batch, blobs)
 
     async def _ask_primary(self, call: Call) -> Response | None:
         """The primary's answer to a read, if it gives one promptly."""
         if self.site.reachable and may_forward(call.request):
             with suppress(GeoblobError, TimeoutError):
-                async with asyncio.timeout(self.site.settings.silence_timeout / 6):
+                async with asyncio.timeout(self.site.settings.brief_wait):
                     return await forward(self.site, call.request, call.body or None, must_help=True)
         return None

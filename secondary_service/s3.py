@@ -43,7 +43,7 @@ class SecondaryService(Service):
         if (holder := await super().holder_of(access_key_id)) or not hash_start_in(access_key_id):
             return holder
         try:
-            await asyncio.wait_for(self._fetch_roster(), self.brief_wait)
+            await asyncio.wait_for(self._fetch_roster(), self.site.settings.brief_wait)
         except (GeoblobError, TimeoutError):
             raise GeoblobError("primary_unreachable", "The primary has not said yet whether this key is new.") from None
         return await super().holder_of(access_key_id)
@@ -83,7 +83,7 @@ class SecondaryService(Service):
         if not (self.site.reachable or known.written_position):
             return None
         try:
-            answer, _ = await asyncio.wait_for(self._forward(call), self.brief_wait)
+            answer, _ = await asyncio.wait_for(self._forward(call), self.site.settings.brief_wait)
         except (GeoblobError, TimeoutError):
             return None
         if "Geoblob-Id" in answer.headers:

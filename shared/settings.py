@@ -165,6 +165,16 @@ class Settings(BaseSettings):
         """How often an idle loop looks for what no wakeup announces: dead leases, and other processes' work."""
         return min(self.poll_interval, self.lease / 4)
 
+    @property
+    def brief_wait(self) -> float:
+        """For how many seconds a client of S3 or Git LFS may be left to hear nothing."""
+        return self.silence_timeout / 6
+
+    @property
+    def frozen_after(self) -> float:
+        """After how many silent seconds PostgreSQL takes a process for frozen, and drops its locks."""
+        return min(max(self.lease, 5), 3600)
+
 
 def _settings_in(file: Path, *, is_shared: bool) -> dict[str, object]:
     """The checked values in a `geoblob.toml`. A pair's file is shared by its two sites."""

@@ -49,7 +49,7 @@ class Database:
             "default_transaction_isolation": "read committed",
             "synchronous_commit": "on",
             # A frozen process must not keep its row locks for longer than its leases.
-            "idle_in_transaction_session_timeout": int(min(max(settings.lease, 5), 3600) * 1000),
+            "idle_in_transaction_session_timeout": int(settings.frozen_after * 1000),
             # A plan cached while a queue was empty is ruinous once it is full.
             "plan_cache_mode": "force_custom_plan",
             "jit": "off",

@@ -67,11 +67,12 @@ def action(call: Call, name: str, pointer: Pointer) -> dict[str, Any]:
     return {"authenticated": True, "actions": {name: {"href": f"{call.objects_url}/{pointer.oid}", "header": header}}}
 
 
-async def offer_downloads(call: Call, batch: Batch) -> Response:
+async def offer_downloads(call: Call, batch: Batch, blobs: dict[str, AnyRow]) -> Response:
+    """Answer a batch of downloads, given what `blobs_of` has just found."""
+
     def verdict(pointer: Pointer, blob: AnyRow | None) -> dict[str, Any]:
         return action(call, "download", pointer) if blob else error(404, f"{call.repo} has no such object.")
 
-    blobs = await blobs_of(call, batch)
     if lacks_some(batch, blobs) and not await call.site.confirm_absence(f"an object of {call.repo}"):
         blobs = await blobs_of(call, batch)
     return answer_batch(batch, blobs, verdict)

@@ -27,8 +27,6 @@ Result = TypeVar("Result")
 class Service(ABC):
     def __init__(self, site: Site) -> None:
         self.site = site
-        self.brief_wait = site.settings.silence_timeout / 6
-        """For how many seconds a client may hear nothing."""
         self._holders = Lookups(partial(s3_holders, site.db))
         get_object = partial(objects.get, site, self.replication_status)
         self.handlers: dict[str, Handler] = {
@@ -91,7 +89,7 @@ class Service(ABC):
         """Yield the work's result, and before that None whenever a caller who has sent it all should hear something."""
         task = asyncio.create_task(work)
         try:
-            while not (await asyncio.wait([task], timeout=self.brief_wait))[0]:
+            while not (await asyncio.wait([task], timeout=self.site.settings.brief_wait))[0]:
                 if call.is_received:
                     yield None
             yield task.result()

@@ -22,7 +22,7 @@ async def while_leading(site: Site, loops: Callable[[], Sequence[Loop]]) -> None
 
 async def _lead(site: Site, loops: Callable[[], Sequence[Loop]]) -> None:
     """The lock belongs to a connection of its own, which PostgreSQL drops if the process dies or freezes."""
-    lease, connection = min(max(site.settings.lease, 5), 3600), await site.db.connect()
+    lease, connection = site.settings.frozen_after, await site.db.connect()
 
     async def stay_alive() -> None:
         while True:
