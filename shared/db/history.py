@@ -12,7 +12,7 @@ from shared.db.catalog import Catalog, StoredBlob
 from shared.db.columns import Time, among, among_given, given_keys, unindexed, with_ids
 from shared.db.cursors import decode_cursor, encode_cursor
 from shared.db.engine import Connection, Database, as_dicts
-from shared.db.key_walk import LIVE_KEYS, KeyRange, first_keys, keys_with
+from shared.db.key_walk import LIVE_KEYS, KeyRange, KeySource, first_keys, keys_with
 from shared.db.tables import blobs
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
@@ -63,12 +63,12 @@ VERSION_KEYS, TRASH_KEYS = keys_with(VERSION_OR_MARKER), keys_with(IN_TRASH)
 class Kinds(NamedTuple):
     """Which rows a listing has: where their keys come from, and which rows of those keys are meant."""
 
-    sources: Sequence[Executable]
+    sources: Sequence[KeySource]
     of_keys: Executable
     rest_of_key: Executable
 
     @classmethod
-    def of(cls, sources: Sequence[Executable], *past: ColumnElement[bool]) -> "Kinds":
+    def of(cls, sources: Sequence[KeySource], *past: ColumnElement[bool]) -> "Kinds":
         given = given_keys()
         rows = select_columns("id").where(_OF_TYPE, *past).order_by(*_NEWEST_FIRST).limit(_MOST)
         of_key = func.array(rows.where(_row.key == given.c.key).correlate(given).scalar_subquery())
@@ -160,8 +160,9 @@ async def newest_versions(
 
 async def named(connection: Connection, type: str, versions: Sequence[VersionName]) -> list[Entry | None]:
     """For each key and version, the entry if there is one. No version stands for the live blob."""
-    ids = [version for _, version in versions if isinstance(version, UUID)]
-    found = await _read(connection, _ENTRIES.where(with_ids(blobs, ids, _row.type == type, KEPT | _row.is_marker)))
+    found: list[Entry] = []
+    if ids := [version for _, version in versions if isinstance(version, UUID)]:
+        found += await _read(connection, _ENTRIES.where(with_ids(blobs, ids, _row.type == type, KEPT | _row.is_marker)))
     if keys := [key for key, version in versions if not isinstance(version, UUID)]:
         found += await null_versions(connection, type, keys) + await live_entries(connection, type, keys)
     known: dict[VersionName, Entry] = {(entry.key, entry.id): entry for entry in found}

@@ -50,6 +50,16 @@ class KeyRange(NamedTuple):
         return {"start": start, "end": end, "within": self.within, "prefix": self.prefix, "delimiter": self.delimiter}
 
 
+class KeySource(NamedTuple):
+    """A statement that lists keys in order, in one form for a range with a delimiter and one for a range without."""
+
+    grouped: Executable
+    flat: Executable
+
+    def statement_for(self, keys: KeyRange) -> Executable:
+        return self.grouped if keys.delimiter else self.flat
+
+
 _START, _END, _WITHIN, _PREFIX, _DELIMITER = (
     bindparam(name, type_=Text) for name in ("start", "end", "within", "prefix", "delimiter")
 )
@@ -76,34 +86,39 @@ def _jumping(entries: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     return select(walk.union_all(select(following).join_from(walk, following, true()))).limit(_MOST)
 
 
-def keys_with(*only: ColumnElement[bool]) -> Executable:
-    """A source for `first_keys`: the keys that have such a row. An index on those rows must start with type and key."""
-    return _jumping(_entries(*only))
+def keys_with(*only: ColumnElement[bool]) -> KeySource:
+    """The keys that have such a row, each once. An index on those rows must start with type and key."""
+    jumping = _jumping(_entries(*only))
+    return KeySource(grouped=jumping, flat=jumping)
+
+
+def _live(*columns: ColumnElement[Any]) -> KeySource:
+    """The live keys, with these columns. Each has one row, so without a delimiter there is nothing to jump over."""
+    entries = _entries(LIVE).add_columns(*columns)
+    return KeySource(grouped=_jumping(entries), flat=entries.where(in_range(blobs.c.key)).limit(_MOST))
 
 
 _row = blobs.c
-_OBJECTS = _entries(LIVE).add_columns(
+_OBJECTS = _live(
     _row.size, _row.changed_at, _row.attributes["etag"].astext.label("etag"), to_hex(_row.checksum).label("sha256")
 )
-_FLAT, _GROUPED = _OBJECTS.where(in_range(_row.key)).limit(_MOST), _jumping(_OBJECTS)
-LIVE_KEYS = keys_with(LIVE)
-_ALL_LIVE_KEYS = _entries(LIVE).where(in_range(_row.key)).limit(_MOST)
+LIVE_KEYS = _live()
 
 
 async def walk_keys(db: Database, type: str, keys: KeyRange, most: int) -> Sequence[AnyRow]:
     """The first live blobs of the range, in order, with only the first one of each group."""
-    return await db.fetch(_GROUPED if keys.delimiter else _FLAT, of_type=type, most=most, **keys.parameters())
+    return await db.fetch(_OBJECTS.statement_for(keys), of_type=type, most=most, **keys.parameters())
 
 
 async def first_keys(
-    connection: Connection, type: str, keys: KeyRange, most: int, *sources: Executable, **more: Any
+    connection: Connection, type: str, keys: KeyRange, most: int, *sources: KeySource, **more: Any
 ) -> list[str]:
     """The first keys of the range that any of the sources has, in order, with only one of each group."""
     parameters = {"of_type": type, "most": most, **keys.parameters(), **more}
     found: list[str] = []
     for source in sources:
-        source = _ALL_LIVE_KEYS if source is LIVE_KEYS and not keys.delimiter else source  # nothing to jump over
-        named = {keys.group_of(key) or key: key for key in [*found, *await connection.scalars(source, parameters)]}
+        listed = await connection.scalars(source.statement_for(keys), parameters)
+        named = {keys.group_of(key) or key: key for key in [*found, *listed]}
         found = [named[name] for name in sorted(named)[:most]]
         if len(found) == most:
             parameters["end"] = found[-1]
@@ -111,7 +126,7 @@ async def first_keys(
 
 
 async def key_batches(
-    db: Database, type: str, keys: KeyRange, size: int, *sources: Executable, **more: Any
+    db: Database, type: str, keys: KeyRange, size: int, *sources: KeySource, **more: Any
 ) -> AsyncGenerator[list[str]]:
     """All of `first_keys`, holding no connection between batches."""
     while True:

@@ -56,7 +56,7 @@ async def batch_after(db: Database, task: AuditTask, type: str, after: str) -> t
         live = (await connection.execute(_LIVE, common | keys.parameters())).all()
         last = live[-1].key if len(live) == _BATCH else None
         bounds = keys.parameters() | ({"end": f"{last}\x01"} if last else {})
-        changed = (await connection.scalars(as_of.DELETED_SINCE, common | bounds | {"most": _BATCH})).all()
+        changed = (await connection.scalars(as_of.DELETED_SINCE.flat, common | bounds | {"most": _BATCH})).all()
         earlier = (await connection.execute(_OF_KEYS, common | {"keys": changed})).all() if changed else ()
     copies = [Copy._make(row[:-1]) for row in live if row[-1]]
     if changed:

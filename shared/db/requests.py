@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, delete, func, insert, select, tuple_, upda
 
 from shared.db.blob_rows import FAILURE, KEPT, LIVE, VERSION_OR_MARKER, select_columns
 from shared.db.catalog import selected
+from shared.db.counts import open_requests
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, requests
 from shared.wire.recovery import RedoRequest
@@ -54,10 +55,7 @@ async def progress(db: Database) -> list[AnyRow]:
 
 
 async def is_distrusting(connection: Connection) -> bool:
-    row = requests.c
-    return bool(
-        await connection.scalar(select(func.count()).where(row.finished_at.is_(None), row.action == Redo.DISTRUST))
-    )
+    return bool(await connection.scalar(select(open_requests(requests.c.action == Redo.DISTRUST))))
 
 
 async def next_blobs(connection: Connection, request: AnyRow) -> list[UUID]:
