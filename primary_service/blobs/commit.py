@@ -39,7 +39,7 @@ async def commit(
                 results[key] = refusal
                 if isinstance(refusal, MayNotOverwrite) and holder and holder.sha256 == draft.sha256:
                     results[key] = Written(holder, False, copies_wanted)
-                    if holder.suspect or not holder.readable:
+                    if not holder.is_sound:
                         rewritten[holder.id] = draft
                 continue
             if holder and holder.sha256 == draft.sha256 and _keeps_its_id(holder, upload, locked):

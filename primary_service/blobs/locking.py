@@ -13,13 +13,12 @@ from shared.db.history import Entry, VersionName
 from shared.db.key_walk import KeyRange
 from shared.wire.access import Grant, Scope
 from shared.wire.admin import TypeRecord
+from shared.wire.blobs import MOST_NAMED
 from shared.wire.errors import GeoblobError
 from shared.wire.events import Kind
 from shared.wire.locks import Lock, LockChange, Locked, LockMode, LockRequest
 from shared.wire.replication import BATCH_COUNT
 from shared.work.moves import lock_rows
-
-_MAX_REPORTED = 1000
 
 
 def first_lock(asked: Lock, type: TypeRecord, now: datetime) -> Lock:
@@ -61,7 +60,7 @@ async def lock_many(site: Primary, request: LockRequest, grant: Grant) -> Locked
         refused = [entry.key for entry, outcome in zip(batch, outcomes, strict=True) if isinstance(outcome, Exception)]
         result.count += sum(isinstance(outcome, Entry) for outcome in outcomes)
         result.refused_count += len(refused)
-        result.refused = [*result.refused, *refused][:_MAX_REPORTED]
+        result.refused = [*result.refused, *refused][:MOST_NAMED]
         await site.after_batch()
     return result
 

@@ -7,8 +7,8 @@ from shared.db import history
 from shared.db.folders import usage_of
 from shared.db.key_walk import KeyRange, walk_keys
 from shared.wire.access import Grant
-from shared.wire.blobs import Blob
-from shared.wire.copying import MOST_NAMED, DeletePreview, DeletePreviewRequest
+from shared.wire.blobs import MOST_NAMED, Blob
+from shared.wire.copying import DeletePreview, DeletePreviewRequest
 from shared.wire.folders import folder_named
 from shared.wire.keys import check_any_key, check_prefix
 

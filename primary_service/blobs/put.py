@@ -39,7 +39,7 @@ class Writer:
         """Make another blob's bytes the key's blob too. Where the store can, the two files share them."""
         site = self.site
         await self.refuse_if_doomed(type, upload)
-        if source.suspect or not source.readable:
+        if not source.is_sound:
             raise site.no_copy(source)
         known = Draft(source.file_name, source.size, source.sha256)
         if upload.algorithms:

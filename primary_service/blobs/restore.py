@@ -16,11 +16,11 @@ from shared.db.engine import AnyRow, Connection
 from shared.db.history import TRASH_KEYS, VERSION_KEYS
 from shared.db.key_walk import KeyRange, key_batches
 from shared.db.trash import LAST_DELETED_AT
+from shared.wire.blobs import MOST_NAMED
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Restored, RestoreRequest
 from shared.wire.replication import BATCH_COUNT
 
-_MAX_REPORTED = 1000
 _row = tables.blobs.c
 _RESTORABLE = IN_TRASH | VERSION
 
@@ -72,7 +72,7 @@ async def _restore_batch(
     await site.after_batch()
     result.count += len(restored)
     result.conflict_count += len(conflicts)
-    result.conflicts = [*result.conflicts, *conflicts][:_MAX_REPORTED]
+    result.conflicts = [*result.conflicts, *conflicts][:MOST_NAMED]
 
 
 async def still_restorable(connection: Connection, ids: Sequence[UUID]) -> dict[str, UUID]:

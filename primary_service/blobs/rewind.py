@@ -17,10 +17,11 @@ from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db import as_of
 from shared.db.key_walk import KeyRange
+from shared.wire.blobs import MOST_NAMED
 from shared.wire.recovery import RestoreRequest, Rewound
 from shared.wire.replication import BATCH_COUNT
 
-_MAX_REPORTED, _MAX_MISSING = 1000, 10_000
+_MAX_MISSING = 10_000
 
 
 class _Past(BaseModel):
@@ -58,8 +59,8 @@ async def _plan(site: Primary, type: str, keys: list[str], then: datetime) -> _P
     past = await as_of.blobs_then(site.db, _Past, type, keys, then)
     live = await site.catalog.by_keys(type, keys, "id", "sha256", "live_since")
     now = await as_of.require_past(site.db, then)
-    future = [key for key in keys if key in live and live[key].live_since > now]
-    keys = [key for key in keys if not (key in live and live[key].live_since > now)]
+    future = {key for key, holder in live.items() if holder.live_since > now}
+    keys = [key for key in keys if key not in future]
     restore, missing = {}, []
     for key in keys:
         old, holder = past.get(key), live.get(key)
@@ -68,7 +69,7 @@ async def _plan(site: Primary, type: str, keys: list[str], then: datetime) -> _P
         elif old and old.missing and not (holder and holder.sha256 == old.sha256):
             missing.append(key)
     delete = [key for key in keys if key in live and key not in past]
-    return _Plan(restore, delete, missing, len(past.keys() & keys) - len(restore) - len(missing), future)
+    return _Plan(restore, delete, missing, len(past.keys() & keys) - len(restore) - len(missing), sorted(future))
 
 
 async def _carry_out(site: Primary, type: str, plan: _Plan, by: str) -> _Plan:
@@ -92,8 +93,8 @@ def _add(result: Rewound, plan: _Plan) -> None:
     result.deleted_count += len(plan.delete)
     result.missing_count += len(plan.missing)
     result.conflict_count += len(plan.from_the_future)
-    result.conflicts = [*result.conflicts, *plan.from_the_future][:_MAX_REPORTED]
+    result.conflicts = [*result.conflicts, *plan.from_the_future][:MOST_NAMED]
     result.unchanged_count += plan.unchanged
-    result.restored = [*result.restored, *sorted(plan.restore)][:_MAX_REPORTED]
-    result.deleted = [*result.deleted, *plan.delete][:_MAX_REPORTED]
+    result.restored = [*result.restored, *sorted(plan.restore)][:MOST_NAMED]
+    result.deleted = [*result.deleted, *plan.delete][:MOST_NAMED]
     result.missing = [*result.missing, *plan.missing][:_MAX_MISSING]

@@ -22,7 +22,7 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime], by: str) -> 
         changed = [
             _touched(holder, wanted[key])
             for key, holder in (await blobs.holders(connection, StoredBlob, type, list(wanted))).items()
-            if _is_meant(holder, wanted[key]) and holder.readable and not holder.suspect
+            if _is_meant(holder, wanted[key]) and holder.is_sound
         ]
         if any(blob.attributes for blob in changed):
             await admin.expect_attributes(connection)

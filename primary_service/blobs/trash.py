@@ -37,9 +37,22 @@ async def delete_batch(
     as_in_s3: bool = False,
 ) -> Deleted:
     """Delete the blobs of these keys. In S3, a key without one gets a delete marker too."""
+    await _check_names(site, type, keys)
+    return await _delete(site, type, keys, by, check, as_in_s3=as_in_s3)
+
+
+async def _check_names(site: Primary, type: str, keys: Sequence[str]) -> None:
+    """Raise for an unknown type or a bad key, before anything is deleted."""
     await site.catalog.check_type(type)
+    for key in keys:
+        check_any_key(key)
+
+
+async def _delete(
+    site: Primary, type: str, keys: Sequence[str], by: str, check: Callable[[StoredBlob], None], *, as_in_s3: bool
+) -> Deleted:
     async with site.db.transaction() as connection:
-        locked = await LockedKeys.lock(connection, type, [check_any_key(key) for key in keys], by)
+        locked = await LockedKeys.lock(connection, type, keys, by)
         for holder in (holders := await locked.read_holders(StoredBlob)).values():
             check(holder)
         markers = await locked.delete({*keys} if as_in_s3 else holders, replacing_null=as_in_s3)
@@ -51,10 +64,9 @@ async def delete_keys(
     site: Primary, type: str, keys: Sequence[str], by: str, check: Callable[[StoredBlob], None] = always
 ) -> int:
     """Delete the blobs of any number of keys, and return how many there were."""
-    await site.catalog.check_type(type)
-    keys = [check_any_key(key) for key in keys]
+    await _check_names(site, type, keys)
     batches = (keys[start : start + BATCH_COUNT] for start in range(0, len(keys), BATCH_COUNT))
-    return sum([(await delete_batch(site, type, batch, by, check)).blob_count for batch in batches])
+    return sum([(await _delete(site, type, batch, by, check, as_in_s3=False)).blob_count for batch in batches])
 
 
 async def delete_prefix(site: Primary, type: str, prefix: str, by: str) -> int:
@@ -72,9 +84,9 @@ async def delete_versions(
 
     Returns for each name what it was, why it stays, or None if there is no such version.
     """
-    await site.catalog.check_type(type)
+    await _check_names(site, type, keys := [key for key, _ in names])
     async with site.db.transaction() as connection:
-        locked = await LockedKeys.lock(connection, type, [check_any_key(key) for key, _ in names], by)
+        locked = await LockedKeys.lock(connection, type, keys, by)
         outcomes = [_unless_locked(entry, locked, bypass) for entry in await history.named(connection, type, names)]
         going = {entry.id: entry for entry in outcomes if isinstance(entry, Entry)}
         next_ones = await history.newest_versions(connection, type, [*{*locked.keys}], but=[*going])

@@ -10,7 +10,8 @@ from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.units import count_of
 from shared.wire.access import Grant
-from shared.wire.copying import MOST_NAMED, Copied, CopiedBlob, CopyFailure, CopyRequest
+from shared.wire.blobs import MOST_NAMED
+from shared.wire.copying import Copied, CopiedBlob, CopyFailure, CopyRequest
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key
 
@@ -61,7 +62,7 @@ class Relocation:
         """Raises for a copy that is bound to fail. The commit checks the key's holder again."""
         self._renaming.require_outside(check_any_key(key))
         self._renaming.require_own_key(source.key)
-        if source.suspect or not source.readable:
+        if not source.is_sound:
             raise self._site.no_copy(source)
         try:
             self._check(holder)

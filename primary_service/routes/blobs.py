@@ -38,6 +38,10 @@ Wait = Annotated[int, Query(ge=0, le=1000, description="Answer only once this ma
 Timeout = Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="For how many seconds to wait for that.")]
 
 UPLOAD_ERRORS = (*BODY_ERRORS, "unknown_type", *STORE_ERRORS, *FENCE_ERRORS)
+_PUT_ERRORS = (
+    *UPLOAD_ERRORS,
+    *("precondition_failed", "unsupported_encoding", "invalid_digest", "digest_mismatch", "replication_timeout"),
+)
 _IF_MATCH = {
     "If-Match": "Only if the key's blob has this ETag.",
     "If-Unmodified-Since": "Only if the key's `Last-Modified` is not later.",
@@ -59,14 +63,7 @@ _PUT_HEADERS = header_parameters(
     response_description="The key is new.",
     responses={
         200: {"model": Blob, "description": "The key had a blob."},
-        **answers(
-            *UPLOAD_ERRORS,
-            "precondition_failed",
-            "unsupported_encoding",
-            "invalid_digest",
-            "digest_mismatch",
-            "replication_timeout",
-        ),
+        **answers(*_PUT_ERRORS),
     },
     openapi_extra=_PUT_HEADERS | file_body(),
 )
@@ -103,14 +100,7 @@ async def upload(
     responses={
         200: {"model": Blob, "description": "The key had a blob."},
         204: {"description": "The body was empty, so nothing was stored. A stream would be taken."},
-        **answers(
-            *UPLOAD_ERRORS,
-            "precondition_failed",
-            "unsupported_encoding",
-            "invalid_digest",
-            "digest_mismatch",
-            "replication_timeout",
-        ),
+        **answers(*_PUT_ERRORS),
     },
     openapi_extra=header_parameters(_WRITE_HEADERS) | file_body(),
 )

@@ -8,10 +8,10 @@ from secondary_service.replication.offers import Copy, body_with, good_ones, in_
 from secondary_service.site import Secondary
 from shared.db.blob_rows import HELD, OVERRIDDEN, STRANDED, UNDECIDED
 from shared.tasks import wait_for
+from shared.wire.blobs import MOST_NAMED
 from shared.wire.recovery import Returned, Selection
 
 _FEED_TIMEOUT = 10
-_MAX_REPORTED = 1000
 
 
 async def return_stranded(site: Secondary, selection: Selection) -> Returned:
@@ -34,8 +34,8 @@ async def _give_back(site: Secondary, batch: list[Copy], total: Returned) -> Non
     total.live_count += taken.live_count
     total.version_count += taken.version_count
     total.trashed_count += taken.trashed_count
-    total.trashed = [*total.trashed, *taken.trashed][:_MAX_REPORTED]
-    total.displaced = [*total.displaced, *taken.displaced][:_MAX_REPORTED]
+    total.trashed = [*total.trashed, *taken.trashed][:MOST_NAMED]
+    total.displaced = [*total.displaced, *taken.displaced][:MOST_NAMED]
     total.failed_count += len(batch) - taken.taken_count
 
 

@@ -46,6 +46,11 @@ class StoredBlob(VersionedBlob):
     changed_at: datetime
     position: int | None
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether this site has a copy that has neither failed its verification nor come under suspicion."""
+        return self.readable and not self.suspect
+
 
 def under_prefix(prefix: str) -> ColumnElement[bool]:
     """The keys under a prefix of whole segments, as a range that an index serves: "0" is the byte after "/"."""

@@ -9,7 +9,7 @@ from shared.db.blob_rows import LIVE
 from shared.db.columns import to_hex, unindexed
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs
-from shared.wire.keys import MAX_KEY_BYTES, check_any_key, check_prefix
+from shared.wire.keys import MAX_KEY_BYTES, check_any_key, check_prefix, is_under
 
 # After a text, the first gives the very next key, and the second is beyond every key that starts with the text.
 _LOWEST, _HIGHEST = "\x01", "\U0010ffff" * (MAX_KEY_BYTES // 4 + 1)
@@ -38,8 +38,7 @@ class KeyRange(NamedTuple):
 
     def has(self, key: str) -> bool:
         """Whether the key is in the range, wherever that starts."""
-        is_within = not self.within or f"{key}/".startswith(f"{self.within}/")
-        return is_within and key.startswith(self.prefix) and self.only in (None, key)
+        return is_under(key, self.within) and key.startswith(self.prefix) and self.only in (None, key)
 
     def parameters(self) -> dict[str, str]:
         """Those of the statements here."""

@@ -16,6 +16,7 @@ from shared.units import to_microseconds
 from shared.wire.access import Grant, Scope
 from shared.wire.errors import GeoblobError
 from shared.wire.events import Event, EventPage, EventRow, Kind, kinds_named
+from shared.wire.keys import is_under
 
 _SEARCH_FOR = 1.0
 """Seconds after which a page ends, however few events have matched."""
@@ -74,8 +75,7 @@ class Wanted:
             return False
         if key is None:
             return not self.prefix
-        is_under = not self.prefix or f"{key}/".startswith(f"{self.prefix}/")
-        return is_under and (not self.reader or self.reader.covers(row.type or "", key))
+        return is_under(key, self.prefix) and (not self.reader or self.reader.covers(row.type or "", key))
 
 
 async def page_from(db: Database, start: Mark, wanted: Wanted, limit: int, *, backwards: bool = False) -> EventPage:

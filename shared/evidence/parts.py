@@ -9,7 +9,8 @@ from sqlalchemy import func, select
 
 from shared.site import Site
 from shared.tasks import Wakeup, race, wait_for
-from shared.wire.audits import MOST_NAMED, Difference, Reason
+from shared.wire.audits import Difference, Reason
+from shared.wire.blobs import MOST_NAMED
 from shared.wire.errors import GeoblobError
 from shared.wire.orders import AuditTask, ManifestPage, Order, PartReport, Reach
 

@@ -47,7 +47,7 @@ async def download_by_id(request: Request, site: ThisSite, type: TypeName, id: U
 async def download_many(request: Request, site: ThisSite, body: ContentsRequest) -> Response:
     """A frame for each of these blobs that has at most 4 MiB and a good copy at this site. Ask for the others alone."""
     found = await _within_reach(site, request.auth, body.type, body.ids)
-    here = [blob for blob in found if blob.readable and not blob.suspect and blob.size <= SMALL_BLOB]
+    here = [blob for blob in found if blob.is_sound and blob.size <= SMALL_BLOB]
     return await Stream.of(_frames(site, here), {"Content-Type": MEDIA_TYPE, **download.SANDBOX})
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field, model_val
 
 from shared.wire.blobs import RequestBody, SiteTime
 from shared.wire.errors import GeoblobError
-from shared.wire.keys import SITE_NAME, TYPE_NAME, canonical_type, check_prefix
+from shared.wire.keys import SITE_NAME, TYPE_NAME, canonical_type, check_prefix, is_under
 from shared.wire.model import Model
 
 DEFAULT_OVERLAP = 86_400
@@ -45,8 +45,7 @@ class Grant(Model):
         return _RANK[self.scope] >= _RANK[scope]
 
     def covers(self, type: str, key_or_prefix: str) -> bool:
-        within = not self.prefix or f"{key_or_prefix}/".startswith(f"{self.prefix}/")
-        return within and (self.types is None or canonical_type(type) in self.types)
+        return is_under(key_or_prefix, self.prefix) and (self.types is None or canonical_type(type) in self.types)
 
     def require_scope(self, scope: Scope) -> None:
         if not self.has(scope):

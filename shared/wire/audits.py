@@ -12,8 +12,6 @@ from shared.wire.keys import TypeRef, check_prefix
 from shared.wire.model import Model
 from shared.wire.status import Role
 
-MOST_NAMED = 1000
-
 
 class AuditRequest(RequestBody):
     """With no field, every blob."""

@@ -29,6 +29,8 @@ REQUEST_ID_HEADER = "geoblob-request-id"
 PAX_SHA256 = "GEOBLOB.sha256"
 MAX_PAGE = 10_000
 MAX_KEYS = 1_000_000
+MOST_NAMED = 1000
+"""How many of the blobs that it counts an answer also names."""
 WAIT_TIMEOUT = 30
 LONGEST_WAIT = 3600
 

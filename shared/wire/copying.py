@@ -9,8 +9,6 @@ from shared.wire.blobs import LONGEST_WAIT, WAIT_TIMEOUT, Affected, RequestBody
 from shared.wire.keys import TypeRef
 from shared.wire.model import Model
 
-MOST_NAMED = 1000
-
 
 class KeyOrPrefix(RequestBody):
     type: TypeRef

@@ -41,6 +41,11 @@ def check_prefix(prefix: str) -> str:
     return prefix and check_key(prefix.removesuffix("/"))
 
 
+def is_under(key: str, prefix: str) -> bool:
+    """Whether a key lies under a prefix of whole segments: `a/b` has `a/b` and `a/b/c`, but not `a/bc`."""
+    return not prefix or f"{key}/".startswith(f"{prefix}/")
+
+
 def join_key(prefix: str, name: str) -> str:
     return check_key(f"{prefix}/{name}" if prefix else name)
 

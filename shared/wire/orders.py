@@ -5,8 +5,8 @@ from uuid import UUID
 from pydantic import AwareDatetime, Field
 
 from shared.wire.admin import Controls
-from shared.wire.audits import MOST_NAMED, AuditRequest, Difference, Tally
-from shared.wire.blobs import Sha256
+from shared.wire.audits import AuditRequest, Difference, Tally
+from shared.wire.blobs import MOST_NAMED, Sha256
 from shared.wire.model import Model
 from shared.wire.recovery import RedoRequest
 
