@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from primary_service.blobs import trash
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Description, Upload, limited_to_scope
-from primary_service.db import admin
+from primary_service.db import type_changes
 from primary_service.replication import waiting
 from primary_service.site import Primary
 from shared.db import events
@@ -102,7 +102,7 @@ class PrimaryLfs(Lfs):
         path = check_key(call.message(LockRequest).path)
         if LOCKS not in {type.name for type in await self.site.catalog.types()}:
             async with self.site.administering() as connection:
-                if await admin.add_type(connection, LOCKS):
+                if await type_changes.add_type(connection, LOCKS):
                     await events.record(connection, Kind.TYPE_ADDED, call.grant.name, LOCKS)
         description = Description("text/plain; charset=utf-8", {"path": path})
         upload = Upload(locks.key_of(call, locks.id_of(path)), description, len(path.encode()), check=is_free)

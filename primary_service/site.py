@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from uuid import UUID, uuid4
 
-from primary_service.db import admin, blobs, feed, fence, passes, sites, tokens
+from primary_service.db import blobs, feed, fence, identity, passes, sites, tokens
 from primary_service.db.fence import Fence
 from primary_service.status import read_status
 from shared.db import locks, role
@@ -42,16 +42,16 @@ class Primary(Site):
     async def establish_identity(self) -> AnyRow:
         if self.settings.pair and not self.settings.site_token:
             raise GeoblobError("invalid_setting", "--pair needs --site-token, the token that the secondary will use.")
-        identity = await admin.establish_identity(self.db, self.settings.name)
-        role.require(self.role, identity.role)
+        known = await identity.establish(self.db, self.settings.name)
+        role.require(self.role, known.role)
         await tokens.put_admin(self.db, self.admin_token_hash)
-        if self.settings.pair == identity.name:
-            raise GeoblobError("invalid_setting", f"--pair cannot name the primary itself, which is {identity.name}.")
+        if self.settings.pair == known.name:
+            raise GeoblobError("invalid_setting", f"--pair cannot name the primary itself, which is {known.name}.")
         if self.settings.pair and self.settings.site_token:
             paired = self.settings.pair, hash_token(self.settings.site_token.get_secret_value())
-            if not (identity.reassignments and await admin.was_renamed(self.db, *paired)):
+            if not (known.reassignments and await identity.was_renamed(self.db, *paired)):
                 await sites.put(self.db, *paired)
-        return identity
+        return known
 
     async def status(self, *, refresh: bool = False) -> PrimaryStatus:
         await self.sequence()  # so that `position` covers every write that has been acknowledged

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from primary_service.blobs.locking import first_lock
 from primary_service.blobs.upload import MayNotOverwrite, Upload, Written
-from primary_service.db import admin, blobs
+from primary_service.db import blobs, identity
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db.blob_rows import HELD
@@ -57,7 +57,7 @@ async def commit(
 
         await locked.make_room({blob.key for blob, _ in new}, {each.key for each, _ in uploads if each.replaces_null})
         if any(not _NEW_TO_0_1_0.isdisjoint(upload.description.attributes) for upload, _ in uploads):
-            await admin.expect_attributes(connection)
+            await identity.expect_attributes(connection)
         for is_read_back in (True, False):
             alike = [blob for blob, draft in new if draft.is_read_back == is_read_back]
             await blobs.create(connection, alike, is_read_back=is_read_back)

@@ -11,7 +11,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from primary_service.blobs.restore import still_restorable
-from primary_service.db import admin
+from primary_service.db import identity
 from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
@@ -76,7 +76,7 @@ async def _carry_out(site: Primary, type: str, plan: _Plan, by: str) -> _Plan:
     """Returns what was done. Since the plan was made, a blob may have been purged or have come back."""
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, [*plan.restore, *plan.delete], by)
-        await admin.expect_attributes(connection)
+        await identity.expect_attributes(connection)
         holders = await locked.read_holders(Holder, also_lock=[*plan.restore.values()])
         restore = await still_restorable(connection, [*plan.restore.values()])
         await locked.revive(restore)

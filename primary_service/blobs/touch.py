@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from primary_service.db import admin, blobs
+from primary_service.db import blobs, identity
 from primary_service.site import Primary
 from shared.db import history
 from shared.db.catalog import StoredBlob
@@ -25,7 +25,7 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime], by: str) -> 
             if _is_meant(holder, wanted[key]) and holder.is_sound
         ]
         if any(blob.attributes for blob in changed):
-            await admin.expect_attributes(connection)
+            await identity.expect_attributes(connection)
         await blobs.redescribe(connection, changed, now, by)
     site.after_write()
     return {blob.key for blob in changed}

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 from primary_service.blobs.batch import write_batch
-from primary_service.db import admin, blobs
+from primary_service.db import blobs, type_changes
 from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.replication.offers import receive
@@ -34,7 +34,7 @@ async def take(site: Primary, body: AsyncIterable[bytes], by: str) -> Returned:
         # Of two for one key, the newer gets it.
         offers = sorted((offer for offer, _ in received), key=lambda offer: offer.created_at, reverse=True)
         for type in {offer.type for offer in offers}:
-            await admin.ensure_type(site.db, type)
+            await type_changes.ensure_type(site.db, type)
             await _commit(site, batch.drafts, [offer for offer in offers if offer.type == type], files, by, result)
     site.after_write()
     site.after_rescue()

@@ -2,7 +2,7 @@
 
 from fastapi import Request
 
-from primary_service.db import admin, tokens
+from primary_service.db import identity, tokens
 from primary_service.routes import ThisPrimary
 from shared.db import events
 from shared.db.cursors import page_by_name
@@ -27,7 +27,7 @@ async def add_token(request: Request, site: ThisPrimary, body: TokenRequest) -> 
         added = await tokens.add(connection, body, hash_token(token := new_token()))
         await events.record(connection, Kind.TOKEN_ADDED, request.user, **body.model_dump(exclude_defaults=True))
         if body.s3:
-            await admin.expect_attributes(connection)
+            await identity.expect_attributes(connection)
     return _with_secrets(added, token)
 
 

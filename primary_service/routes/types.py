@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Path, Request, Response
 
-from primary_service.db import admin
+from primary_service.db import type_changes
 from primary_service.routes import ThisPrimary
 from shared.db import events
 from shared.web.problems import BODY_ERRORS, answers
@@ -34,8 +34,8 @@ async def put_type(
     settings = settings or TypeSettings()
     changes = settings.model_dump(include={"replication_enabled", "expire_after", *settings.model_fields_set})
     async with site.administering() as connection:
-        is_new = await admin.add_type(connection, canonical_type(name))
-        type = await admin.change_type(connection, canonical_type(name), **changes)
+        is_new = await type_changes.add_type(connection, canonical_type(name))
+        type = await type_changes.change_type(connection, canonical_type(name), **changes)
         await events.record(
             connection, Kind.TYPE_ADDED if is_new else Kind.TYPE_CHANGED, request.user, type.name, **changes
         )
@@ -50,7 +50,7 @@ async def change_type(request: Request, site: ThisPrimary, name: TypeName, setti
     """Change the settings that are named. Secondaries follow at once."""
     changes = settings.model_dump(exclude_unset=True)
     async with site.administering() as connection:
-        type = await admin.change_type(connection, name, **changes)
+        type = await type_changes.change_type(connection, name, **changes)
         await events.record(connection, Kind.TYPE_CHANGED, request.user, name, **changes)
     site.after_rescue()
     return type

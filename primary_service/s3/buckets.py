@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from primary_service.db import admin, feed
+from primary_service.db import feed, type_changes
 from primary_service.site import Primary
 from shared.db import events, types, uploads
 from shared.db.engine import Connection
@@ -33,10 +33,12 @@ async def create(site: Primary, call: Call) -> Answer:
         if len(known) >= _MOST_BUCKETS:
             raise S3Error("TooManyBuckets", f"There may be at most {_MOST_BUCKETS} buckets.")
         async with site.administering() as connection:
-            if await admin.add_type(connection, call.type):
+            if await type_changes.add_type(connection, call.type):
                 asked = {"tags": tags.tags_in(given, tags.MOST_ON_BUCKET), "object_lock": with_lock == "true"}
                 attributes = {name: value for name, value in asked.items() if value}
-                await admin.change_type(connection, call.type, versioning=with_lock == "true", attributes=attributes)
+                await type_changes.change_type(
+                    connection, call.type, versioning=with_lock == "true", attributes=attributes
+                )
                 await events.record(connection, Kind.TYPE_ADDED, call.grant.name, call.type, **attributes)
     if with_lock == "true" and not (await site.catalog.type_named(call.type)).has_object_lock:
         raise S3Error("InvalidBucketState", "The bucket exists, and has no Object Lock.")
@@ -47,7 +49,7 @@ async def delete(site: Primary, call: Call) -> Answer:
     async with site.without_writers() as (connection, fence, _):
         if fence:
             raise fence.refusal()
-        if not await admin.remove_type(connection, call.type):
+        if not await type_changes.remove_type(connection, call.type):
             raise S3Error("BucketNotEmpty", "The bucket has objects, versions or delete markers. Delete them first.")
         await uploads.drop_all_of(connection, call.type)
         await events.record(connection, Kind.TYPE_REMOVED, call.grant.name, call.type)
@@ -109,5 +111,5 @@ async def _set(site: Primary, call: Call, **attributes: Any) -> None:
 
 async def change(connection: Connection, call: Call, **settings: Any) -> None:
     """Change the bucket's settings, and record who did."""
-    await admin.change_type(connection, call.type, **settings)
+    await type_changes.change_type(connection, call.type, **settings)
     await events.record(connection, Kind.TYPE_CHANGED, call.grant.name, call.type, **settings)

@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import Engine, event
 
-from primary_service.db import admin
+from primary_service.db import identity as primary_identity
 from secondary_service.db import identity
 from shared.db.engine import Database
 from shared.db.migrate import current, migrate, require_head
@@ -55,7 +55,7 @@ async def test_the_histories_build_exactly_the_models(db, database_url, postgres
 async def with_rows(db, url, role):
     """A site of this role with 50 blobs. Returns the function that reads what a migration must keep."""
     await migrate(db)
-    await (admin.establish_identity(db) if role == "primary" else identity.establish(db, "http://127.0.0.1:1"))
+    await (primary_identity.establish(db) if role == "primary" else identity.establish(db, "http://127.0.0.1:1"))
     add_blobs(url, 50, verification_state=2, verified_at="now()")
     states = "SELECT id, key, checksum, state, has_copy, verification_state, verified_at FROM blob_registry ORDER BY id"
     counts = "SELECT verdict, sum(count) FROM blob_counts GROUP BY 1"

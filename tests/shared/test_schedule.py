@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from primary_service.db import admin
+from primary_service.db.identity import establish
 from shared.db.migrate import migrate
 from shared.settings import Settings
 from shared.tasks import Wakeup
@@ -17,7 +17,7 @@ from tests.support.rows import add_blobs
 @pytest.fixture
 async def site(db):
     await migrate(db)
-    await admin.establish_identity(db)
+    await establish(db)
     settings = Settings(reverify_every="10d", reverify_rate="1PiB")
     return SimpleNamespace(db=db, settings=settings, to_verify=Wakeup())
 

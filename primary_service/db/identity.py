@@ -1,28 +1,24 @@
-"""The primary's identity and types."""
+"""The primary's own row: founding a cluster, its name, and from where on the feed has attributes."""
 
-from typing import Any
 from uuid import uuid4
 
 import structlog
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from primary_service.db import fence
 from primary_service.db.feed import HEAD
 from shared.db import locks
-from shared.db.blob_rows import LIVE, VERSION_OR_MARKER
 from shared.db.engine import AnyRow, Connection, Database
-from shared.db.tables import blobs, identity, sites, types
-from shared.db.types import named, require
+from shared.db.tables import identity, sites
 from shared.tokens import new_token
-from shared.wire.admin import NEVER_PUBLIC, BlobType, TypeRecord
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
 
 log = structlog.get_logger()
 
 
-async def establish_identity(db: Database, name: str | None = None) -> AnyRow:
+async def establish(db: Database, name: str | None = None) -> AnyRow:
     """Load the identity. The first start founds a cluster, and makes a token for the day on which the site follows."""
     term = {"cluster_id": uuid4(), "epoch": 1, "term_id": uuid4(), "site_token": new_token()}
     founding = insert(identity).values(role=Role.PRIMARY, first_role=Role.PRIMARY, name=name or Role.PRIMARY, **term)
@@ -56,52 +52,6 @@ async def _rename(connection: Connection, known: AnyRow, name: str) -> AnyRow:
 async def was_renamed(db: Database, name: str, token_hash: str) -> bool:
     """Whether the site that --pair registered with this token took another name while it was the primary."""
     return bool(await db.fetch(select(sites.c.name).where(sites.c.paired_hash == token_hash, sites.c.name != name)))
-
-
-async def add_type(connection: Connection, name: str) -> bool:
-    """Add the type, with default settings, unless it exists. True if it is new."""
-    if await named(connection, name):
-        return False
-    await connection.execute(delete(types).where(types.c.name == name))
-    made = func.jsonb_build_object("created_at", func.now())
-    await connection.execute(insert(types).values(name=name, attributes=made).on_conflict_do_nothing())
-    return True
-
-
-async def change_type(connection: Connection, name: str, **settings: Any) -> BlobType:
-    """Change these settings, and those of the type's `attributes` that are given. The caller has the feed's lock."""
-    old = await require(connection, name)
-    new = TypeRecord(**vars(old) | settings | {"attributes": old.attributes | settings.get("attributes", {})})
-    if new.retention and not new.versioning:
-        raise GeoblobError("invalid_request", "`retention` needs `versioning`. Switch both on, or both off.")
-    if new.public and name in NEVER_PUBLIC:
-        raise GeoblobError(
-            "invalid_request", f"A type named {name} cannot be public, since /{name}/ is the site's own."
-        )
-    if old.versioning and not new.versioning:
-        new.attributes |= {"suspended": True, "object_lock": False}
-    if new.retention:
-        new.attributes["object_lock"] = True
-    if new.has_versions:
-        await expect_attributes(connection)
-    await connection.execute(update(types).where(types.c.name == name).values(removed=False, **new.model_dump()))
-    return BlobType(**vars(new))
-
-
-async def remove_type(connection: Connection, name: str) -> bool:
-    """Remove a type, unless it has a blob or version. Its trash stays, and is found again in a new one of its name."""
-    await require(connection, name)
-    for kind in (LIVE, VERSION_OR_MARKER):
-        if await connection.scalar(select(blobs.c.id).where(blobs.c.type == name, kind).order_by(blobs.c.key).limit(1)):
-            return False
-    await connection.execute(update(types).where(types.c.name == name).values(removed=True))
-    return True
-
-
-async def ensure_type(db: Database, name: str) -> None:
-    await db.execute(
-        insert(types).values(name=name).on_conflict_do_update(index_elements=["name"], set_={"removed": False})
-    )
 
 
 async def expect_attributes(connection: Connection) -> None:
