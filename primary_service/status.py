@@ -117,7 +117,7 @@ def _after_a_failover(site: SecondaryStatus, fenced: Fence) -> SecondaryStatus:
 
 
 def _fence_problem(fenced: Fence, url: str) -> SiteProblem | None:
-    """Once the successor is known, the message holds the whole command for this site."""
+    """The problem of a fenced primary. Once its successor has called, it gives the whole command for following it."""
     if not fenced.taken_over:
         return fenced.as_problem()
     message = (

@@ -69,6 +69,6 @@ def create_app(settings: Settings) -> FastAPI:
 
 
 async def _authenticate(site: Secondary, path: str, token_hash: str) -> Grant | None:
-    """Another site that takes this one for the primary is let in far enough to be told who is."""
+    """Admit users, and also a site that takes this one for the primary, so that it can be told who is."""
     member = await site.member_with(token_hash) if path.startswith(f"{REPLICATION_PATH}/") else None
     return member or await site.user_with(token_hash)

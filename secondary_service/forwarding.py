@@ -86,7 +86,7 @@ def _headers_of(site: Secondary, request: Request) -> list[tuple[str, str]]:
 
 
 async def _primary_goes_silent(site: Secondary) -> NoReturn:
-    """An answer may rightly take an hour, so it is the heartbeats that tell whether to go on waiting."""
+    """Raise once the primary has answered no heartbeat for a while. A forwarded request may rightly take an hour."""
     heard_at = time.monotonic()
     while time.monotonic() - heard_at < site.settings.silence_timeout:
         await asyncio.sleep(site.settings.silence_timeout / 10)

@@ -267,7 +267,8 @@ class Upstream:
 
 
 async def _chunks_of(response: ClientResponse, pace: Pace | None) -> AsyncIterator[bytes]:
-    async for chunk, _ in response.content.iter_chunks():  # as they arrived, so that none is copied
+    """The body's bytes. Those with a Content-Length come as the socket gave them, with no copy made to join them."""
+    async for chunk, _ in response.content.iter_chunks():
         if pace:
             await pace(len(chunk))
         yield chunk

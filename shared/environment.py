@@ -34,7 +34,7 @@ def secret_from_environment(name: str) -> str | None:
 
 
 def secret_in_variable(variable: str) -> str | None:
-    """Or in the file that the variable with `_FILE` appended names."""
+    """The variable's value, or else the secret in the file that the variable with `_FILE` appended names."""
     if value := os.environ.get(variable):
         return value
     if not (path := os.environ.get(f"{variable}_FILE")):

@@ -80,7 +80,10 @@ class LocalFile(NamedTuple):
         return Likeness.SAME if info == mine or (not archive and info.items() >= mine.items()) else Likeness.SAME_BYTES
 
     def is_being_written(self) -> bool:
-        """Linux grants no read lease on a file that is open for writing. That tells only of one's own local files."""
+        """Whether a program has the file open for writing, as far as that can be told.
+
+        Linux grants no read lease on such a file. That tells only of one's own local files.
+        """
         if sys.platform != "linux":
             return False
         descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -95,7 +98,7 @@ class LocalFile(NamedTuple):
         return False
 
     def chunks(self) -> Iterator[bytes]:
-        """The last one comes only if the file stayed as the walk found it. Otherwise it raises FileTrouble."""
+        """The file's bytes. If it did not stay as the walk found it, this raises FileTrouble before the last chunk."""
         if self.content is not None:
             yield from filter(None, [self.content])
             return

@@ -12,7 +12,7 @@ _served_until: datetime | None = None
 
 
 def trusting(ca_file: Path | None, url: str) -> ssl.SSLContext:
-    """Those in the file, and the public authorities if the address needs any: loading them is slow."""
+    """A client's context that trusts `ca_file`, and for https the public authorities, which are slow to load."""
     context = httpx.create_ssl_context() if url.startswith("https") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if ca_file:

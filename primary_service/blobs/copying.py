@@ -74,7 +74,7 @@ async def delete_originals(
 
 
 def _is_as_copied(holder: StoredBlob, source: StoredBlob) -> bool:
-    """A blob keeps its id when the same bytes are uploaded with a new description, so that is compared too."""
+    """Whether the key still has the blob that was copied. The same id may have got a new description since."""
     return all(getattr(holder, name) == getattr(source, name) for name in ("id", *Description._fields))
 
 

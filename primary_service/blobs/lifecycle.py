@@ -58,7 +58,7 @@ async def _apply_to(site: Primary, type: TypeRecord) -> None:
 
 
 def _needs_live_blobs(rule: Rule) -> bool:
-    """`expire_after` for a whole type has a faster way of its own."""
+    """Whether the walk must look at live blobs for this rule. `expiry.py` applies a whole type's `expire_after`."""
     return bool(rule.expire_at or (rule.expire_after and "expire_after" not in rule.settings))
 
 

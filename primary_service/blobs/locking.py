@@ -106,7 +106,10 @@ def _changed(entry: Entry, change: LockChange, now: datetime, grant: Grant) -> L
 
 
 def _require_no_weakening(entry: Entry, new: Lock, now: datetime, *, bypass: bool) -> None:
-    """A change of the mode counts too, since one to compliance would take away the admin's say."""
+    """Raise if the new lock would shorten one that is in force, or change its mode.
+
+    Even a change to compliance counts, since it would take away the admin's say.
+    """
     for mode, until in ((LockMode.COMPLIANCE, entry.promised_until), (entry.lock_mode, entry.retain_until)):
         is_kept = new.lock_mode == mode and until and new.retain_until and new.retain_until >= until
         if until and until > now and not is_kept and not (bypass and mode == LockMode.GOVERNANCE):

@@ -191,7 +191,7 @@ async def _exactly(reader: ByteReader, size: int, cut_off: str = _OUTSIDE_A_MEMB
 
 
 async def _read_padding(reader: ByteReader) -> None:
-    """Reading to the end has any CRC checked, and shows a header that damage turned into an end marker."""
+    """Read the zeros after the end marker. That has any CRC checked, and shows a header that damage has zeroed."""
     size = 0
     while piece := await reader.some():
         if piece.count(0) != len(piece) or (size := size + len(piece)) > MAX_PADDING:

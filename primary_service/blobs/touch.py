@@ -32,7 +32,10 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime], by: str) -> 
 
 
 def _is_meant(blob: StoredBlob, new: NewTime) -> bool:
-    """A new kind takes an upload. It changes what the bytes mean, which a version or a lock must outlast."""
+    """Whether the blob has the bytes and the kind of file that the caller names.
+
+    A new kind takes an upload: it changes what the bytes mean, which a version or a lock must outlast.
+    """
     kind = blob.attributes.get("file", {}).get("kind", Kind.FILE)
     return blob.sha256 == new.sha256 and (not new.file or new.file.kind == kind)
 

@@ -180,7 +180,7 @@ async def keep_as_versions(
 
 
 def _take_keys(ids: Sequence[UUID], now: datetime, by: str, replaced: bool) -> Update:
-    """One that has lost its key before keeps the time of that, and who did it."""
+    """The update that takes these blobs' keys. One that lost its key before keeps the time of that, and who did it."""
     ending = {"deleted_at": func.coalesce(blobs.c.deleted_at, now), "deleted_by": func.coalesce(blobs.c.deleted_by, by)}
     taking = update(blobs).where(among(blobs.c.id, ids))
     return taking.values(ending | ({"replaced": True} if replaced else {}) | _a_change(now))

@@ -89,7 +89,7 @@ async def positions(db: Database) -> list[int]:
 
 
 async def silent(db: Database) -> Sequence[AnyRow]:
-    """Those with an address."""
+    """The sites with an address that have gone silent, or have not been told of this site's promotion."""
     unheard = func.coalesce(sites.c.last_contact_at < func.now() - SILENCE_LIMIT, True)
     return await db.fetch(_ALL.where(sites.c.url.is_not(None), sites.c.unnotified | unheard))
 

@@ -62,7 +62,7 @@ def _site_audit(standing: SiteStanding, expected: dict[str, str], task: AuditTas
 
 
 async def advance_reverify(connection: Connection, order: AnyRow, standings: list[SiteStanding]) -> Reverification:
-    """It stays open for a silent site, which does its part when it is back."""
+    """Close the reverify once every site is done. It stays open for a silent one, which does its part when back."""
     state = reverification_of(order, standings)
     if all(each.state == PartState.DONE for each in standings):
         await orders.close(connection, order.id, state)

@@ -1,1 +1,1 @@
-"""What the primary does for its secondaries."""
+"""What the primary does for its secondaries, and the writes that wait for them."""

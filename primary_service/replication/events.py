@@ -25,7 +25,7 @@ async def exchange(site: Primary, asked: EventExchange) -> EventRows:
 
 
 def _readable(row: EventRow) -> EventRow:
-    """A row that readers would fail on must not enter the log."""
+    """Check and normalise a secondary's row, since one that readers would fail on must not enter the log."""
     try:
         if "\0" in f"{row.event}{row.by}{row.site}{row.type}":
             raise ValueError

@@ -24,12 +24,12 @@ class Copy(StoredBlob, HeldLock):
 
 
 def in_batches(copies: Sequence[Copy]) -> Iterator[list[Copy]]:
-    """Small blobs first, so that they do not wait for a huge one."""
+    """Group the copies by size, smallest first, so that they do not wait for a huge one."""
     return bounded(sorted(copies, key=lambda copy: copy.size), lambda copy: copy.size, BATCH_BYTES)
 
 
 async def good_ones(site: Secondary, copies: Sequence[Copy]) -> list[Copy]:
-    """Checked first, so that one bad copy does not break off its batch."""
+    """Read the copies, and return the right ones, so that a bad one cannot break off its batch. Others turn suspect."""
     readings = await site.store.checksums([copy.file_name for copy in copies])
     good = {copy.id: copy for copy, reading in zip(copies, readings, strict=True) if reading == copy.sha256}
     if bad := [copy.id for copy in copies if copy.id not in good]:

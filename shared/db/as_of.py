@@ -40,7 +40,7 @@ _HAS_CAUGHT_UP_SINCE = select(_site.role).where(
 
 
 def had_its_key_then(row: ReadOnlyColumnCollection[str, Any]) -> ColumnElement[bool]:
-    """Of a blob that is live, or was deleted after that time."""
+    """Whether a blob was live at the time `then`, given that it is live now or was deleted after that."""
     return and_(row.created_at <= _THEN, func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 0)
 
 

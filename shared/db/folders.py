@@ -108,7 +108,7 @@ def _checked(prefix: str) -> str:
 
 
 async def _blob_named(catalog: Catalog, type: str, prefix: str) -> Blob | None:
-    """A prefix without a last slash also matches the blob of that very name."""
+    """The blob whose key is the prefix itself, which a prefix without a last slash also matches."""
     return None if prefix == folder_named(prefix) else await catalog.live(Blob, type, prefix)
 
 

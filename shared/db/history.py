@@ -115,7 +115,10 @@ async def _of_keys(
 async def _rest_of_key(
     connection: Connection, type: str, keys: KeyRange, after: UUID, most: int, kinds: Kinds
 ) -> list[Entry]:
-    """A client may have deleted the rows that it has seen, which makes an older one live."""
+    """The rows of `keys.after` that are older than the row `after`.
+
+    A client may have deleted the rows that it has seen. An older one is then live, and is listed first.
+    """
     known = [entry for entry in await _by_ids(connection, [after]) if (entry.type, entry.key) == (type, keys.after)]
     if not known or keys.group_of(keys.after) or not keys.has(keys.after):
         return []
@@ -143,7 +146,7 @@ async def live_entries(connection: Connection, type: str, keys: Sequence[str]) -
 
 
 async def null_versions(connection: Connection, type: str, keys: Sequence[str]) -> list[Entry]:
-    """Those that are not live."""
+    """The versions and markers of these keys that S3 calls `null`. Live blobs are left out."""
     return await _read(connection, _NULL_ENTRIES, of_type=type, keys=keys)
 
 

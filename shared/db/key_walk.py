@@ -41,7 +41,7 @@ class KeyRange(NamedTuple):
         return is_under(key, self.within) and key.startswith(self.prefix) and self.only in (None, key)
 
     def parameters(self) -> dict[str, str]:
-        """Those of the statements here."""
+        """The range, as the parameters of `in_range` and of a `KeySource`."""
         group = self.group_of(self.after)
         start = max(self.prefix, group + _HIGHEST if group else self.after + _LOWEST)
         end = f"{self.within}/" if self.within and self.prefix == self.within else self.prefix

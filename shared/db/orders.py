@@ -59,7 +59,7 @@ async def parts_of(connection: Connection, id: UUID) -> Sequence[AnyRow]:
 
 
 async def record_report(connection: Connection, id: UUID, site: str, report: PartReport | None) -> None:
-    """A report that arrives late does not undo the last one."""
+    """Note that a site was heard, and store its report. Once it is done, a late report changes nothing."""
     news = {"report": report.model_dump_json(), "is_done": report.is_done} if report else {}
     its_own = update(order_parts).where(_part.order_id == id, _part.site == site, ~_part.is_done)
     await connection.execute(its_own.values(heard_at=func.now(), **news))

@@ -34,7 +34,7 @@ _BY_STEP = select(
 
 
 async def record(db: Database, secondaries: Sequence[SecondaryStatus]) -> None:
-    """One that has never reported has no lag to speak of."""
+    """Add each secondary's lag and downloads to this minute's sample, unless it has never reported."""
     samples = [
         {"site": it.name, "lag_seconds": it.lag_seconds}
         | dict.fromkeys(("first_bytes", "last_bytes"), it.downloaded_bytes)

@@ -310,7 +310,7 @@ states = Table(
     _index("blob_states_large_sync", "feed_position", where=f"state = 0 AND {_EXPECTED} AND {_LARGE}"),
     _index("blob_states_failed_sync", "retry_at", where=f"state = 3 AND {_EXPECTED}"),
     _index("blob_states_large_retry", "retry_at", where=f"state = 3 AND {_EXPECTED} AND {_LARGE}"),
-    # Geo's three, for the verifier's claims.
+    # The verifier's claims. GitLab Geo has the same three indexes.
     _index("blob_states_pending_verification", "verified_at NULLS FIRST", where=f"{_STORED} = 0"),
     _index("blob_states_failed_verification", "verification_retry_at NULLS FIRST", where=f"{_STORED} = 3"),
     _index("blob_states_needs_verification", "verification_state", where=f"{_STORED} IN (0, 3)"),
@@ -376,9 +376,8 @@ identity = Table(
     Column("listing", Integer, nullable=False, server_default=_ZERO),
     Column("relisting", Boolean, nullable=False, server_default="false"),
     Column("read_without_attributes", BigInteger, nullable=False, server_default=_ZERO),  # how far 0.1.0 had read
-    Column(
-        "written_position", BigInteger, nullable=False, server_default=_ZERO
-    ),  # of a forwarded write, until it shows
+    # Of a forwarded write, until the site shows it.
+    Column("written_position", BigInteger, nullable=False, server_default=_ZERO),
     Column("torn_position", BigInteger),  # of the last page that was torn
     Column("pruned_at", Time),  # by the primary's clock: the last order to prune that was carried out
     Column("last_contact_at", Time),
@@ -413,7 +412,7 @@ requests = Table(
 # Files whose purge has committed, and that are still to be unlinked.
 purges = Table("blob_purges", metadata, Column("file_name", Name, primary_key=True))
 
-# Triggers append a delta for each statement that changes live or stranded blobs. A group's count is its rows' sum.
+# Triggers append a delta for each statement that changes kept or stranded blobs. A group's count is its rows' sum.
 deltas = Table(
     "blob_counts",
     metadata,

@@ -40,7 +40,7 @@ async def has_version_in_trash(catalog: Catalog, type: str, key: str) -> bool:
 
 
 async def find_in_trash(catalog: Catalog, type: str, id: UUID) -> StoredBlob:
-    """It finds any blob whose lock the primary has overridden too, so that those are read in one way."""
+    """A blob in this site's trash, or one whose lock the primary has overridden. Raises if it is neither."""
     await catalog.check_type(type)
     if found := await catalog.by_ids(StoredBlob, [id], blobs.c.type == type, IN_TRASH | OVERRIDDEN, HELD):
         return found[0]

@@ -1,1 +1,1 @@
-"""What every site does to give evidence: reading events, its part in an audit, and its warnings."""
+"""What every site does to give evidence: reading events, and its part in an audit or a reverify."""

@@ -50,7 +50,7 @@ END = Mark(10**18 - 1)
 
 
 def kinds_in(patterns: Iterable[str] | None) -> set[Kind] | None:
-    """None stands for every kind, also those that a newer site knows."""
+    """The kinds that the patterns name. None stands for every kind, also those that only a newer site knows."""
     return {kind for pattern in patterns for kind in kinds_named(pattern)} if patterns else None
 
 

@@ -36,7 +36,7 @@ class SiteStanding(NamedTuple):
 
 
 async def standings_in(connection: Connection, order: AnyRow, primary: str) -> list[SiteStanding]:
-    """The primary's comes first."""
+    """Where each site stands in the order, the primary first."""
     standings = [SiteStanding.of(part, primary, order.now) for part in await orders.parts_of(connection, order.id)]
     return sorted(standings, key=lambda each: each.role != Role.PRIMARY)
 

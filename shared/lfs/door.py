@@ -84,7 +84,7 @@ def _operation_of(method: str, path: str) -> tuple[Operation, str, str]:
 
 
 def _refusal(request: Request, error: GeoblobError) -> Response:
-    """429 is the only answer to a batch after which git-lfs tries again, so a failover and a wait get that."""
+    """An error as Git LFS wants it. A failover and a wait get 429, the only status after which it retries a batch."""
     status = 429 if error.code in (*FENCE_ERRORS, "replication_timeout") else error.status
     response = answer({"message": printable(error.detail), "code": error.code}, status)
     if status == 401:

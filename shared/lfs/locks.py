@@ -44,7 +44,7 @@ def described(lock: Blob) -> dict[str, Any]:
 
 
 def is_ours(call: Call, lock: Blob) -> bool:
-    """Sites' admin tokens count as one, since a failover renames `admin` to `admin@SITE`."""
+    """Whether the caller took the lock. Admin tokens count as one, since a failover renames `admin` to `admin@SITE`."""
     return call.grant.name.partition("@")[0] == lock.created_by.partition("@")[0]
 
 
@@ -77,7 +77,7 @@ async def _page(call: Call, query: Query) -> Page[Blob]:
 
 
 async def _type_exists(call: Call) -> bool:
-    """Without it there are no locks. That must not become a 404, which has git-lfs switch locking off for good."""
+    """Whether the locks' type has been made. Its absence must not become a 404, which has git-lfs stop locking."""
     async with call.site.db.autocommit() as connection:
         if await types.named(connection, LOCKS):
             return True

@@ -35,7 +35,7 @@ class Attributes(BaseModel):
 
 
 def etag_for(recorded: str | None, sha256: str) -> str:
-    """A blob from another door has no MD5. Clients take an ETag with a suffix as opaque."""
+    """The recorded ETag, or one made of the SHA-256. Its suffix keeps clients from taking it for an MD5."""
     return recorded or f"{sha256[:32]}-1"
 
 

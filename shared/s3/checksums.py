@@ -64,7 +64,7 @@ def digest_of_digests(parts: Sequence[Mapping[str, str]], algorithm: str) -> str
 
 
 def algorithm_named(name: str) -> str:
-    """One that cannot be checked is refused, not ignored."""
+    """The algorithm that a name or a header stands for. One that cannot be checked is refused, not ignored."""
     if (algorithm := name.strip().lower().removeprefix(HEADER_PREFIX)) not in ALGORITHMS:
         raise S3Error("InvalidRequest", f"The checksum must be one of {', '.join(ALGORITHMS).upper()}.")
     return algorithm

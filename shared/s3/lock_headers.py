@@ -18,7 +18,7 @@ def lock_headers(lock: Lock) -> dict[str, str]:
 
 
 def exactly(until: datetime) -> str:
-    """A client may send the date back, and a rounded one would shorten the lock."""
+    """A lock's date, unrounded. A client may send it back, and a rounded one would shorten the lock."""
     return xml.timestamp(until, "microseconds" if until.microsecond % 1000 else "milliseconds")
 
 

@@ -44,7 +44,7 @@ async def require_object_lock(site: Site, name: str) -> TypeRecord:
 
 
 async def _lock_of(site: Site, call: Call) -> Lock:
-    """A lock that was set through REST shows in any bucket."""
+    """The object's lock. One that was set through REST shows even in a bucket without Object Lock."""
     blob = await objects.named_by(site, call)
     if not (blob.lock_mode or blob.legal_hold):
         await require_object_lock(site, call.type)

@@ -27,7 +27,7 @@ def version_id(blob: VersionedBlob) -> str:
 
 
 def version_header(blob: VersionedBlob, name: str = VERSION_HEADER) -> dict[str, str]:
-    """None for a blob that was written without versioning."""
+    """The header with the blob's version id. Empty for a blob that was written without versioning."""
     return {name: str(blob.id)} if blob.versioned else {}
 
 

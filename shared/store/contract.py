@@ -124,9 +124,10 @@ class Store(Protocol):
     async def read_marker(self) -> Marker | None: ...
 
     async def write_marker(self, marker: Marker, *, update: bool = False) -> None:
-        """Write it, and make the store if there is none. Not with `update`: a mount may have been lost just now.
+        """Write the marker, and make the store if there is none.
 
-        Updating must work on a full disk, since purging waits for it.
+        With `update` nothing is made, since a mount may have been lost just now. Updating must work on a full disk,
+        since purging waits for it.
         """
 
     async def check(self) -> None:

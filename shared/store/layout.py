@@ -9,12 +9,12 @@ MARKER = "geoblob-store.json"
 
 
 def path_of(name: str) -> str:
-    """Ids start with their time, so blobs that travel together share a folder, and with it one sync."""
+    """A file's path in the store. Ids start with their time, so a batch shares a folder, and with it one sync."""
     return name if "/" in name else f"{name[:4]}/{name[4:7]}/{name}"
 
 
 def name_at(path: str) -> str:
-    """A file that is not where a blob would be is named by its path."""
+    """The name of the file at this path. One that is not where a blob would be is named by its path."""
     name = path.rpartition("/")[2]
     return name if path == path_of(name) else f"./{path}"
 

@@ -33,7 +33,7 @@ async def look_out(site: Site) -> None:
 
 
 async def _of_backups(site: Site) -> SiteWarning | None:
-    """Whoever takes backups by other means sets only how often."""
+    """Warn of an overdue backup. Setting `backup_every` alone asks for that too, for backups made by other means."""
     settings = site.settings
     if not (settings.backup_to or "backup_every" in settings.model_fields_set):
         return None
@@ -55,7 +55,7 @@ def _of_certificate() -> SiteWarning | None:
 
 
 def _of_disks(settings: Settings) -> list[SiteWarning]:
-    """One for each disk. A store that cannot be reached is a problem, which other loops report."""
+    """A warning for each disk that is nearly full. A store that cannot be reached is left to the other loops."""
     found: dict[int, SiteWarning] = {}
     for about, place in (("database", settings.dir / "postgres"), ("store", settings.store_place)):
         with suppress(OSError):

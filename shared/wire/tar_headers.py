@@ -32,7 +32,7 @@ def decode_header(block: bytes) -> Header:
 
 
 def _sum(block: bytes) -> int:
-    """Of its bytes. The low half of an Adler-32 is their sum, exactly so for up to 256 of them."""
+    """The sum of a block's bytes. The low half of an Adler-32 is that, exactly so for up to 256 of them."""
     return (zlib.adler32(block[:256], 0) & 0xFFFF) + (zlib.adler32(block[256:], 0) & 0xFFFF)
 
 

@@ -24,7 +24,7 @@ SiteUrl = Annotated[str, AfterValidator(site_url)]
 
 
 def is_loopback(url: str) -> bool:
-    """Such an address is never reached through the proxy that the environment names."""
+    """Whether the address names this machine, as `localhost` or by a loopback IP."""
     host = httpx.URL(url).host
     try:
         return ip_address(host).is_loopback

@@ -32,7 +32,7 @@ def _lock(path: Path, flags: int) -> int | None:
 
 
 def _lock_folder(path: Path) -> int | None:
-    """NFS locks only what is open for writing, which a folder cannot be. There, a file in it holds the lock."""
+    """Lock a folder, or on NFS a file in it: NFS locks only what is open for writing, which a folder cannot be."""
     try:
         return _lock(path, os.O_RDONLY)
     except OSError as error:
@@ -57,7 +57,7 @@ class Scratch:
         self._mutex = threading.Lock()
 
     def own_folder(self) -> Path:
-        """Made on demand, and again if the disk has been swapped."""
+        """This process's folder for drafts. It is made on demand, and again if the disk has been swapped."""
         with self._mutex:
             while self._held is None or not self._own.exists():
                 self._let_go()
@@ -72,11 +72,13 @@ class Scratch:
         return path, _lock(path, os.O_RDWR | os.O_CREAT)
 
     def sweep(self) -> list[str]:
+        """Remove the folders of dead processes, and return the names of the files that have a partial."""
         names = list(filter(OURS.fullmatch, os.listdir(self._folder))) if self._folder.exists() else []
         self._remove_unlocked(name for name in names if not name.startswith(_PARTIAL) and name != self._own.name)
         return [name.removeprefix(_PARTIAL) for name in names if name.startswith(_PARTIAL)]
 
     def drop_partials(self, names: Iterable[str]) -> None:
+        """Delete these partial downloads, unless a writer still has one locked."""
         self._remove_unlocked(f"{_PARTIAL}{name}" for name in names)
 
     def close(self) -> None:

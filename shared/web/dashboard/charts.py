@@ -34,7 +34,7 @@ def charts_of(samples: Sequence[AnyRow], sites: Sequence[str]) -> list[Chart]:
 
 
 def _rate(row: AnyRow, before: AnyRow | None) -> float:
-    """A restored database may have set the total back."""
+    """A step's bytes a second. It is never negative, though a restored database may have set the total back."""
     return float(max(row.last_bytes - (before.last_bytes if before else row.first_bytes), 0) / STEP.total_seconds())
 
 
