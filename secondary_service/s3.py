@@ -16,7 +16,7 @@ from shared.s3.call import Answer, Call
 from shared.s3.objects import REPLICATION_HEADER
 from shared.s3.operations import Operation
 from shared.s3.service import Service
-from shared.streams import ByteReader
+from shared.streams import ByteReader, read_all
 from shared.tokens import hash_start_in
 from shared.wire.access import Grant, S3Keys
 from shared.wire.errors import GeoblobError
@@ -43,7 +43,7 @@ class SecondaryService(Service):
         if (holder := await super().holder_of(access_key_id)) or not hash_start_in(access_key_id):
             return holder
         try:
-            await asyncio.wait_for(self._fetch_roster(), self.brief_wait)
+            await asyncio.wait_for(self._fetch_roster(), self.site.settings.brief_wait)
         except (GeoblobError, TimeoutError):
             raise GeoblobError("primary_unreachable", "The primary has not said yet whether this key is new.") from None
         return await super().holder_of(access_key_id)
@@ -83,7 +83,7 @@ class SecondaryService(Service):
         if not (self.site.reachable or known.written_position):
             return None
         try:
-            answer, _ = await asyncio.wait_for(self._forward(call), self.brief_wait)
+            answer, _ = await asyncio.wait_for(self._forward(call), self.site.settings.brief_wait)
         except (GeoblobError, TimeoutError):
             return None
         if "Geoblob-Id" in answer.headers:
@@ -109,6 +109,4 @@ class SecondaryService(Service):
                 raise TransferBroken("it was no answer to an S3 request") from None
             if reply.is_streamed:
                 return Answer(reply.status, reply.headers, rest=rest(stack.pop_all())), reply.position
-            return Answer(
-                reply.status, reply.headers, b"".join([chunk async for chunk in reader.rest()])
-            ), reply.position
+            return Answer(reply.status, reply.headers, await read_all(reader.rest())), reply.position

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from primary_service.db import admin, blobs
+from primary_service.db import blobs, identity
 from primary_service.site import Primary
 from shared.db import history
 from shared.db.catalog import StoredBlob
@@ -22,17 +22,20 @@ async def touch(site: Primary, type: str, times: Iterable[NewTime], by: str) -> 
         changed = [
             _touched(holder, wanted[key])
             for key, holder in (await blobs.holders(connection, StoredBlob, type, list(wanted))).items()
-            if _is_meant(holder, wanted[key]) and holder.readable and not holder.suspect
+            if _is_meant(holder, wanted[key]) and holder.is_sound
         ]
         if any(blob.attributes for blob in changed):
-            await admin.expect_attributes(connection)
+            await identity.expect_attributes(connection)
         await blobs.redescribe(connection, changed, now, by)
     site.after_write()
     return {blob.key for blob in changed}
 
 
 def _is_meant(blob: StoredBlob, new: NewTime) -> bool:
-    """A new kind takes an upload. It changes what the bytes mean, which a version or a lock must outlast."""
+    """Whether the blob has the bytes and the kind of file that the caller names.
+
+    A new kind takes an upload: it changes what the bytes mean, which a version or a lock must outlast.
+    """
     kind = blob.attributes.get("file", {}).get("kind", Kind.FILE)
     return blob.sha256 == new.sha256 and (not new.file or new.file.kind == kind)
 

@@ -9,7 +9,7 @@ from shared.db.blob_rows import LIVE
 from shared.db.columns import to_hex, unindexed
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs
-from shared.wire.keys import MAX_KEY_BYTES, check_any_key, check_prefix
+from shared.wire.keys import MAX_KEY_BYTES, check_any_key, check_prefix, is_under
 
 # After a text, the first gives the very next key, and the second is beyond every key that starts with the text.
 _LOWEST, _HIGHEST = "\x01", "\U0010ffff" * (MAX_KEY_BYTES // 4 + 1)
@@ -38,16 +38,25 @@ class KeyRange(NamedTuple):
 
     def has(self, key: str) -> bool:
         """Whether the key is in the range, wherever that starts."""
-        is_within = not self.within or f"{key}/".startswith(f"{self.within}/")
-        return is_within and key.startswith(self.prefix) and self.only in (None, key)
+        return is_under(key, self.within) and key.startswith(self.prefix) and self.only in (None, key)
 
     def parameters(self) -> dict[str, str]:
-        """Those of the statements here."""
+        """The range, as the parameters of `in_range` and of a `KeySource`."""
         group = self.group_of(self.after)
         start = max(self.prefix, group + _HIGHEST if group else self.after + _LOWEST)
         end = f"{self.within}/" if self.within and self.prefix == self.within else self.prefix
         end = self.only + _LOWEST if self.only else end + _HIGHEST
         return {"start": start, "end": end, "within": self.within, "prefix": self.prefix, "delimiter": self.delimiter}
+
+
+class KeySource(NamedTuple):
+    """A statement that lists keys in order, in one form for a range with a delimiter and one for a range without."""
+
+    grouped: Executable
+    flat: Executable
+
+    def statement_for(self, keys: KeyRange) -> Executable:
+        return self.grouped if keys.delimiter else self.flat
 
 
 _START, _END, _WITHIN, _PREFIX, _DELIMITER = (
@@ -76,34 +85,39 @@ def _jumping(entries: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     return select(walk.union_all(select(following).join_from(walk, following, true()))).limit(_MOST)
 
 
-def keys_with(*only: ColumnElement[bool]) -> Executable:
-    """A source for `first_keys`: the keys that have such a row. An index on those rows must start with type and key."""
-    return _jumping(_entries(*only))
+def keys_with(*only: ColumnElement[bool]) -> KeySource:
+    """The keys that have such a row, each once. An index on those rows must start with type and key."""
+    jumping = _jumping(_entries(*only))
+    return KeySource(grouped=jumping, flat=jumping)
+
+
+def _live(*columns: ColumnElement[Any]) -> KeySource:
+    """The live keys, with these columns. Each has one row, so without a delimiter there is nothing to jump over."""
+    entries = _entries(LIVE).add_columns(*columns)
+    return KeySource(grouped=_jumping(entries), flat=entries.where(in_range(blobs.c.key)).limit(_MOST))
 
 
 _row = blobs.c
-_OBJECTS = _entries(LIVE).add_columns(
+_OBJECTS = _live(
     _row.size, _row.changed_at, _row.attributes["etag"].astext.label("etag"), to_hex(_row.checksum).label("sha256")
 )
-_FLAT, _GROUPED = _OBJECTS.where(in_range(_row.key)).limit(_MOST), _jumping(_OBJECTS)
-LIVE_KEYS = keys_with(LIVE)
-_ALL_LIVE_KEYS = _entries(LIVE).where(in_range(_row.key)).limit(_MOST)
+LIVE_KEYS = _live()
 
 
 async def walk_keys(db: Database, type: str, keys: KeyRange, most: int) -> Sequence[AnyRow]:
     """The first live blobs of the range, in order, with only the first one of each group."""
-    return await db.fetch(_GROUPED if keys.delimiter else _FLAT, of_type=type, most=most, **keys.parameters())
+    return await db.fetch(_OBJECTS.statement_for(keys), of_type=type, most=most, **keys.parameters())
 
 
 async def first_keys(
-    connection: Connection, type: str, keys: KeyRange, most: int, *sources: Executable, **more: Any
+    connection: Connection, type: str, keys: KeyRange, most: int, *sources: KeySource, **more: Any
 ) -> list[str]:
     """The first keys of the range that any of the sources has, in order, with only one of each group."""
     parameters = {"of_type": type, "most": most, **keys.parameters(), **more}
     found: list[str] = []
     for source in sources:
-        source = _ALL_LIVE_KEYS if source is LIVE_KEYS and not keys.delimiter else source  # nothing to jump over
-        named = {keys.group_of(key) or key: key for key in [*found, *await connection.scalars(source, parameters)]}
+        listed = await connection.scalars(source.statement_for(keys), parameters)
+        named = {keys.group_of(key) or key: key for key in [*found, *listed]}
         found = [named[name] for name in sorted(named)[:most]]
         if len(found) == most:
             parameters["end"] = found[-1]
@@ -111,7 +125,7 @@ async def first_keys(
 
 
 async def key_batches(
-    db: Database, type: str, keys: KeyRange, size: int, *sources: Executable, **more: Any
+    db: Database, type: str, keys: KeyRange, size: int, *sources: KeySource, **more: Any
 ) -> AsyncGenerator[list[str]]:
     """All of `first_keys`, holding no connection between batches."""
     while True:

@@ -16,6 +16,7 @@ from shared.units import to_microseconds
 from shared.wire.access import Grant, Scope
 from shared.wire.errors import GeoblobError
 from shared.wire.events import Event, EventPage, EventRow, Kind, kinds_named
+from shared.wire.keys import is_under
 
 _SEARCH_FOR = 1.0
 """Seconds after which a page ends, however few events have matched."""
@@ -49,7 +50,7 @@ END = Mark(10**18 - 1)
 
 
 def kinds_in(patterns: Iterable[str] | None) -> set[Kind] | None:
-    """None stands for every kind, also those that a newer site knows."""
+    """The kinds that the patterns name. None stands for every kind, also those that only a newer site knows."""
     return {kind for pattern in patterns for kind in kinds_named(pattern)} if patterns else None
 
 
@@ -74,8 +75,7 @@ class Wanted:
             return False
         if key is None:
             return not self.prefix
-        is_under = not self.prefix or f"{key}/".startswith(f"{self.prefix}/")
-        return is_under and (not self.reader or self.reader.covers(row.type or "", key))
+        return is_under(key, self.prefix) and (not self.reader or self.reader.covers(row.type or "", key))
 
 
 async def page_from(db: Database, start: Mark, wanted: Wanted, limit: int, *, backwards: bool = False) -> EventPage:
