@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.processes import program
 from benchmarks.seaweed import seaweedfs
 from tests.chaos import deployments
-from tests.chaos.history import is_in_doubt, is_refused
+from tests.chaos.history import NOTES, is_in_doubt, is_refused
 from tests.chaos.run import run
 from tests.chaos.sabotage import SABOTAGES
 from tests.support.machine import forget_own_settings, free_port
@@ -28,12 +28,13 @@ def seeds(text):
 
 
 def tally(entries):
-    writes = [entry for entry in entries if entry.action != "read"]
+    writes = [entry for entry in entries if entry.action not in ("read", *NOTES)]
     return {
         "acknowledged writes": sum(entry.status in (200, 201, 204) for entry in writes),
         "in doubt": sum(map(is_in_doubt, writes)),
         "refused": sum(map(is_refused, writes)),
         "refused by a lock": sum(entry.code == "locked" for entry in writes),
+        "claims of a copy": sum(entry.copies is not None for entry in entries),
         "whole downloads": sum(entry.action == "read" and entry.status == 200 for entry in entries),
     }
 
@@ -44,8 +45,7 @@ def summary(faults, entries):
 
 def run_seed(seed, options, s3):
     folder, began = Path(tempfile.mkdtemp(prefix=f"geoblob-chaos-{seed}-")), time.monotonic()
-    deployment = deployments.with_all_features if options.all_features else deployments.plain
-    result = run(folder, seed, options.faults, SABOTAGES.get(options.sabotage), s3, deployment)
+    result = run(folder, seed, options.faults, SABOTAGES.get(options.sabotage), s3, options.deployment)
     verdict = f"FAILED with {len(result.violations)} violations, kept in {folder}" if result.violations else "ok"
     times = f"{time.monotonic() - began:.0f} s, of which {result.quiet_seconds:.0f} s quiet"
     print(f"seed {seed}: {verdict}; {summary(result.faults, result.entries)}; {times}")
@@ -63,7 +63,13 @@ def main():
     parser.add_argument("--faults", type=int, default=25, help="for each seed")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break the product, to see the audit fail")
     parser.add_argument("--s3", action="store_true", help="keep both sites' blobs in SeaweedFS, on loopback")
-    parser.add_argument("--all-features", action="store_true", help="S3, TLS, tokens, expiry, a third site and more")
+    kinds = parser.add_mutually_exclusive_group()
+    for flag, deployment, help in (
+        ("--all-features", deployments.with_all_features, "S3, TLS, tokens, expiry, a third site and more"),
+        ("--small-disks", deployments.with_small_disks, "mount a disk for each site, and fill it; needs root"),
+    ):
+        kinds.add_argument(flag, action="store_const", dest="deployment", const=deployment, help=help)
+    parser.set_defaults(deployment=deployments.plain)
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     forget_own_settings()
@@ -71,7 +77,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as folder,
         seaweedfs(program("weed"), Path(folder), free_port)
-        if options.s3 or options.all_features
+        if options.s3 or options.deployment is deployments.with_all_features
         else nullcontext() as s3,
     ):
         results = [run_seed(seed, options, s3) for seed in options.seeds]

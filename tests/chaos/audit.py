@@ -3,13 +3,14 @@
 import hashlib
 import json
 import ssl
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
+from tests.chaos.additions import removed_by_restores, wrong_locks
 from tests.chaos.expiry import expires
 from tests.chaos.history import History
 from tests.chaos.version_audit import histories_at, lost_bytes, wrong_histories, wrong_reads
@@ -42,6 +43,8 @@ class Subject(NamedTuple):
     log: Path
     ca_file: Path | None = None
     selection: Selection = Selection()
+    member: str = ""
+    is_restored: bool = False
 
     def _connect(self):
         if not self.ca_file:
@@ -72,6 +75,13 @@ class Subject(NamedTuple):
             while page["next_cursor"]:
                 page = self.json(f"{route}/{type}", cursor=page["next_cursor"])
                 yield from page["items"]
+
+    def events(self):
+        page = self.json("events")
+        yield from page["items"]
+        while page["has_more"]:
+            page = self.json("events", cursor=page["next_cursor"])
+            yield from page["items"]
 
     def blobs(self):
         return {_name(blob): blob for blob in self.listing("blobs")}
@@ -114,6 +124,9 @@ def unsettled(entries, primary, *others):
                 *_differences(histories[primary], histories[site], "histories"),
                 *_copies(wanted, held),
                 *lost_bytes(site, history.versions, held),
+                *wrong_locks(site, entries, [item for items in histories[site].values() for item in items], held),
+                *removed_by_restores(site, entries, held),
+                *_unrecorded(site, entries),
                 *_excluded(site, entries, kept[site], held),
                 *_status(site, kept[site], wanted, held),
                 *_leftovers(site),
@@ -145,10 +158,26 @@ def _excluded(site, entries, blobs, files):
 
 
 def _unpurged(site, entries, blobs, files):
-    """Of a secondary, only expired blobs are asked: a worker that wakes after a purge may leave a file there."""
+    """Of a secondary, only expired blobs are asked: a worker that wakes after a purge may leave a file there.
+
+    A restored site keeps the files that its backup did not know.
+    """
+    if site.is_restored:
+        return []
     made = {entry.id for entry in entries if site.role == "primary" or expires(entry.name)}
     deleted = made - {blob["id"] for blob in blobs}
     return [f"file not purged: {id}" for id in sorted(deleted & files.keys())]
+
+
+def _unrecorded(site, entries):
+    events = {event["id"]: event for event in site.events() if event.get("key")}.values()
+    created = {event["blob_id"] for event in events if event["event"] == "blob.created"}
+    for entry in entries:
+        if (entry.action, entry.status) == ("put", 201) and entry.id and entry.id not in created:
+            yield f"no event: {entry}"
+    deletes = Counter(entry.name for entry in entries if (entry.action, entry.status) == ("delete", 204))
+    recorded = Counter(_name(event) for event in events if event["event"] == "blob.deleted")
+    yield from (f"no event: {count} deletes of {name}" for name, count in (deletes - recorded).items())
 
 
 def _keys(blobs, history):

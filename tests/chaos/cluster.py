@@ -1,5 +1,6 @@
 """The sites of a run, and which of them is the primary."""
 
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,9 @@ class PairedSite:
     promoted_at: str = ""
     damaged: set = field(default_factory=set)
     """Keys that are not to be restored here: once deleted, their good copy is another site's to purge."""
+    is_restored: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    """Held by the fault that is stopping or starting its processes."""
 
     @property
     def http(self):
@@ -46,6 +50,10 @@ class Cluster:
     proxies: list = field(default_factory=list)
     tokens: dict = field(default_factory=dict)
     """By the client that is to use it. Other clients are admins."""
+    keys: object = None
+    """A token and its S3 keys, which work at every site."""
+    has_expiry: bool = False
+    has_small_disks: bool = False
 
     @property
     def primary(self):
@@ -71,6 +79,8 @@ class Cluster:
                 process.log,
                 process.settings.get("ca_file"),
                 member.selection,
+                member.name,
+                member.is_restored,
             )
             for member in self.members
             for role in ["primary" if member is self.primary else "secondary"]

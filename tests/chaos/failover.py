@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-import httpx
-
+from tests.chaos.doors import LOST_ANSWER
 from tests.chaos.load import now
 from tests.support.waiting import eventually
 
@@ -12,23 +11,28 @@ _TIMEOUT = 90
 
 def fail_over(cluster, random):
     """Nobody tells the old primary to follow: it has to do that by itself."""
+    take_over(cluster, random, timeout=10)
+
+
+def take_over(cluster, random, **how):
     old, new = cluster.pair
-    _insist(new, random, "promote", "not_ready", timeout=10)
+    insist(new, random, "POST", "promote", "not_ready", json=how)
     new.promoted_at = now()
     cluster.pair = new, old
     for follower in cluster.followers:
-        _insist(follower, random, "follow", "cannot_follow", primary_url=new.public_url)
+        insist(follower, random, "POST", "follow", "cannot_follow", json={"primary_url": new.public_url})
 
 
-def _insist(site, random, command, not_yet, **body):
-    """Both commands are safe to repeat."""
+def insist(site, random, method, path, not_yet=None, done=None, **options):
+    """Repeat a request until it succeeds. The error `not_yet` is waited out, and `done` counts as a success."""
 
-    def done():
-        with suppress(httpx.NetworkError, httpx.RemoteProtocolError):
-            response = site.request(random, "POST", command, json=body)
-            if not (response.is_success or response.status_code == 503 or response.json()["code"] == not_yet):
-                raise RuntimeError(f"{site.name} answers {command} with {response.text}")
-            assert response.is_success, response.text
-            return True
+    def succeeds():
+        with suppress(*LOST_ANSWER):
+            response = site.request(random, method, path, **options)
+            if response.is_success or response.json()["code"] == done:
+                return response
+            if response.status_code not in (503, 507) and response.json()["code"] != not_yet:
+                raise RuntimeError(f"{site.name} answers {path} with {response.text}")
+            raise AssertionError(response.text)
 
-    eventually(done, _TIMEOUT)
+    return eventually(succeeds, _TIMEOUT)

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
-from tests.chaos import damage, network, processes
+from tests.chaos import damage, disasters, disks, network, processes
 from tests.chaos.failover import fail_over
 from tests.chaos.load import now
+from tests.chaos.slow_clients import stall_clients
 
 
 class Fault(NamedTuple):
@@ -27,7 +28,11 @@ _FAILOVER_EVERY = 6
 
 
 def kinds_for(cluster):
-    kinds = [Fault(action, role) for role in ("primary", "secondary") for action in (*processes.FAULTS, *damage.FAULTS)]
+    actions = (*processes.FAULTS, *damage.FAULTS, stall_clients, *[disks.fill_disk] * cluster.has_small_disks)
+    kinds = [Fault(action, role) for role in ("primary", "secondary") for action in actions]
+    kinds.append(Fault(disasters.force_promotion, "cluster"))
+    if not cluster.has_expiry:  # a restore puts that off for a week
+        kinds += [Fault(action, "cluster") for action in disasters.RESTORES]
     if cluster.proxies:
         kinds += [Fault(action, "proxy") for action in network.FAULTS]
     if cluster.followers:
@@ -46,10 +51,10 @@ def plan(random, count, kinds):
 
 
 class Inflicter:
-    def __init__(self, cluster, readers, log):
-        self._cluster, self._readers, self._log = cluster, readers, log
+    def __init__(self, cluster, crowd, ledger, log):
+        self._cluster, self._crowd, self._ledger, self._log = cluster, crowd, ledger, log
         self._vandal = damage.Vandal(cluster)
-        self._locks = defaultdict(threading.Lock)
+        self._locks = defaultdict(threading.Lock, {site.name: site.lock for site in cluster.members})
 
     def inflict(self, faults, random):
         """On return everything is running and unfrozen."""
@@ -57,7 +62,7 @@ class Inflicter:
             list(threads.map(self._inflict, faults, [Random(random.random()) for _ in faults]))
 
     def _inflict(self, fault, random):
-        if fault.action in processes.FAULTS:
+        if fault.action in (*processes.FAULTS, disks.fill_disk):
             site = self._site(fault.target, random)
             with self._alone(site.name, fault):
                 fault.action(site, random)
@@ -67,12 +72,18 @@ class Inflicter:
                 site, name = self._vandal.damage(fault.target, fault.action, random)
                 self._note(f"{fault} hit {name} at {site.name}")
                 if "/hot/" in name:
-                    self._readers[site].read(name)  # before it is healed or overwritten
+                    self._crowd.readers[site].read(name)  # before it is healed or overwritten
                 site, id = self._vandal.damage_version(fault.target, fault.action, random)
                 self._note(f"{fault} hit the version {id} at {site.name}")
         elif fault.action in network.FAULTS:
             with self._alone("proxies", fault):
                 network.spoil(self._cluster.proxies, fault.action, random)
+        elif fault.action is stall_clients:
+            with self._alone("clients", fault):
+                stall_clients(self._site(fault.target, random), random)
+        elif fault.action in disasters.FAULTS:
+            with self._alone("roles", fault):
+                fault.action(self._cluster, self._crowd, self._ledger, random)
         else:
             with self._alone("roles", fault):
                 fault.action(self._cluster, random)

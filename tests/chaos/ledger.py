@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 class Entry(NamedTuple):
     # put, member (of an archive), delete, restore, read, s3_write or s3_delete;
-    # with versioning also delete_version, lock, hold, release or rewind (a restore to a time)
+    # with versioning also delete_version, lock, hold, release or rewind (a restore to a time);
+    # add (to a new key), spoilt (an upload with the wrong bytes), completed (S3's status), take_lock or give_up_lock;
+    # and around a restore of the primary, back_up, seal and roll_back
     action: str
     name: str  # TYPE/KEY, or a rewind's TYPE/PREFIX
     status: int | None  # None if the answer was lost
@@ -23,6 +25,8 @@ class Entry(NamedTuple):
     until: str | None = None  # the end that a lock asked for
     as_of: str | None = None  # the time that a rewind asked for
     missing: Sequence[str] = ()  # the names that it left alone, because their bytes were purged
+    door: str = ""
+    copies: int | None = None  # at other sites, just after the answer had said that there is one
 
 
 class Ledger:

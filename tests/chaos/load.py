@@ -109,7 +109,8 @@ class Reader:
         except (httpx.NetworkError, httpx.RemoteProtocolError):
             return  # a download may break off
         entry = Entry("read", name, response.status_code, sha256_of(response.content), site=self._site.name, at=now())
-        self._ledger.add(entry._replace(etag=response.headers.get("etag", "").strip('"')))
+        code = response.json()["code"] if response.is_error else None
+        self._ledger.add(entry._replace(etag=response.headers.get("etag", "").strip('"'), code=code))
 
 
 class ExpiryWatcher:

@@ -19,13 +19,13 @@ def kill_service(site, random):
     process.kill()
     time.sleep(random.uniform(0, 0.5))
     process.start()
-    _await_ready(site)
+    await_ready(site)
 
 
 def freeze_service(site, random):
     with _frozen([random.choice(site.processes).process.pid]):
         time.sleep(random.choice(_FREEZES))
-    _await_ready(site)
+    await_ready(site)
 
 
 def kill_database(site, random):
@@ -33,16 +33,32 @@ def kill_database(site, random):
     postmaster = _postmaster(site)
     _signal([postmaster], signal.SIGSTOP)  # so that it forks no more
     _signal([*descendants(postmaster), postmaster], signal.SIGKILL)
-    _await_ready(site)
+    await_ready(site)
 
 
 def freeze_database(site, random):
     with _frozen([postmaster := _postmaster(site)]), _frozen(descendants(postmaster)):
         time.sleep(random.choice(_FREEZES))
-    _await_ready(site)
+    await_ready(site)
 
 
 FAULTS = (kill_service, freeze_service, kill_database, freeze_database)
+
+
+def frozen(site):
+    return _frozen([process.process.pid for process in site.processes])
+
+
+def kill_all(site):
+    for process in site.processes:
+        _assert_alive(process)
+        process.kill()
+
+
+def start_all(site):
+    for process in site.processes:
+        process.start()
+    await_ready(site)
 
 
 def _postmaster(site):
@@ -71,7 +87,7 @@ def _assert_alive(process):
         raise RuntimeError(f"{process.dir.name} ended by itself, with status {status}")
 
 
-def _await_ready(site):
+def await_ready(site):
     def ready(process):
         _assert_alive(process)
         with suppress(httpx.TransportError):

@@ -3,24 +3,18 @@
 The seed fixes the faults and each client's choices. How they interleave is up to the machine.
 """
 
-import threading
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
 from tests.chaos import deployments, faults
 from tests.chaos.audit import audit, unsettled
-from tests.chaos.expiry import EXPIRING
+from tests.chaos.crowd import Crowd
 from tests.chaos.ledger import Ledger
-from tests.chaos.load import WRITERS, ExpiryWatcher, Reader, Writer
-from tests.chaos.s3_load import S3Writer
-from tests.chaos.version_load import VersionWriter
 from tests.support.waiting import eventually
 
-_PAUSE = 0.01  # for each process, between one client's requests, which leaves the sites time for their own work
 _TIMEOUT = 60
 
 
@@ -32,13 +26,14 @@ class Result:
     quiet_seconds: float = 0
 
 
-def run(folder, seed, fault_count, sabotage=None, s3=None, deployment=deployments.plain):
+def run(folder, seed, wanted, sabotage=None, s3=None, deployment=deployments.plain):
+    """`wanted` is a list of faults, or how many the seed is to choose."""
     result, ledger = Result(), Ledger(folder / "ledger.jsonl")
     try:
         with deployment(folder, s3, sabotage) as cluster:
-            result.faults = _storm(cluster, ledger, Random(seed), fault_count, folder / "faults.log")
+            result.faults = _storm(cluster, ledger, Random(seed), wanted, folder / "faults.log")
             result.quiet_seconds = _quiet_phase(cluster.subjects(), ledger.entries())
-            result.violations = audit(ledger.entries(), *cluster.subjects())
+            result.violations = audit(ledger.entries(), *cluster.subjects()) or _own_audit(cluster)
     except Exception:  # such as a site that ended by itself, or that logged a traceback as it stopped
         (folder / "error.log").write_text(traceback.format_exc())
         result.violations.append(f"the run raised an error: see {folder / 'error.log'}")
@@ -46,36 +41,13 @@ def run(folder, seed, fault_count, sabotage=None, s3=None, deployment=deployment
     return result
 
 
-def _storm(cluster, ledger, random, fault_count, log):
-    planned = faults.plan(random, fault_count, faults.kinds_for(cluster))
-    writers = [Writer(home, cluster, ledger, Random(random.random())) for home in WRITERS]
-    readers = {site: Reader(site, cluster, ledger, Random(random.random())) for site in cluster.members}
-    if EXPIRING in cluster.primary.processes[0].status()["types"]:
-        writers.append(ExpiryWatcher(cluster, ledger, Random(random.random())))
-    pause = _PAUSE * len(cluster.subjects())
-    s3_writer = S3Writer(cluster, ledger, Random(random.random()))
-    version_writer = VersionWriter(cluster, ledger, Random(random.random()))
-    version_writer.begin()
-    with closing(s3_writer), _running([*writers, s3_writer, version_writer, *readers.values()], pause):
-        faults.Inflicter(cluster, readers, log).inflict(planned, random)
+def _storm(cluster, ledger, random, wanted, log):
+    planned = faults.plan(random, wanted, faults.kinds_for(cluster)) if isinstance(wanted, int) else wanted
+    crowd = Crowd(cluster, ledger, random)
+    crowd.begin()
+    with crowd.running():
+        faults.Inflicter(cluster, crowd, ledger, log).inflict(planned, random)
     return planned
-
-
-@contextmanager
-def _running(clients, pause):
-    stop = threading.Event()
-
-    def keep_going(client):
-        while not stop.wait(pause):
-            client.step()
-
-    with ThreadPoolExecutor(len(clients)) as threads:
-        results = threads.map(keep_going, clients)
-        try:
-            yield
-        finally:
-            stop.set()
-            list(results)
 
 
 def _quiet_phase(subjects, entries):
@@ -84,3 +56,9 @@ def _quiet_phase(subjects, entries):
     with suppress(AssertionError):  # the audit says what is wrong
         eventually(lambda: not unsettled(entries, *subjects), _TIMEOUT)
     return time.monotonic() - began
+
+
+def _own_audit(cluster):
+    """The product's audit must pass where ours has."""
+    result = cluster.primary.http.post("audits", json={}, timeout=_TIMEOUT).raise_for_status().json()
+    return [] if result["agree"] else [f"geoblob's own audit fails: {result}"]

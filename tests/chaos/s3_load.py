@@ -3,7 +3,6 @@
 from botocore.exceptions import ClientError, EndpointConnectionError, HTTPClientError, SSLError
 from botocore.parsers import ResponseParserError
 
-from shared.wire.access import S3Keys
 from tests.chaos.ledger import Entry
 from tests.chaos.load import S3_WRITER, hot_name, now, random_content, sha256_of
 from tests.support.s3_clients import boto, upload_parts
@@ -14,16 +13,13 @@ _BUCKET = S3_WRITER.partition("/")[0]
 class S3Writer:
     def __init__(self, cluster, ledger, random):
         self._cluster, self._ledger, self._random = cluster, ledger, random
-        keys = cluster.primary.processes[0].http.post("tokens", json={"name": "s3", "scope": "write", "s3": True})
-        keys = S3Keys(**keys.raise_for_status().json())
         self._clients = {
             site: [
-                boto(each.url, keys, verify=str(each.settings.get("ca_file", "")) or None) for each in site.processes
+                boto(each.url, cluster.keys, verify=str(each.settings.get("ca_file", "")) or None)
+                for each in site.processes
             ]
             for site in cluster.members
         }
-        for site in cluster.members:  # one that is cut off before it has heard of the key would refuse it
-            site.processes[0].http.get("status", params={"refresh": True}).raise_for_status()
 
     def close(self):
         for clients in self._clients.values():

@@ -1,11 +1,13 @@
 """Ways to break the product on purpose, to show that the audit can fail. Each runs inside both sites' processes."""
 
 import json
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
+from primary_service import lfs
 from primary_service.blobs import locking
-from primary_service.replication import changes
+from primary_service.replication import changes, waiting
 from secondary_service.db import registry
+from shared.db import events
 from shared.work import verifier
 
 
@@ -59,7 +61,28 @@ def dropped_versions():
     patch.object(registry, "apply_page", apply_without_versions).start()
 
 
-SABOTAGES = {
-    each.__name__.replace("_", "-"): each
-    for each in (trusting_verifier, skipping_feed, ignored_deletes, yielding_locks, dropped_versions)
-}
+def careless_door():
+    """Git LFS stores an object without comparing it with its name."""
+    upload = lfs.Upload
+    patch.object(lfs, "Upload", lambda *arguments, digests=None, **more: upload(*arguments, **more)).start()
+
+
+def obedient_locks():
+    """A secondary takes the primary's word that a compliance lock is gone."""
+    with patch.object(registry, "_own_locks", lambda news: {"promised_until": news.promised_until}):
+        patch.object(registry, "_UPSERT", registry._upsert().returning(registry._state.id)).start()
+
+
+def hasty_answers():
+    """A write that should wait for a copy is acknowledged at once."""
+    patch.object(waiting, "until_verified", AsyncMock()).start()
+
+
+def silent_deletes():
+    """Deletes leave no event."""
+    patch.object(events, "record_of_blobs", AsyncMock()).start()
+
+
+_ALL = (trusting_verifier, skipping_feed, ignored_deletes, yielding_locks, dropped_versions)
+_ALL += (careless_door, obedient_locks, hasty_answers, silent_deletes)
+SABOTAGES = {each.__name__.replace("_", "-"): each for each in _ALL}

@@ -25,7 +25,7 @@ KEPT, DELETED = "upload/kept", "upload/deleted"
 
 @pytest.mark.long
 def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
-    result = run(tmp_path, seed=2634, fault_count=4)
+    result = run(tmp_path, seed=2634, wanted=4)
     assert result.violations == []
     assert FAILOVER in result.faults
     assert {"put", "member", "delete", "restore", "read", "s3_write", "s3_delete"} == {
@@ -40,7 +40,7 @@ def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
 
 @pytest.mark.long
 def test_no_write_is_lost_in_a_short_chaos_run_with_all_features(tmp_path, s3):
-    result = run(tmp_path, seed=31, fault_count=2, s3=s3, deployment=with_all_features)
+    result = run(tmp_path, seed=31, wanted=2, s3=s3, deployment=with_all_features)
     assert result.violations == []
     assert FAILOVER in result.faults
     assert {

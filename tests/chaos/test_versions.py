@@ -4,11 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.chaos import run
 from tests.chaos.audit import Selection
 from tests.chaos.history import History
 from tests.chaos.ledger import Entry
-from tests.chaos.sabotage import dropped_versions, yielding_locks
 from tests.chaos.version_audit import lost_bytes
 from tests.chaos.versions import VERSIONED
 
@@ -68,17 +66,3 @@ def test_locked_bytes_must_be_at_each_site_that_wants_them(files):
     whole, partial = SimpleNamespace(selection=Selection()), SimpleNamespace(selection=Selection(exclude=(KEY,)))
     assert list(lost_bytes(whole, versions, files)) == [f"lost bytes of a locked version: a of {KEY}"]
     assert list(lost_bytes(partial, versions, files)) == []
-
-
-@pytest.mark.long
-@pytest.mark.parametrize(
-    ("sabotage", "expected"),
-    [
-        (yielding_locks, ["broken lock: Entry(action='lock'", "broken lock: Entry(action='delete_version'"]),
-        (dropped_versions, ["lost version", "the histories differ", "lost bytes of a version"]),
-    ],
-)
-def test_the_audit_catches_a_sabotage(tmp_path, monkeypatch, sabotage, expected):
-    monkeypatch.setattr(run, "_TIMEOUT", 15)  # these sites never settle
-    violations = "\n".join(run.run(tmp_path, seed=1, fault_count=0, sabotage=sabotage).violations)
-    assert [what for what in expected if what not in violations] == []
