@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from geoblob.cli.location import LocatedCommand, settings_in
-from geoblob.cli.options import Archive, Json, Place, Places, split_place
+from geoblob.cli.options import Archive, Exclude, Json, Place, Places, split_place
 from geoblob.cli.output import format_time, print_json, print_list, print_result, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import finish
@@ -36,6 +36,7 @@ def adopt(
         bool, typer.Option("--move", help="Remove each file once the site has it. Stop its writers.")
     ] = False,
     archive: Archive = False,
+    exclude: Exclude = None,
     json: Json = False,
 ) -> None:
     """Take in files that are on this machine: as new blobs on a primary, in place of downloads on a secondary."""
@@ -47,7 +48,8 @@ def adopt(
     way = Way.LINK if link else Way.MOVE if move else Way.COPY
     interrupt_on_termination()
     with transfer_bar("Adopting") as progress:
-        report = adopt(settings_in(context), Path(named_path(folder)), *split_place(place), way, progress, archive)
+        settings, source = settings_in(context), Path(named_path(folder))
+        report = adopt(settings, source, *split_place(place), way, progress, archive, exclude or ())
     if report.unmatched and not report.copied + report.unchanged:
         warn(f"No file matches a blob. Is {place} where the primary has this folder?", "Warning: ")
     finish(report, "Adopted", json, *([f"{report.unmatched:,} wrong or unknown here"] if report.unmatched else []))
@@ -64,7 +66,11 @@ def export(
     with transfer_bar("Exporting") as progress:
         which = split_place(place) if place else None
         report = export(settings_in(context), Path(named_path(folder)), which, progress, archive)
-    finish(report, "Exported", json)
+    if report.excluded:
+        detail = "which this site excludes by a filter or a type's switch. For all, export at the primary."
+        warn(f"{count_of(report.excluded, 'blob')}, {detail}", "Not exported: ")
+    excluded = [f"{report.excluded:,} excluded here"] if report.excluded else []
+    finish(report, "Exported", json, *excluded, is_whole=not excluded)
 
 
 @backup.command(cls=LocatedCommand)

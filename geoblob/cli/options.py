@@ -35,6 +35,9 @@ AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="As it was at thi
 Archive = Annotated[
     bool, typer.Option("--archive", "-a", help="Also symbolic and hard links, folders, owners and set-id bits.")
 ]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Leave out what matches, as rsync does. It may repeat.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="List what would be done.")]
 Bypass = Annotated[bool, typer.Option("--bypass-governance", help="As an admin, override a governance lock.")]
 Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Take the name as a prefix.")]

@@ -20,9 +20,9 @@ def print_report(report: TransferReport, verb: str, *more: str) -> None:
     say(", ".join(parts) + ".")
 
 
-def finish(report: TransferReport, verb: str, json: bool, *more: str) -> None:
+def finish(report: TransferReport, verb: str, json: bool, *more: str, is_whole: bool = True) -> None:
     if json:
         print_json(report)
     else:
         print_report(report, verb, *more)
-    raise typer.Exit(1 if report.failures else 0)
+    raise typer.Exit(1 if report.failures or not is_whole else 0)

@@ -11,6 +11,7 @@ from pydantic import Field
 
 import primary_service.blobs.adopt as as_primary
 import secondary_service.sync.adopt as as_secondary
+from geoblob.client.excludes import excluded_by
 from geoblob.client.transfer import Progress, Transfer, TransferReport
 from geoblob.host.database import existing_site
 from primary_service.site import Primary
@@ -34,11 +35,19 @@ class AdoptReport(TransferReport):
 
 
 def adopt(
-    settings: Settings, source: Path, type: str, prefix: str, way: Way, progress: Progress, archive: bool = False
+    settings: Settings,
+    source: Path,
+    type: str,
+    prefix: str,
+    way: Way,
+    progress: Progress,
+    archive: bool = False,
+    exclude: Sequence[str] = (),
 ) -> AdoptReport:
     transfer = Transfer(progress)
     report = transfer.report = AdoptReport()
-    walk = Walk(str(source), check_prefix(prefix), transfer.failed, archive, left_out=transfer.left_out)
+    prefix = check_prefix(prefix)
+    walk = Walk(str(source), prefix, transfer.failed, archive, excluded_by(exclude, prefix), transfer.left_out)
     walk.is_moving = way == Way.MOVE
     files = walk.everything()
 

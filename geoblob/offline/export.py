@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import TextIO, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
-from sqlalchemy import or_
+from pydantic import Field
 
 from geoblob.client.target.places import InTheWay, NoFileName, make_folder, name_under, stands_for_folder, with_clashes
 from geoblob.client.target.tree import Tree, in_last_order
 from geoblob.client.transfer import Progress, Transfer, TransferReport
 from geoblob.host.database import existing_site
-from shared.db.blob_rows import EXPECTED, HELD
 from shared.db.catalog import StoredBlob
 from shared.files import FileTrouble
 from shared.settings import Settings
@@ -33,9 +32,18 @@ BY_ID = "BY-ID"
 _THREADS = 8
 
 
+class ExportReport(TransferReport):
+    excluded: int = Field(default=0, description="Live blobs that this site excludes, and so has no copy of.")
+
+
+class _Listed(StoredBlob):
+    expected: bool
+    has_copy: bool
+
+
 def export(
     settings: Settings, folder: Path, place: tuple[str, str] | None, progress: Progress, archive: bool = False
-) -> TransferReport:
+) -> ExportReport:
     """Write out the blobs under `place`, a type and a prefix, or with None every blob."""
     with (
         existing_site(settings) as site,
@@ -73,22 +81,28 @@ class _Export:
     ) -> None:
         self._site, self._portal, self._folder, self._manifest = site, portal, folder, manifest
         self._transfer = Transfer(progress)
+        self._report = self._transfer.report = ExportReport()
         self._tree = Tree(folder, self._transfer, archive, lambda blob, key: f"{blob.type}/{key}")
         self._last: list[tuple[StoredBlob, str]] = []
         self._lines: list[str] = []
 
-    def run(self, places: list[tuple[str, str]]) -> TransferReport:
+    def run(self, places: list[tuple[str, str]]) -> ExportReport:
         self._transfer.run((job for place in places for job in self._jobs(*place)), _THREADS)
         for blob, name in in_last_order(self._last):
             self._export(blob, name, None)
         self._write_lines()
-        return self._transfer.finish()
+        self._transfer.finish()
+        return self._report
+
+    def _blobs(self, type: str, prefix: str) -> Iterator[StoredBlob]:
+        """The live blobs that this site has or should have. The others are counted."""
+        for page in self._iterate(self._site.catalog.pages(_Listed, type, prefix)):
+            here = [blob for blob in page if blob.expected or blob.has_copy]
+            self._report.excluded += len(page) - len(here)
+            yield from here
 
     def _jobs(self, type: str, prefix: str) -> Iterator[Callable[[], None]]:
-        pages = self._site.catalog.pages(StoredBlob, type, prefix, or_(EXPECTED, HELD))
-        for blob, clash in with_clashes(
-            (blob for page in self._iterate(pages) for blob in page), lambda blob: blob.key
-        ):
+        for blob, clash in with_clashes(self._blobs(type, prefix), lambda blob: blob.key):
             name = f"{type}/{name_under('', blob.key)}"
             self._transfer.found(blob.size)
             comes_last = False

@@ -138,3 +138,10 @@ def test_a_moved_file_shares_no_bytes_with_a_name_that_stays(primary, type, tmp_
     assert primary.run_here("adopt", source, type, "--move").returncode == 0
     flip_a_byte(tmp_path / "elsewhere")
     assert primary.contents(type) == {"file": b"content"}
+
+
+def test_excluded_files_are_neither_adopted_nor_moved(primary, type, tmp_path):
+    excluded = {"a.tmp": b"1", "build/x": b"2"}
+    source = write_tree(tmp_path, excluded | {"deep/build/x": b"3"})
+    result = primary.run_here("adopt", source, f"{type}/in/", "--move", "--exclude", "*.tmp", "--exclude", "/build")
+    assert (result.returncode, primary.live_keys(type), tree(source)) == (0, ["in/deep/build/x"], excluded)

@@ -1,6 +1,9 @@
+import json
 import os
 import subprocess
 import sys
+
+import pytest
 
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores
@@ -61,3 +64,21 @@ def test_the_manuals_script_recovers_the_files_without_geoblob(sites, tmp_path):
         arguments = [tmp_path / "backup.zip", site.store, tmp_path / site.role]
         subprocess.run([sys.executable, "-I", "-S", "-c", script, *arguments], check=True)
         assert tree(tmp_path / site.role / "upload") == FILES
+
+
+@pytest.mark.long
+def test_an_export_without_the_blobs_that_a_site_excludes_does_not_look_whole(sites, tmp_path):
+    primary, secondary = pair = sites.pair()
+    primary.client.put("upload", "out/held", b"1")
+    pair.settle()
+    primary.client.control_site("secondary", exclude=["upload/out"])
+    primary.client.put_archive("upload", archive_of({"in/a": b"2", "out/b": b"3", "out/c": b"4"}))
+    pair.settle()
+
+    result = secondary.run_here("export", out := tmp_path / "out")
+    assert_one_line_error(result, "2 blobs", "export at the primary")
+    assert result.stdout == "Exported 2 files (2 B), 2 excluded here.\n"
+    assert tree(out / "upload") == {"in/a": b"2", "out/held": b"1"}
+    for place, expected in (("upload/out", (1, 2)), ("upload/in", (0, 0))):
+        result = secondary.run_here("export", out, place, "--json")
+        assert (result.returncode, json.loads(result.stdout)["excluded"]) == expected

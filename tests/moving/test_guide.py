@@ -18,6 +18,8 @@ def test_the_guide_from_rsync_to_geoblob(sites, tmp_path):
     machines = {"first$": first, "second$": second}
     places = {"/srv/data": data, "/srv/copy": copy, "/srv/restored": tmp_path / "restored"}
     places |= {"/srv/export": tmp_path / "export", "http://first.example:8470": first.url, "0.0.0.0": "127.0.0.1"}
+    places["http://second.example:8471"] = second.url
+    first.variables["XDG_CONFIG_HOME"] = str(tmp_path / "config")
 
     def follow(heading):
         for prompt, *words in commands_in("from-rsync.md", heading):
@@ -32,6 +34,8 @@ def test_the_guide_from_rsync_to_geoblob(sites, tmp_path):
             assert result.returncode == 0, (command, result.stderr)
             if "GEOBLOB_SITE_TOKEN=" in result.stdout:
                 places["TOKEN_FROM_ABOVE"] = result.stdout.partition("GEOBLOB_SITE_TOKEN=")[2].split()[0]
+            if command[:2] == ["tokens", "add"]:
+                places["CRON_TOKEN"] = result.stdout.strip()
 
     follow("1. Start the primary, and take the folder in")
     follow("2. Seed the secondary from your rsync copy")
@@ -40,7 +44,13 @@ def test_the_guide_from_rsync_to_geoblob(sites, tmp_path):
     follow("3. Replace the cron job")
     follow("Getting files back, or leaving")
 
-    expected = {"app/2.0.tgz": b"two", "app/3.0.tgz": b"three", "notes.tmp": b"scratch"}
+    expected = {"app/2.0.tgz": b"two", "app/3.0.tgz": b"three"}
     assert tree(tmp_path / "restored") == tree(tmp_path / "export/upload/data") == expected
     assert differences(data, tmp_path / "restored", "--exclude=*.tmp") == []
     assert '"downloaded_bytes": 8,' in geoblob("status", "--json", env=second.environment).stdout
+
+    assert geoblob("promote", env=second.environment).returncode == 0
+    write_tree(data, {"after the promotion": b"4"})
+    _, _, *cron_job = commands_in("from-rsync.md", "3. Replace the cron job")[-2]
+    result = geoblob(*filled_in(cron_job, places), env=first.environment)
+    assert (result.returncode, "1 file" in result.stdout) == (0, True), result.stderr
