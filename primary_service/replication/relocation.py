@@ -21,7 +21,7 @@ class Relocation:
         self._site, self._request, self._by, self._move = site, request, by, move
         by.require(request.type, request.name)
         by.require(request.to_type or request.type, request.to)
-        self._renaming = Renaming(request)
+        self._renaming = Renaming(request, move=move)
         self._check = limited_to_scope(by, always if request.overwrite else _require_free)
         self._result = Copied(count=0)
 

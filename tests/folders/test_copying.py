@@ -230,3 +230,43 @@ def test_a_move_never_replaces_the_copy_of_one_of_its_own_sources(primary, type)
         moved = primary.client.move(type, prefix="a", to="b/", dry_run=dry_run)
         assert (moved.count, [(each.key, each.code) for each in moved.failures]) == (1, [("a/a", "key_taken")])
     assert primary.contents(type) == {"b/a": b"a", "a/a": b"a/a"}
+
+
+def test_a_blob_does_not_get_the_name_of_a_folder(primary, type, other, fill, tmp_path):
+    fill("keep/k", "keep/big", "big/x", "bigger")
+    (tmp_path / "empty").mkdir()
+    primary.client.push(tmp_path, other, archive=True)
+    before = primary.contents(type), primary.live_keys(other)
+    assert_one_line_error(primary.run("mv", f"{type}/keep/k", f"{type}/big"), f"add a slash: {type}/big/")
+    for names in (
+        {"key": "keep/k", "to": "big", "dry_run": True},
+        {"key": "keep/big", "to": ""},
+        {"prefix": "keep/k", "to": "big"},
+        {"key": "keep/k", "to": "empty", "to_type": other},
+    ):
+        assert refusal(primary.client.copy, type, **names) == "invalid_request"
+    assert (primary.contents(type), primary.live_keys(other)) == before
+    assert [primary.client.copy(type, key="keep/k", to=to).blobs[0].to for to in ("big/", "bi")] == ["big/k", "bi"]
+
+
+def test_a_pull_names_the_way_out_of_a_blob_with_its_folders_name(primary, type, fill, tmp_path):
+    for key in ("big", "big/x"):
+        fill(key)
+    assert_one_line_error(primary.run("pull", type, tmp_path / "first"), "the blob big", "geoblob mv")
+    assert primary.run("mv", f"{type}/big", f"{type}/big/k").returncode == 0
+    assert primary.run("pull", type, tmp_path / "second").returncode == 0
+
+
+def test_a_copy_of_a_hard_link_is_not_linked_to_what_was_not_copied(primary, type, tmp_path):
+    source = write_tree(tmp_path / "source", {"a": b"a", "d/other": b""})
+    for name in ("b", "d/x", "d/y"):
+        (source / name).hardlink_to(source / "a")
+    primary.client.push(source, type, archive=True)
+    primary.client.copy(type, key="b", to="copy")
+    primary.client.copy(type, prefix="d", to="e")
+    primary.client.move(type, key="b", to="moved")
+    out = tmp_path / "out"
+    assert primary.client.pull(type, "", out, archive=True).failures == []
+    for names in (["a", "moved", "d/x", "d/y"], ["copy"], ["e/x", "e/y"]):
+        files = {((out / name).stat().st_ino, (out / name).stat().st_nlink) for name in names}
+        assert [links for _, links in files] == [len(names)]

@@ -35,7 +35,7 @@ def with_clashes(listing: Iterable[Item], key_of: Callable[[Item], str]) -> Iter
         current = key_of(item)
         leading = [key for key in leading if current.startswith(key)]
         if clash := next((key for key in leading if current.startswith(f"{key}/")), None):
-            yield item, f"Its folder has the name of the blob {clash}."
+            yield item, f"Its folder has the name of the blob {clash}. Rename that with `geoblob mv`, or delete it."
         else:
             leading.append(current)
             yield item, None
