@@ -10,11 +10,11 @@ from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Bypass, DryRun, Json, Key, Recursive, blobs_named, seconds, split_place
 from geoblob.cli.output import print_result, warn
 from geoblob.client import Client
+from geoblob.client.api import is_unknown_route
 from shared.units import count_of, format_size
 from shared.wire.blobs import Affected
 from shared.wire.copying import DeletePreview
 from shared.wire.errors import GeoblobError
-from shared.wire.keys import canonical_type
 
 app = SiteCommands(rich_help_panel="Blobs")
 
@@ -28,7 +28,7 @@ def rm(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Move a blob, or all under a prefix, to the trash. With versioning they stay as versions."""
+    """Move a blob, or all under a prefix, to the trash. With versioning, or a lock, they stay as versions."""
     (type, rest), (_, key, prefix) = split_place(name), blobs_named(name, recursive)
     if (version and not key) or (bypass_governance and not version):
         raise GeoblobError("invalid_setting", "--version needs one key, and --bypass-governance needs --version.")
@@ -42,12 +42,22 @@ def rm(
         if version and key:
             client.delete(type, key, version=version, bypass_governance=bypass_governance)
             return print_result(Affected(count=1), json, "Moved 1 version to the trash.")
-        is_versioned = any(each.name == canonical_type(type) and each.versioning for each in client.types())
         count = client.delete_keys(type, [key]) if key else client.delete_prefix(type, rest)
         _require_some(client, name, count)
+        versions_stay = _has_versions(client, type, rest, exact=bool(key))
     blobs = count_of(count, "blob")
-    done = f"Deleted {blobs}. The versions stay." if is_versioned else f"Moved {blobs} to the trash."
+    done = f"Deleted {blobs}. The versions stay." if versions_stay else f"Moved {blobs} to the trash."
     return print_result(Affected(count=count), json, done)
+
+
+def _has_versions(client: Client, type: str, name: str, *, exact: bool) -> bool:
+    """Whether the name has versions. The type does not tell, since versions and locks outlast its versioning."""
+    try:
+        return any(each.state == "version" for each in client.versions(type, name, exact=exact))
+    except GeoblobError as error:
+        if is_unknown_route(error):  # 0.1.0 has no versions
+            return False
+        raise
 
 
 def _require_some(client: Client, name: str, count: int) -> None:

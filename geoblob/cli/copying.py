@@ -8,7 +8,19 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from geoblob.cli.connection import SiteCommands, connect
-from geoblob.cli.options import Archive, AsOf, DryRun, Json, Place, Timeout, moment, seconds, split_place, wait_limit
+from geoblob.cli.options import (
+    Archive,
+    AsOf,
+    DryRun,
+    Exclude,
+    Json,
+    Place,
+    Timeout,
+    moment,
+    seconds,
+    split_place,
+    wait_limit,
+)
 from geoblob.cli.output import format_time, print_json, say, warn
 from geoblob.cli.progress import transfer_bar
 from geoblob.cli.transfer_report import print_report
@@ -23,9 +35,6 @@ from shared.wire.status import SecondaryStatus
 
 app = SiteCommands(rich_help_panel="Blobs")
 
-Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="GLOB", help="Leave out what matches, as rsync does. It may repeat.")
-]
 MaxDelete = Annotated[int | None, typer.Option(metavar="N", min=0, help="Delete none if more would go.")]
 
 
@@ -38,7 +47,7 @@ def push(
     checksum: Annotated[
         bool, typer.Option("--checksum", "-c", help="Read every file, and compare by SHA-256.")
     ] = False,
-    delete: Annotated[bool, typer.Option("--delete", help="Move the blobs that have no file to the trash.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete the blobs that have no file, as rm does.")] = False,
     max_delete: MaxDelete = None,
     dry_run: DryRun = False,
     wait: Annotated[int, typer.Option(metavar="N", min=0, help="Return once N secondaries have verified all.")] = 0,
@@ -157,7 +166,7 @@ def _print_push(report: PushReport, type: str, dry_run: bool) -> None:
     for action, keys in (("upload", report.would_upload), ("delete", report.would_delete)):
         for key in keys:
             say(f"{action}  {type}/{key}")
-    _print_outcome(report, *(("Would push", "to delete") if dry_run else ("Pushed", "moved to the trash")))
+    _print_outcome(report, *(("Would push", "to delete") if dry_run else ("Pushed", "deleted")))
 
 
 def _print_pull(report: PullReport, type: str, dry_run: bool) -> None:

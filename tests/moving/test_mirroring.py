@@ -49,7 +49,7 @@ def test_delete_mirrors_the_folder_and_spares_the_excluded_and_the_neighbours(pr
     ]
     assert primary.contents(type) == dict.fromkeys(before, b"old")
 
-    assert primary.run(*push, "--max-delete", "2").stdout == "Pushed 1 file (3 B), 2 moved to the trash.\n"
+    assert primary.run(*push, "--max-delete", "2").stdout == "Pushed 1 file (3 B), 2 deleted.\n"
     assert primary.live_keys(type) == ["in", "in-law", "in/a", "in/logs/old.log", "other"]
     assert primary.client.restore(type, key="in/gone").count == 1
 

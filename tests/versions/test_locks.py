@@ -6,7 +6,7 @@ import pytest
 
 from geoblob import GeoblobError
 from tests.support.clocks import in_days, now
-from tests.support.machine import assert_one_line_error
+from tests.support.machine import assert_one_line_error, write_tree
 from tests.support.sites import problem_of
 from tests.support.waiting import eventually
 
@@ -86,3 +86,20 @@ def test_the_commands(primary, type):
     assert_one_line_error(primary.run("rm", f"{type}/d/a", "--version", old.id), "governance lock")
     assert primary.run("rm", f"{type}/d/a", "--version", old.id, "--bypass-governance").returncode == 0
     assert [blob.id for blob in primary.client.trash(type)] == [old.id]
+
+
+def test_what_stays_as_a_version_is_not_said_to_be_in_the_trash(primary, versioned, tmp_path):
+    client, type = primary.client, versioned
+    for key in ("gone", "kept/a", "kept/b/c"):
+        client.put(type, key, b"1")
+    pushed = primary.run("push", write_tree(tmp_path, {"a": b"1"}), type, "--delete", "--exclude", "kept")
+    assert pushed.stdout == "Pushed 1 file (1 B), 1 deleted.\n"
+    assert primary.run("rm", f"{type}/a").stdout == "Deleted 1 blob. The versions stay.\n"
+
+    client.lock(type, prefix="kept", legal_hold=True)
+    client.change_type(type, versioning=False)
+    for words in ([f"{type}/kept/a"], [f"{type}/kept/b", "-r"]):
+        assert primary.run("rm", *words).stdout == "Deleted 1 blob. The versions stay.\n"
+    client.put(type, "kept", b"1")
+    assert primary.run("rm", f"{type}/kept").stdout == "Moved 1 blob to the trash.\n"
+    assert [blob.key for blob in client.trash(type)] == ["kept"]
