@@ -42,7 +42,7 @@ def trash(
 
 
 def _details(blob: TrashedBlob) -> str:
-    return f"{format_time(blob.deleted_at or blob.trashed_at)}  {blob.fate:<8}  {blob.id}"
+    return f"{format_time(blob.fate_at)}  {blob.fate:<8}  {blob.id}"
 
 
 @app.command()

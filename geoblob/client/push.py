@@ -13,6 +13,7 @@ from geoblob.client.bodies import Content, Measured, chunks_of, rereader
 from geoblob.client.transfer import MirrorOptions, MirrorReport, Progress, Transfer
 from shared.wire.blobs import guess_content_type
 from shared.wire.errors import GeoblobError
+from shared.wire.keys import canonical_type
 from shared.wire.replication import SMALL_BLOB
 from shared.wire.status import PrimaryStatus
 
@@ -78,7 +79,7 @@ class Push:
         if (registered := len(status.secondaries)) < self.options.wait:
             detail = f"Cannot wait for {self.options.wait} secondaries: the primary has {registered}."
             raise GeoblobError("invalid_setting", detail)
-        if self.type in status.types and not status.types[self.type].replication_enabled:
+        if (counts := status.types.get(canonical_type(self.type))) and not counts.replication_enabled:
             raise GeoblobError("invalid_setting", f"Cannot wait for copies: the replication of {self.type} is off.")
 
     def _once_verified(self) -> PushReport:

@@ -1,5 +1,6 @@
 """The trash, stranded blobs and requests to redo work, as the API shows them."""
 
+from datetime import datetime
 from operator import not_
 from typing import Self
 from uuid import UUID
@@ -16,10 +17,18 @@ class TrashedBlob(Blob):
     deleted_by: str | None
     replaced: bool = Field(description="Whether it was deleted by a write to its key.")
     trashed_at: AwareDatetime = Field(description="When this site learned of it. Its retention counts from here.")
+    is_version: bool = Field(default=False, exclude_if=not_, description="Of a version whose copy here was pruned.")
 
     @property
     def fate(self) -> str:
-        return "replaced" if self.replaced else "deleted" if self.deleted_at else "pruned"
+        if self.is_version or not self.deleted_at:
+            return "pruned"
+        return "replaced" if self.replaced else "deleted"
+
+    @property
+    def fate_at(self) -> datetime:
+        """When it was deleted, replaced or pruned."""
+        return self.deleted_at if self.deleted_at and not self.is_version else self.trashed_at
 
 
 class StrandedBlob(Blob):

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from geoblob import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 from tests.support.machine import assert_one_line_error, write_tree
 from tests.support.proxy import Hold
@@ -153,3 +154,25 @@ def test_a_write_can_wait_for_its_copies(sites, tmp_path):
         assert "2 unchanged" in unchanged.result().stdout
     assert is_verified("folder/b")
     assert primary.sql("SELECT * FROM waits WHERE expires_at > now()") == []
+
+
+@pytest.mark.long
+def test_a_pruned_version_is_not_listed_as_replaced_or_deleted(sites):
+    primary, secondary = pair = sites.pair()
+    primary.client.change_type("upload", versioning=True)
+    first, *_ = [primary.client.put("upload", "key", content) for content in (b"1", b"2", b"3")]
+    primary.client.delete("upload", "key")
+    pair.settle()
+    primary.client.delete("upload", "key", version=first.id)
+    primary.client.control_site("secondary", exclude=["upload"])
+    primary.client.prune_site("secondary")
+    eventually(lambda: len(list(secondary.client.trash("upload"))) == 3)
+    listed = secondary.run("trash").stdout.splitlines()
+    assert [str(first.id) in line for line in listed if " pruned " not in line] == [True]
+
+
+def test_a_wait_that_is_hopeless_is_refused_however_the_type_is_spelled(primary, type, tmp_path):
+    primary.client.change_type(type, replication_enabled=False)
+    with pytest.raises(GeoblobError, match="is off"):
+        primary.client.push(write_tree(tmp_path, {"a": b"1"}), type.replace("_", "-"), wait=1, timeout=0)
+    assert primary.live_keys(type) == []
