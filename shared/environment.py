@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from shared.tokens import read_secret
 from shared.wire.errors import GeoblobError
 from shared.wire.urls import site_url
@@ -46,6 +48,14 @@ def secret_in_variable(variable: str) -> str | None:
         raise GeoblobError("invalid_setting", detail) from None
     except GeoblobError as error:
         raise GeoblobError(error.code, f"{variable}_FILE is not valid: {error.detail}") from None
+
+
+def flag_in_variable(variable: str) -> bool:
+    """Whether the variable is on, read as a site's settings are. An empty one is off."""
+    try:
+        return TypeAdapter(bool).validate_python(os.environ.get(variable) or False)
+    except ValueError:
+        raise GeoblobError("invalid_setting", f"{variable} must be true or false.") from None
 
 
 def s3_endpoint() -> str | None:

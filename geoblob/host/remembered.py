@@ -73,3 +73,4 @@ def _keep(file: Path, value: str) -> None:
         draft.write(os.fsencode(value) + b"\n")
     sync_path(draft.name)
     os.replace(draft.name, file)
+    sync_path(file.parent)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from geoblob.host import remembered
 from shared.tokens import new_token
 from tests.support.machine import assert_one_line_error, tree
 from tests.support.waiting import eventually
@@ -66,3 +67,10 @@ def test_a_copy_of_the_sites_folder_does_not_reach_its_store(sites, tmp_path):
     site.stop()
     site.settings |= {"storage": None, "dir": shutil.copytree(site.dir, tmp_path / "drill")}
     assert_one_line_error(site.run_here("serve"), "was copied or moved from", status=2)
+
+
+def test_a_power_cut_cannot_undo_the_rename_of_what_is_remembered(tmp_path, monkeypatch):
+    file, synced = tmp_path / "storage", []
+    monkeypatch.setattr(remembered, "sync_path", lambda path: synced.append((path == tmp_path, file.exists())))
+    remembered._keep(file, "place")
+    assert synced == [(False, False), (True, True)]

@@ -11,6 +11,8 @@ import pytest
 from benchmarks.minio import minio
 from benchmarks.seaweed import S3Server
 from geoblob import Client, GeoblobError, Progress
+from shared.environment import flag_in_variable
+from shared.settings import Settings
 from shared.wire.replication import SMALL_BLOB
 from tests.support.flipping import MARK, flipping_relay
 from tests.support.machine import assert_one_line_error, free_port, program
@@ -304,3 +306,14 @@ def test_the_guide_from_minio_to_geoblob(primary, type, server, bucket):
     primary.client.put(f"{type}_new", "old", b"3")
     follow("Going back")
     assert bucket.contents() == {"meanwhile": b"2", "old": b"3"}
+
+
+def test_the_flag_for_instance_credentials_means_the_same_as_at_a_site(primary, type, monkeypatch):
+    variable = "GEOBLOB_S3_INSTANCE_CREDENTIALS"
+    for value in ("", "0", "off", "1", "True", "y", "t"):
+        monkeypatch.setenv(variable, value)
+        assert flag_in_variable(variable) == Settings().s3_instance_credentials
+    for name, value in {"ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret", "ENDPOINT_URL": primary.url}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setenv(variable, "ture")
+    assert_one_line_error(primary.run("push", "s3://bucket", type), variable, status=2)

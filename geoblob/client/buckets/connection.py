@@ -22,7 +22,7 @@ from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
 from geoblob.client.transfer import Abandoned
-from shared.environment import s3_endpoint, secret_in_variable
+from shared.environment import flag_in_variable, s3_endpoint, secret_in_variable
 from shared.files import FileTrouble
 from shared.units import CHUNK
 from shared.wire.errors import GeoblobError, printable
@@ -190,10 +190,11 @@ class Connection:
 
 def _credentials_in(session: botocore.session.Session) -> Credentials:
     """The cloud's metadata address is asked only if the user says so, as for a site's store."""
+    may_use_own_role = flag_in_variable("GEOBLOB_S3_INSTANCE_CREDENTIALS")
     key, secret = (secret_in_variable(name) for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
     if key and secret:
         return Credentials(key.strip(), secret.strip(), os.environ.get("AWS_SESSION_TOKEN") or None)
-    if os.environ.get("GEOBLOB_S3_INSTANCE_CREDENTIALS", "").lower() not in ("1", "true", "yes", "on"):
+    if not may_use_own_role:
         for provider in _INSTANCE_PROVIDERS:
             session.get_component("credential_provider").remove(provider)
     if not (credentials := session.get_credentials()):
