@@ -5,17 +5,17 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from shared.db.blob_rows import HELD, OVERRIDDEN, OVERRIDDEN_UNTIL, of_its_state
-from shared.db.engine import Connection
+from shared.db.engine import Connection, Database
 from shared.db.tables import blobs
 from shared.units import count_of
 from shared.wire.errors import printable
 from shared.wire.locks import Lock, LockMode
 from shared.wire.status import Role, SiteProblem
 
+_CODE = "lock_overridden"
 _MOST_COUNTED = 1000
 _some = select(blobs.c.type, blobs.c.key).where(OVERRIDDEN, of_its_state(HELD)).order_by(OVERRIDDEN_UNTIL)
-_named = _some.limit(_MOST_COUNTED + 1).subquery().c
-_SUMMARY = select(func.count(), func.min(_named.type + "/" + _named.key))
+_COUNT = select(func.count()).select_from(_some.limit(_MOST_COUNTED + 1).subquery())
 _ADVICE = {
     Role.PRIMARY: "Its catalog has weaker ones than it has promised. `geoblob lock --mode compliance` sets them again.",
     Role.SECONDARY: (
@@ -43,9 +43,17 @@ class HeldLock(Lock):
 
 
 async def problems(connection: Connection, role: Role) -> list[SiteProblem]:
-    count, example = (await connection.execute(_SUMMARY)).one()
-    if not count:
+    """It names no key, since tokens of any reach see the status and its events."""
+    if not (count := await connection.scalar(_COUNT)):
         return []
     amount = count_of(count, "blob") if count <= _MOST_COUNTED else f"over {_MOST_COUNTED:,} blobs"
-    message = f"This site keeps the locks of {amount} by itself, such as {printable(example)}. {_ADVICE[role]}"
-    return [SiteProblem(code="lock_overridden", message=message)]
+    message = f"This site keeps the locks of {amount} by itself. {_ADVICE[role]}"
+    return [SiteProblem(code=_CODE, message=message)]
+
+
+async def with_example(db: Database, problem: SiteProblem) -> SiteProblem:
+    """If the problem is this one, add one of its keys. The caller's token must reach them all."""
+    if problem.code == _CODE:
+        for type, key in await db.fetch(_some.limit(1)):
+            return SiteProblem(code=_CODE, message=f"{problem.message} One of them is {printable(f'{type}/{key}')}.")
+    return problem

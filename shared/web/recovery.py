@@ -6,8 +6,9 @@ from uuid import UUID
 from fastapi import Path, Query, Request, Response
 
 from shared.db.failures import failure_groups
+from shared.db.overridden import with_example
 from shared.db.requests import Redo
-from shared.db.trash import find_in_trash, trash_page
+from shared.db.trash import find_in_trash, not_in_trash, trash_page
 from shared.upkeep import marker, redo
 from shared.web import download
 from shared.web.listings import LISTING_ANSWERS
@@ -42,7 +43,8 @@ async def download_from_trash(request: Request, site: ThisSite, type: TypeName, 
     """The bytes of a blob in this site's trash."""
     request.auth.require(type, request.auth.prefix)
     blob = await find_in_trash(site.catalog, type, id)
-    request.auth.require(type, blob.key)
+    if not request.auth.covers(type, blob.key):
+        raise not_in_trash(type, id)
     return await download.serve(request, site, blob, local=True)
 
 
@@ -60,7 +62,7 @@ async def list_failures(
     advice = {problem.code: problem.message for problem in here.problems}  # the status knows if the site is paused
     for group in groups:
         group.message = advice.get(group.code, group.message)
-    problems = [problem for problem in here.problems if problem.code not in set(Cause)]
+    problems = [await with_example(site.db, each) for each in here.problems if each.code not in set(Cause)]
     for other in secondaries:
         problems += [SiteProblem(code=each.code, message=f"At {other.name}: {each.message}") for each in other.problems]
     return Failures(items=groups, problems=problems, unknown_files=unknown_files.names[:limit])

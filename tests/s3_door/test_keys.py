@@ -10,6 +10,7 @@ from botocore.exceptions import ClientError
 from shared.tokens import hash_token, s3_keys_of
 from tests.support.machine import assert_one_line_error
 from tests.support.s3_clients import keys_in, new_keys, read, refused, upload_parts
+from tests.support.sites import problem_of
 from tests.support.waiting import eventually
 
 
@@ -106,3 +107,11 @@ def test_the_commands_print_keys_that_work(pair, connect):
     ).split()
     assert (script, url, own) == (again, pair.primary.url, list(vars(pair.primary.client.s3_keys("s3")).values()))
     assert not any(secret in site.log.read_text() for site in pair for secret in (own[1], printed.secret_access_key))
+
+
+def test_a_secondarys_own_admin_token_gets_no_keys(pair, keys):
+    path, secondary = f"tokens/{keys.name}/s3", pair.secondary
+    secondary.client.status(refresh=True)
+    assert problem_of(secondary.http.get(path)) == (403, "forbidden")
+    with secondary.http_with(pair.primary.token) as http:
+        assert http.get(path).json()["secret_access_key"] == keys.secret_access_key

@@ -45,6 +45,15 @@ def assert_locked_again(pair, blob):
     assert primary.http.delete(f"blobs/upload/key?version={blob.id}").status_code == 403
 
 
+@pytest.mark.long
+def test_an_overridden_lock_names_no_key_in_the_status(pair):
+    locked_blob(pair)
+    pair.primary.sql(NO_LOCKS)
+    eventually(lambda: "lock_overridden" in str(pair.primary.status()["secondaries"]))
+    assert not any("upload/key" in str(site.status()) for site in pair)
+    assert "upload/key" in pair.secondary.http.get("failures").text
+
+
 def test_a_primary_whose_database_was_edited(pair):
     primary, secondary = pair
     blob = locked_blob(pair)
