@@ -64,6 +64,8 @@ async def migrate(db: Database, target: str = "head") -> None:
 def _move_to(connection: SyncConnection, target: str) -> None:
     order = [BASE, *revisions()]
     goal, reached = order.index(target), dict(zip(_HISTORIES, map(order.index, _reached(connection)), strict=True))
+    if goal and not any(reached.values()):
+        _require_utf8(connection)
     connection.commit()  # Alembic must own the transactions, to step outside them for concurrent builds
     for step in reversed(range(goal, len(order))):
         for history in reversed(_HISTORIES):
@@ -73,6 +75,16 @@ def _move_to(connection: SyncConnection, target: str) -> None:
         for history in _HISTORIES:
             if reached[history] < step:
                 command.upgrade(_config(history, connection), order[step])
+
+
+def _require_utf8(connection: SyncConnection) -> None:
+    """Refuse a database that cannot hold every key. Only a new site is checked, since 0.1.0 took any."""
+    if (encoding := connection.scalar(select(func.current_setting("server_encoding")))) != "UTF8":
+        raise GeoblobError(
+            "invalid_setting",
+            f"The database has the encoding {encoding}, but a site needs UTF8. "
+            "Make one with `createdb --encoding UTF8 --template template0`.",
+        )
 
 
 async def _reached_in(db: Database) -> list[str]:

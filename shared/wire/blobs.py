@@ -2,7 +2,7 @@
 
 import mimetypes
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any, Generic, TypeVar
@@ -70,7 +70,7 @@ def _not_a_small_number(time: object) -> object:
 def _within_calendar(time: datetime) -> datetime:
     if not 1 < time.year < 9999:  # the first and last year can overflow on the way to UTC
         raise ValueError("the year is out of range")
-    return time
+    return time.astimezone(UTC)  # PostgreSQL takes no offset of 16 hours or more
 
 
 Instant = Annotated[AwareDatetime, AfterValidator(_within_calendar)]

@@ -14,7 +14,7 @@ from shared.db.migrate import current, migrate, require_head
 from shared.db.tables import metadata
 from shared.settings import Settings
 from tests.support.forking import Forked
-from tests.support.machine import geoblob
+from tests.support.machine import assert_one_line_error, geoblob
 from tests.support.postgres import sql
 from tests.support.rows import add_blobs
 
@@ -142,3 +142,12 @@ async def test_the_states_have_geos_partial_indexes(db, database_url):
         "(verification_retry_at NULLS FIRST) WHERE ((state = 2) AND (verification_state = 3))",
         "(verification_state) WHERE ((state = 2) AND (verification_state = ANY (ARRAY[0, 3])))",
     ]
+
+
+def test_a_new_site_refuses_a_database_that_is_not_utf8(postgres):
+    sql(postgres.url, "CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    url = postgres.url_of("latin")
+    try:
+        assert_one_line_error(geoblob("migrate", "--role", "primary", "--database-url", url), "LATIN1", status=2)
+    finally:
+        postgres.drop(url)
