@@ -1,5 +1,6 @@
 """How far a blob has been replicated, by the secondaries' receipts."""
 
+from collections.abc import Collection
 from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
@@ -7,9 +8,9 @@ from uuid import UUID
 
 from sqlalchemy import any_, func, select
 
-from shared.db.columns import among_given
+from shared.db.columns import among, among_given
 from shared.db.engine import Database
-from shared.db.tables import sites, types, waits
+from shared.db.tables import blobs, sites, types, waits
 from shared.wire.admin import Controls
 from shared.wire.replication import Receipt
 
@@ -54,6 +55,15 @@ async def replication_of(db: Database, blobs: list[Subject]) -> dict[Subject, Re
                 state = _state_by(receipt, blob, is_confirmed=blob.id in confirmed)
                 states[blob] = max(state, states.get(blob, state), key=list(Replication).index)
     return states
+
+
+async def fewest_wanting(db: Database, ids: Collection[UUID]) -> int:
+    """The least number of secondaries that want any one of these blobs."""
+    names = await db.fetch(select(blobs.c.type, blobs.c.key).where(among(blobs.c.id, [*ids])))
+    disabled = {name for (name,) in await db.fetch(_disabled, types=[*{type for type, _ in names}])}
+    controls = [Controls(**stored) for (stored,) in await db.fetch(select(sites.c.controls))]
+    counts = (0 if type in disabled else sum(each.lets_through(type, key) for each in controls) for type, key in names)
+    return min(counts, default=len(controls))
 
 
 def _state_by(receipt: Receipt | None, blob: Subject, *, is_confirmed: bool) -> Replication:

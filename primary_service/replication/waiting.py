@@ -10,7 +10,7 @@ from uuid import UUID, uuid4
 from sqlalchemy import Uuid, all_, bindparam, delete, func, insert, literal, select, update
 
 from primary_service.db import blobs
-from primary_service.db.copies import CONFIRMATION_LASTS
+from primary_service.db.copies import CONFIRMATION_LASTS, fewest_wanting
 from primary_service.site import CONFIRMED, Primary
 from shared.db import locks
 from shared.db.blob_rows import KEPT
@@ -41,6 +41,8 @@ async def until_verified(
             batch = await blobs.kept_or_successors(site.db, [*batch])
         if reached is not None and reached < secondaries:
             detail = f"Stored, but so far verified at {reached} of the {secondaries} secondaries that were asked for."
+            if (wanting := await fewest_wanting(site.db, batch)) < secondaries:
+                detail += f" It is wanted at {wanting}: check the sites' filters and the type's replication."
             raise GeoblobError("replication_timeout", detail, **stored)
 
 

@@ -195,3 +195,22 @@ def test_an_upload_that_outlasts_a_shutdown_gets_a_503(sites):
         site.stop()
         assert slow.recv(12) == b"HTTP/1.1 503"
     assert (site.process.poll(), site.temporary_files()) == (0, [])
+
+
+def test_a_time_with_a_huge_offset_is_no_internal_error(primary, type):
+    time = "2020-01-02T00:00:00+23:00"
+    answer = primary.http.put(f"blobs/{type}/key", headers={"Geoblob-Modified-At": time})
+    assert answer.json()["modified_at"] == "2020-01-01T01:00:00Z"
+    assert primary.http.get(f"trash/{type}", params={"deleted_since": time}).status_code == 200
+
+
+def test_a_wait_for_copies_that_too_few_want_names_the_cause(primary, type):
+    primary.client.put(type, "key", b"1")
+
+    def detail(secondaries):
+        wait = {"type": type, "keys": ["key"], "secondaries": secondaries, "timeout": 0}
+        return primary.http.post("wait", json=wait).json()["detail"]
+
+    assert "wanted at 1" in detail(2)
+    primary.client.change_type(type, replication_enabled=False)
+    assert "wanted at 0" in detail(2)
