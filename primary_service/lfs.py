@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from primary_service.blobs import trash
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Description, Upload, limited_to_scope
-from primary_service.db import type_changes
+from primary_service.db import fence, type_changes
 from primary_service.replication import waiting
 from primary_service.site import Primary
 from shared.db import events
@@ -62,7 +62,16 @@ class PrimaryLfs(Lfs):
         }
 
     async def perform(self, operation: Operation, call: Call) -> Response:
-        return await self._handlers[operation.name](call)
+        try:
+            return await self._handlers[operation.name](call)
+        except GeoblobError as error:
+            if error.code == "not_primary" and await self._has_handed_over():  # it is about to follow, and forward
+                raise GeoblobError("failover_in_progress", error.detail) from error
+            raise
+
+    async def _has_handed_over(self) -> bool:
+        async with self.site.db.transaction() as connection:
+            return bool((current := await fence.read(connection)) and current.handed_over)
 
     async def _batch(self, call: Call) -> Response:
         if (batch := call.message(Batch)).operation == "download":
@@ -83,10 +92,14 @@ class PrimaryLfs(Lfs):
         return objects.answer_batch(batch, blobs, verdict)
 
     async def _upload(self, call: Call) -> Response:
+        def may_replace(holder: StoredBlob | None) -> None:
+            if holder and holder.sha256 == call.id:  # other bytes under this name are no object, and block nobody
+                limited_to_scope(call.grant)(holder)
+
         site, length = self.site, call.request.headers.get("content-length")
         upload = Upload(call.key_of(call.id), size=int(length) if length else None, digests={"sha256": call.id})
         body = body_of(call.request, site.settings.max_blob_size, "An object")
-        upload = upload._replace(check=limited_to_scope(call.grant))
+        upload = upload._replace(check=may_replace)
         written = await self._writer.put(OBJECTS, upload, body, call.grant.name)
         await self._wait_for_copies([written.blob.id], written.copies_wanted)
         return Response()

@@ -14,10 +14,11 @@ from shared.store.contract import FileError
 from shared.web.auth import check_address, token_in
 from shared.web.requests import read_json_body
 from shared.wire.access import Scope
-from shared.wire.errors import FENCE_ERRORS, GeoblobError, printable
+from shared.wire.errors import GeoblobError, printable
 from shared.wire.keys import check_key
 
 _CHALLENGE = 'Basic realm="geoblob"'
+_TRANSFERS = ("lfs_batch", "lfs_download", "lfs_upload")
 
 
 class Operation(NamedTuple):
@@ -83,9 +84,16 @@ def _operation_of(method: str, path: str) -> tuple[Operation, str, str]:
     raise GeoblobError("not_found", "Git LFS has no such request. Set lfs.url to SITE/lfs/REPO.")
 
 
+def _status_of(error: GeoblobError, *, is_transfer: bool) -> int:
+    """git-lfs retries a transfer only after 429, whose message it never shows. To a lock, 409 means taken."""
+    if is_transfer:
+        return 429 if error.code in ("failover_in_progress", "replication_timeout") else error.status
+    return 503 if error.code == "not_primary" else error.status
+
+
 def _refusal(request: Request, error: GeoblobError) -> Response:
-    """An error as Git LFS wants it. A failover and a wait get 429, the only status after which it retries a batch."""
-    status = 429 if error.code in (*FENCE_ERRORS, "replication_timeout") else error.status
+    """An error as Git LFS wants it."""
+    status = _status_of(error, is_transfer=request.scope.get("operation") in _TRANSFERS)
     response = answer({"message": printable(error.detail), "code": error.code}, status)
     if status == 401:
         response.headers["LFS-Authenticate"] = _CHALLENGE

@@ -1,8 +1,10 @@
 """The real git-lfs, at the primary and through a secondary."""
 
 import hashlib
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import pytest
 
@@ -119,3 +121,24 @@ def test_behind_nginx_under_a_path(sites, pki, tmp_path):
         ann.start(FILES)("push")
         bob.clone()
         assert bob.files() == FILES
+
+
+@pytest.mark.long
+def test_a_fenced_primary_says_why_it_refuses(sites, tmp_path):
+    site = sites.new("primary").start()
+    ann = Git(tmp_path, "ann", site, "game", site.token).start({"small.bin": b"small"})
+
+    def fence(**fields):
+        site.sql("UPDATE site_identity SET fence = $1", json.dumps({"by": "b", **fields}))
+
+    fence()
+    assert "b is taking over" in ann("lfs", "lock", "small.bin", succeeds=False)
+    fence(term=(term := {"cluster_id": str(uuid4()), "epoch": 9, "term_id": str(uuid4())}))
+    for command in (["push"], ["lfs", "lock", "small.bin"]):
+        assert "no longer the primary" in ann(*command, succeeds=False)
+    assert "409" not in requests_of(site, "lfs_lock")
+    fence(term=term, handed_over=True, taken_over=True)  # it is about to follow, so a push must go on trying
+    assert (
+        site.http.post(f"{site.url}/lfs/game/objects/batch", json={"operation": "upload", "objects": []}).status_code
+        == 429
+    )

@@ -89,3 +89,11 @@ def test_locks_are_listed_in_pages_and_by_repository(ask, type):
     assert sorted([*first["locks"], *rest["ours"]], key=lambda lock: lock["path"]) == made
     for query in ({"path": "b"}, {"id": made[1]["id"]}):
         assert ask("GET", f"{type}/locks", params=query)[1] == {"locks": [made[1]]}
+
+
+def test_wrong_bytes_under_an_oid_do_not_block_a_create_token(ask, primary, type):
+    primary.client.put("lfs_object", f"{type}/{OID}", b"another")
+    token = primary.client.add_token(type, "create").token
+    for _ in range(2):
+        assert ask("PUT", f"{type}/objects/{OID}", token, content=b"content")[0] == 200
+    assert primary.client.get("lfs_object", f"{type}/{OID}") == b"content"
