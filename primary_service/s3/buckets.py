@@ -95,7 +95,7 @@ async def delete_lifecycle(site: Primary, call: Call) -> Answer:
 
 async def _set_rules(site: Primary, call: Call, rules: list[Rule]) -> None:
     async with site.administering() as connection:
-        await change(connection, call, **as_settings(rules))
+        await change(connection, call, **as_settings(rules, await types.require(connection, call.type)))
     site.after_rescue()
 
 

@@ -1,5 +1,6 @@
 """A type's lifecycle rules, which are kept among its attributes. Every site stores them, so they are a format."""
 
+import math
 from datetime import datetime
 from operator import attrgetter
 from typing import Any
@@ -61,14 +62,22 @@ def rules_of(type: TypeRecord) -> list[Rule]:
     return [rule for rule in rules if rule.has_action]
 
 
-def as_settings(rules: list[Rule]) -> dict[str, Any]:
-    """The changes to a type that give it these rules. One for all of its blobs becomes `expire_after` or the like."""
+def in_days(seconds: int | None) -> int | None:
+    return seconds and math.ceil(seconds / DAY)
+
+
+def as_settings(rules: list[Rule], type: TypeRecord) -> dict[str, Any]:
+    """The changes to a type that give it these rules. One for all of its blobs becomes `expire_after` or the like.
+
+    A setting keeps its exact value while its whole days stay, so rules can be put back as they were read.
+    """
     changes: dict[str, Any] = dict.fromkeys(SETTINGS)
     for setting in SETTINGS:
         general = [rule for rule in rules if rule.is_general and getattr(rule, setting)]
         if general := [rule for rule in general if setting == "expire_after" or not rule.keep_newest]:
             shortest = min(general, key=attrgetter(setting))
-            changes[setting] = getattr(shortest, setting)
+            old, new = getattr(type, setting), getattr(shortest, setting)
+            changes[setting] = old if in_days(old) == in_days(new) else new
             shortest.settings = [*shortest.settings, setting]
             setattr(shortest, setting, None)
     stored = [rule.model_dump(mode="json", exclude_defaults=True) for rule in rules]

@@ -51,6 +51,12 @@ async def get_tagging(site: Site, call: Call) -> Answer:
     raise S3Error("NoSuchTagSet", "The bucket has no tags.")
 
 
+async def get_policy(site: Site, call: Call) -> Answer:
+    """No bucket has one. `mc` would take NotImplemented to mean that it is open to all."""
+    await site.catalog.type_named(call.type)
+    raise S3Error("NoSuchBucketPolicy", "The bucket has no policy.")
+
+
 async def get_acl(site: Site, call: Call) -> Answer:
     """Of a bucket or an object. Each is private."""
     await (objects.named_by(site, call) if call.key else site.catalog.type_named(call.type))

@@ -14,8 +14,8 @@ _CODES_BY_STATUS = {
     """,
     403: "AccessDenied AccessForbidden InvalidAccessKeyId RequestTimeTooSkewed SignatureDoesNotMatch",
     404: """
-        NoSuchBucket NoSuchCORSConfiguration NoSuchKey NoSuchLifecycleConfiguration NoSuchObjectLockConfiguration
-        NoSuchTagSet NoSuchUpload NoSuchVersion ObjectLockConfigurationNotFoundError
+        NoSuchBucket NoSuchBucketPolicy NoSuchCORSConfiguration NoSuchKey NoSuchLifecycleConfiguration
+        NoSuchObjectLockConfiguration NoSuchTagSet NoSuchUpload NoSuchVersion ObjectLockConfigurationNotFoundError
     """,
     405: "MethodNotAllowed",
     409: "BucketNotEmpty InvalidBucketState",

@@ -7,7 +7,7 @@ from datetime import time
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from shared.db.lifecycle import DAY, Rule, rules_of
+from shared.db.lifecycle import DAY, Rule, in_days, rules_of
 from shared.s3 import tags, xml
 from shared.s3.call import Answer, Call, checked_key, number_in
 from shared.s3.errors import S3Error
@@ -25,17 +25,14 @@ async def get(site: Site, call: Call) -> Answer:
 
 
 def _element(rule: Rule) -> dict[str, Any]:
-    def days(seconds: int | None) -> int | None:
-        return seconds and math.ceil(seconds / DAY)
-
     conditions = {"Prefix": rule.prefix, **{name: getattr(rule, field) for field, name in _SIZES.items()}}
     count = len(rule.tags) + sum(value is not None for value in conditions.values())
     conditions["Tag"] = [{"Key": key, "Value": value} for key, value in rule.tags.items()]
     selection = {"Filter": {"And": conditions} if count > 1 else conditions} if rule.has_filter else conditions
     actions: tuple[dict[str, Any], ...] = (
-        {"Days": days(rule.expire_after), "Date": rule.expire_at, "ExpiredObjectDeleteMarker": rule.expire_markers},
-        {"NoncurrentDays": days(rule.keep_versions), "NewerNoncurrentVersions": rule.keep_newest},
-        {"DaysAfterInitiation": days(rule.abort_uploads_after)},
+        {"Days": in_days(rule.expire_after), "Date": rule.expire_at, "ExpiredObjectDeleteMarker": rule.expire_markers},
+        {"NoncurrentDays": in_days(rule.keep_versions), "NewerNoncurrentVersions": rule.keep_newest},
+        {"DaysAfterInitiation": in_days(rule.abort_uploads_after)},
     )
     given = {name: action for name, action in zip(_ACTIONS, actions, strict=True) if {*action.values()} != {None}}
     return {"ID": rule.id, **selection, "Status": "Enabled" if rule.enabled else "Disabled", **given}

@@ -38,6 +38,7 @@ _OPERATIONS = {
     "GET /bucket?lifecycle": Operation("GetBucketLifecycleConfiguration", Scope.READ),
     "PUT /bucket?lifecycle": Operation("PutBucketLifecycleConfiguration", Scope.ADMIN),
     "DELETE /bucket?lifecycle": Operation("DeleteBucketLifecycle", Scope.ADMIN),
+    "GET /bucket?policy": Operation("GetBucketPolicy", Scope.READ),
     "GET /bucket?acl": Operation("GetBucketAcl", Scope.READ),
     "PUT /bucket?acl": Operation("PutBucketAcl", Scope.ADMIN),
     "GET /bucket?cors": Operation("GetBucketCors", Scope.READ),

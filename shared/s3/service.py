@@ -37,6 +37,7 @@ class Service(ABC):
             "GetObjectLockConfiguration": partial(locks.get_configuration, site),
             "GetBucketLifecycleConfiguration": partial(lifecycle.get, site),
             "GetBucketTagging": partial(buckets.get_tagging, site),
+            "GetBucketPolicy": partial(buckets.get_policy, site),
             "GetBucketAcl": partial(buckets.get_acl, site),
             "PutBucketAcl": partial(buckets.put_acl, site),
             "GetBucketCors": partial(cors.get, site),

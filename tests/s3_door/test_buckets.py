@@ -158,3 +158,8 @@ def test_removed_buckets_leave_no_row_and_a_thousand_is_the_limit(sites, connect
     with refused(400, "TooManyBuckets"):
         client.create_bucket(Bucket="one-more")
     eventually(lambda: len(primary.status()["secondaries"][0]["types"]) == 1000)
+
+
+def test_a_private_bucket_says_that_it_has_no_policy(client, bucket):
+    with refused(404, "NoSuchBucketPolicy"):
+        client.get_bucket_policy(Bucket=bucket)
