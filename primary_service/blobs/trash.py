@@ -35,10 +35,11 @@ async def delete_batch(
     check: Callable[[StoredBlob], None] = always,
     *,
     as_in_s3: bool = False,
+    must_exist: bool = False,
 ) -> Deleted:
-    """Delete the blobs of these keys. In S3, a key without one gets a delete marker too."""
+    """Delete the blobs of these keys. In S3, a key without one gets a delete marker too, unless it `must_exist`."""
     await _check_names(site, type, keys)
-    return await _delete(site, type, keys, by, check, as_in_s3=as_in_s3)
+    return await _delete(site, type, keys, by, check, as_in_s3=as_in_s3, must_exist=must_exist)
 
 
 async def _check_names(site: Primary, type: str, keys: Sequence[str]) -> None:
@@ -49,12 +50,21 @@ async def _check_names(site: Primary, type: str, keys: Sequence[str]) -> None:
 
 
 async def _delete(
-    site: Primary, type: str, keys: Sequence[str], by: str, check: Callable[[StoredBlob], None], *, as_in_s3: bool
+    site: Primary,
+    type: str,
+    keys: Sequence[str],
+    by: str,
+    check: Callable[[StoredBlob], None],
+    *,
+    as_in_s3: bool,
+    must_exist: bool = False,
 ) -> Deleted:
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, keys, by)
         for holder in (holders := await locked.read_holders(StoredBlob)).values():
             check(holder)
+        if must_exist and holders.keys() != {*keys}:
+            raise GeoblobError("not_found", "The key has no object, so the condition of the delete does not hold.")
         markers = await locked.delete({*keys} if as_in_s3 else holders, replacing_null=as_in_s3)
     site.after_write()
     return Deleted(len(holders), markers)
@@ -107,7 +117,9 @@ async def delete_versions(
         await blobs.revive(connection, [*successors.values()], locked.now)
         were_live = going.keys() & {holder.id for holder in holders.values()}
         await locked.record(Kind.BLOB_DELETED, were_live)
-        await locked.record(Kind.VERSION_DELETED, going.keys() - were_live)
+        await locked.record(
+            Kind.VERSION_DELETED, going.keys() if locked.type.has_versions else going.keys() - were_live
+        )
         await locked.record(Kind.BLOB_RESTORED, successors.values())
     site.after_write()
     return outcomes

@@ -33,7 +33,9 @@ async def delete(site: Primary, call: Call) -> Answer:
         [outcome] = await _delete_versions(site, call, [(call.key, version)])
     else:
         check = precondition_of(call)
-        deleted = await trash.delete_batch(site, call.type, [call.key], call.grant.name, check, as_in_s3=True)
+        deleted = await trash.delete_batch(
+            site, call.type, [call.key], call.grant.name, check, as_in_s3=True, must_exist="if-match" in call.headers
+        )
         outcome = deleted.markers.get(call.key)
     if isinstance(outcome, GeoblobError):
         raise outcome
@@ -52,6 +54,8 @@ async def delete_many(site: Primary, call: Call) -> Answer:
     for index, (key, element) in enumerate(named):
         try:
             call.grant.require(call.type, check_any_key(checked_key(key)))
+            if element.findtext("VersionId") == "":
+                raise S3Error("InvalidArgument", "VersionId must not be empty.")
             if version := version_in(element.findtext("VersionId")):
                 _etag_in(element, of_version=True)
                 versions[index] = key, version
@@ -78,7 +82,8 @@ async def _delete_versions(site: Primary, call: Call, names: list[VersionName]) 
 
 async def _delete_if(site: Primary, call: Call, key: str, etag: str) -> Outcome:
     check = partial(require_as_known, {"if-match": etag})
-    return (await trash.delete_batch(site, call.type, [key], call.grant.name, check)).markers.get(key)
+    deleted = await trash.delete_batch(site, call.type, [key], call.grant.name, check, as_in_s3=True, must_exist=True)
+    return deleted.markers.get(key)
 
 
 def _etag_in(element: Element, *, of_version: bool = False) -> str | None:

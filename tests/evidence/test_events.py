@@ -56,7 +56,7 @@ def test_versions_and_locks_have_their_events(primary, type):
         assert primary.http.delete(f"blobs/{type}/a", params={"version": str(blob.id)}).is_success
     kinds = [kind for kind, _ in story(client, type)]
     assert kinds[:2] == ["type.added", "type.changed"]
-    assert kinds[-4:] == ["blob.locked", "blob.unlocked", "version.deleted", "blob.deleted"]
+    assert kinds[-5:] == ["blob.locked", "blob.unlocked", "version.deleted", "blob.deleted", "version.deleted"]
 
 
 def test_administration_is_recorded_without_its_secrets(primary, type):
