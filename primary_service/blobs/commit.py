@@ -1,15 +1,17 @@
 """Making drafts blobs: the files first, and then one transaction for the rows."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from uuid import UUID
 
 from primary_service.blobs.locking import first_lock
-from primary_service.blobs.upload import MayNotOverwrite, Upload, Written
+from primary_service.blobs.upload import MayNotOverwrite, Upload, UploadGone, Written
 from primary_service.db import blobs, identity
 from primary_service.db.keys import LockedKeys
 from primary_service.site import Primary
 from shared.db.blob_rows import HELD
 from shared.db.catalog import StoredBlob
+from shared.db.uploads import drop as drop_upload
 from shared.store.drafts import Draft, Drafts
 from shared.wire.errors import GeoblobError
 from shared.wire.versions import VersionedBlob
@@ -34,13 +36,17 @@ async def commit(
             holder, description = holders.get(key := upload.key), upload.description._asdict()
             try:
                 lock = first_lock(upload.lock, locked.type, now)
-                upload.check(holder)
+                is_repeat = _check(upload, draft, holder, now)
             except GeoblobError as refusal:
                 results[key] = refusal
-                if isinstance(refusal, MayNotOverwrite) and holder and holder.sha256 == draft.sha256:
-                    results[key] = Written(holder, False, copies_wanted)
-                    if not holder.is_sound:
-                        rewritten[holder.id] = draft
+                continue
+            if upload.completes and not await drop_upload(connection, upload.completes):
+                results[key] = UploadGone()
+                continue
+            if holder and is_repeat:
+                results[key] = Written(holder, False, copies_wanted)
+                if not holder.is_sound:
+                    rewritten[holder.id] = draft
                 continue
             if holder and holder.sha256 == draft.sha256 and _keeps_its_id(holder, upload, locked):
                 # The same bytes still replace the file, which heals damage that nobody has seen.
@@ -66,6 +72,20 @@ async def commit(
     site.after_write()
     failures = await _heal(site, drafts, rewritten) if rewritten else {}
     return results | {key: failures[holder.id] for key, holder in holders.items() if holder.id in failures}
+
+
+def _check(upload: Upload, draft: Draft, holder: StoredBlob | None, now: datetime) -> bool:
+    """Raise if the upload is refused. True if it may not overwrite, but only repeats what the key has already."""
+    try:
+        upload.check(holder)
+    except MayNotOverwrite:
+        if not (holder and holder.sha256 == draft.sha256):
+            raise
+        if not holder.fulfils(upload.lock, now):
+            detail = "The key has these bytes already, but not that lock. Adding it needs the scope write."
+            raise GeoblobError("forbidden", detail) from None
+        return True
+    return False
 
 
 def _keeps_its_id(holder: StoredBlob, upload: Upload, locked: LockedKeys) -> bool:

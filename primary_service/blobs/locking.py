@@ -1,6 +1,5 @@
 """Setting locks, and the rules for what may become of a locked blob."""
 
-import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from uuid import UUID
@@ -27,8 +26,7 @@ def first_lock(asked: Lock, type: TypeRecord, now: datetime) -> Lock:
         _require_versioning(type)
     if asked.lock_mode or not type.retention:
         return asked
-    until = datetime.fromtimestamp(math.ceil(now.timestamp()) + type.retention.seconds, UTC)
-    return Lock(lock_mode=type.retention.mode, retain_until=until, legal_hold=asked.legal_hold)
+    return type.retention.lock_from(now).model_copy(update={"legal_hold": asked.legal_hold})
 
 
 def require_unlocked(entry: Entry, now: datetime, *, bypass: bool) -> None:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from uuid import UUID
 
 from primary_service.blobs.ids import new_target
-from primary_service.blobs.upload import Description
+from primary_service.blobs.upload import Description, UploadGone
 from primary_service.db import fence
 from primary_service.site import Primary
 from shared.db import types, uploads
@@ -21,11 +21,6 @@ from shared.wire.errors import GeoblobError
 
 _GUARD = "crc64nvme"
 """Shows whether a part's file is still what was received, at a tenth of the cost of SHA-256."""
-
-
-class UploadGone(GeoblobError):
-    def __init__(self) -> None:
-        super().__init__("upload_gone", "There is no such upload. It was completed, aborted, or left for too long.")
 
 
 class PartLost(GeoblobError):
@@ -73,10 +68,11 @@ async def record_part(site: Primary, id: UUID, part: Part, before_commit: Callab
     site.to_purge.wake()
 
 
-async def end(site: Primary, id: UUID) -> None:
-    """Forget an upload, and have its parts removed."""
+async def abort(site: Primary, id: UUID) -> None:
+    """Forget an upload, and have its parts removed. Raises if it has ended meanwhile."""
     async with site.db.transaction() as connection:
-        await uploads.drop(connection, id)
+        if not await uploads.drop(connection, id):
+            raise UploadGone
     site.to_purge.wake()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from shared.db.catalog import StoredBlob
 from shared.store.drafts import Draft
@@ -22,6 +23,11 @@ def always(holder: StoredBlob | None) -> None:
 
 class MayNotOverwrite(GeoblobError):
     """A refusal that holds only for other bytes. The same ones are the repeat of an upload whose answer was lost."""
+
+
+class UploadGone(GeoblobError):
+    def __init__(self) -> None:
+        super().__init__("upload_gone", "There is no such upload. It was completed, aborted, or left for too long.")
 
 
 class DigestMismatch(GeoblobError):
@@ -68,6 +74,8 @@ class Upload(NamedTuple):
     """With versioning, it makes a new version even if it changes nothing, as S3's clients expect."""
     replaces_null: bool = False
     """With versioning suspended, it sends the key's `null` version to the trash, as they expect too."""
+    completes: UUID | None = None
+    """The multipart upload that it ends in the same commit. It is refused if that has ended already."""
 
 
 class Written(NamedTuple):

@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing
-from uuid import UUID
 from xml.etree.ElementTree import Element
 
 from primary_service.blobs import multipart
-from primary_service.blobs.multipart import PartLost, UploadGone
+from primary_service.blobs.multipart import PartLost
 from primary_service.blobs.put import Writer
-from primary_service.blobs.upload import Description, Upload, Written
+from primary_service.blobs.upload import Description, Upload, UploadGone, Written
 from primary_service.s3.multipart import Begun, begun
-from primary_service.s3.writes import acknowledged, as_s3_write, lock_asked, precondition_of, with_attributes
+from primary_service.s3.writes import (
+    acknowledged,
+    as_s3_write,
+    lock_asked,
+    precondition_of,
+    raised_to_default,
+    with_attributes,
+)
 from primary_service.site import Primary
 from shared.db import uploads
 from shared.db.catalog import StoredBlob
@@ -18,7 +24,7 @@ from shared.db.uploads import Part
 from shared.s3 import checksums, xml
 from shared.s3.attributes import Attributes, etag_of, quoted
 from shared.s3.call import Answer, Call, number_in
-from shared.s3.checksums import COMPOSITE, Checksum
+from shared.s3.checksums import COMPOSITE, FULL_OBJECT, Checksum
 from shared.s3.errors import S3Error
 from shared.s3.payload import document_in, require_within
 from shared.s3.versions import version_header
@@ -40,7 +46,7 @@ async def complete(writer: Writer, call: Call) -> Answer:
         if not (is_explicable and (earlier := await _made_earlier(site, call))):
             raise
         written = earlier
-    await multipart.end(site, UUID(call.query["uploadId"]))
+    site.to_purge.wake()
     blob = await acknowledged(site, written)
     checksum = Attributes.of(blob).checksum
     result = {
@@ -68,9 +74,12 @@ async def _join(writer: Writer, call: Call, begun: Begun, listed: list[Element])
         raise S3Error("InvalidRequest", f"The parts total {size} bytes, which is not x-amz-mp-object-size.")
     sources = await multipart.sources_of(site, parts)
     original = next((source for source in sources.values() if multipart.are_all_of(source, parts)), None)
-    upload = _upload_of(call, begun, parts, original)._replace(size=size, check=precondition_of(call))
+    upload = _upload_of(call, begun, parts, original)._replace(
+        size=size, check=precondition_of(call), completes=begun.id
+    )
     late_lock = await lock_asked(site, call)
-    upload = as_s3_write(call, upload, late_lock.model_copy(update=begun.lock.model_dump(exclude_defaults=True)))
+    lock = late_lock.model_copy(update=begun.lock.model_dump(exclude_defaults=True))
+    upload = as_s3_write(call, upload, await raised_to_default(site, call, lock))
     if original:
         return await writer.copy(call.type, upload, original, call.grant.name)
     async with aclosing(multipart.joined(site, parts, sources)) as content:
@@ -82,7 +91,9 @@ def _upload_of(call: Call, begun: Begun, parts: Sequence[Part], original: Stored
     algorithm = begun.algorithm or (claimed and claimed.algorithm)
     if claimed and claimed.algorithm != algorithm:
         raise S3Error("InvalidRequest", "The checksum is not of the algorithm that the upload was begun with.")
-    is_composite = begun.checksum_type == COMPOSITE
+    type = begun.checksum_type or FULL_OBJECT
+    if algorithm and (call.headers.get("x-amz-checksum-type") or type).upper() != type:
+        raise S3Error("BadDigest", f"The upload's checksum type is {type}, which is not x-amz-checksum-type.")
     description = with_attributes(
         begun.description,
         etag=f"{checksums.digest_of_digests(digests, 'md5')}-{len(parts)}",
@@ -98,7 +109,7 @@ def _upload_of(call: Call, begun: Begun, parts: Sequence[Part], original: Stored
 
     if not algorithm:
         return Upload(call.key, description)
-    if is_composite:
+    if type == COMPOSITE:
         return Upload(call.key, with_checksum(Checksum.of_parts(digests, algorithm)))
     return Upload(
         call.key, algorithms=[algorithm], seal=lambda draft: with_checksum(Checksum.among(draft.digests, algorithm))

@@ -17,7 +17,7 @@ from shared.db.catalog import StoredBlob
 from shared.s3 import objects
 from shared.s3.attributes import Attributes, etag_of, quoted
 from shared.s3.call import Answer, Call, checked_key, unescaped
-from shared.s3.checksums import Checksum, algorithm_named
+from shared.s3.checksums import FULL_OBJECT, Checksum, algorithm_named
 from shared.s3.conditions import is_unchanged, require_as_known
 from shared.s3.errors import S3Error
 from shared.s3.tags import tags_in_header
@@ -57,7 +57,9 @@ async def copy(writer: Writer, call: Call) -> Answer:
         return with_attributes(description, checksum=Checksum.among(draft.digests, algorithm or ""), parts=parts)
 
     upload = Upload(call.key, description, source.size, {"sha256": source.sha256}, precondition_of(call))
-    if algorithm and not (known.checksum and known.checksum.algorithm == algorithm):
+    if algorithm and not (
+        known.checksum and (known.checksum.algorithm, known.checksum.type) == (algorithm, FULL_OBJECT)
+    ):
         upload = upload._replace(algorithms=[algorithm], seal=with_new_checksum)
     blob = await acknowledged(
         site, await writer.copy(call.type, as_s3_write(call, upload, lock), source, call.grant.name)

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from primary_service.blobs import multipart
-from primary_service.blobs.multipart import UploadGone
-from primary_service.blobs.upload import Description
+from primary_service.blobs.upload import Description, UploadGone
 from primary_service.s3.copying import SOURCE_VERSION_HEADER, source_of
 from primary_service.s3.writes import description_in, lock_asked
 from primary_service.site import Primary
@@ -84,7 +83,7 @@ async def copy_part(site: Primary, call: Call) -> Answer:
 
 
 async def abort(site: Primary, call: Call) -> Answer:
-    await multipart.end(site, (await begun(site, call)).id)
+    await multipart.abort(site, (await begun(site, call)).id)
     return Answer(204)
 
 

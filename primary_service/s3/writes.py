@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from primary_service.blobs.upload import Description, Precondition, Upload, Written, always, limited_to_scope
 from primary_service.replication import waiting
@@ -23,8 +23,6 @@ from shared.wire.blobs import DEFAULT_CONTENT_TYPE
 from shared.wire.headers import LONGEST_STORED_HEADERS, STORED_HEADERS, can_be_header
 from shared.wire.locks import Lock, LockMode
 from shared.wire.versions import VersionedBlob
-
-_CLOCK_SKEW = timedelta(minutes=15)
 
 
 def description_in(site: Primary, headers: Mapping[str, str]) -> Description:
@@ -68,12 +66,28 @@ async def lock_asked(site: Primary, call: Call, headers: Mapping[str, str] | Non
     lock = lock_in(headers or call.headers)
     default = (await require_object_lock(site, call.type)).retention if lock != Lock() else None
     if default and lock.lock_mode and not call.grant.has(Scope.ADMIN):
-        least = datetime.now(UTC) + timedelta(seconds=default.seconds) - _CLOCK_SKEW
-        if not lock.retains_at(least) or default.mode == LockMode.COMPLIANCE != lock.lock_mode:
+        now = datetime.now(UTC)
+        if not lock.fulfils(default.lock_from(now), now):
             raise S3Error(
                 "AccessDenied", "Only an admin may ask for a weaker lock than the bucket's default retention."
             )
     return lock
+
+
+async def raised_to_default(site: Primary, call: Call, lock: Lock) -> Lock:
+    """Raise the date and mode of a lock that was asked for earlier to the bucket's default, unless for an admin."""
+    retention = (await site.catalog.type_named(call.type)).retention if lock.retain_until else None
+    if not (retention and lock.retain_until) or call.grant.has(Scope.ADMIN):
+        return lock
+    now = datetime.now(UTC)
+    if lock.fulfils(default := retention.lock_from(now), now):
+        return lock
+    stays_compliance = lock.lock_mode == LockMode.COMPLIANCE and lock.retains_at(now)
+    return Lock(
+        lock_mode=LockMode.COMPLIANCE if stays_compliance else default.lock_mode,
+        retain_until=max(lock.retain_until, default.retain_until or now),
+        legal_hold=lock.legal_hold,
+    )
 
 
 def as_s3_write(call: Call, upload: Upload, lock: Lock) -> Upload:

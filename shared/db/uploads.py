@@ -59,8 +59,9 @@ async def put_part(connection: Connection, id: UUID, part: Part) -> bool:
     return True
 
 
-async def drop(connection: Connection, id: UUID) -> None:
-    await _drop_where(connection, _upload.id == id)
+async def drop(connection: Connection, id: UUID) -> bool:
+    """False if it was gone already."""
+    return await _drop_where(connection, _upload.id == id)
 
 
 async def drop_all_of(connection: Connection, type: str) -> None:
@@ -91,9 +92,10 @@ async def part_files_among(db: Database, names: Sequence[str]) -> set[str]:
     return {name for (name,) in await db.fetch(next(both).union_all(*both))}
 
 
-async def _drop_where(connection: Connection, *only: ColumnElement[bool]) -> None:
+async def _drop_where(connection: Connection, *only: ColumnElement[bool]) -> bool:
     ids = (await connection.scalars(delete(uploads).where(*only).returning(_upload.id))).all()
     await _drop_parts(connection, among(_part.upload_id, ids))
+    return bool(ids)
 
 
 async def _drop_parts(connection: Connection, *only: ColumnElement[bool]) -> None:

@@ -1,6 +1,7 @@
 """Locks, which keep a blob's bytes until a date or for as long as a legal hold lasts."""
 
-from datetime import datetime
+import math
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Self
 from uuid import UUID
@@ -12,6 +13,7 @@ from shared.wire.keys import TypeRef
 from shared.wire.model import Model
 
 LONGEST_RETENTION = 100 * 365 * 86_400
+_CLOCK_SKEW = timedelta(minutes=15)
 
 
 class LockMode(StrEnum):
@@ -30,6 +32,10 @@ class Retention(RequestBody):
     mode: _AnyCaseMode
     seconds: int = Field(gt=0, le=LONGEST_RETENTION)
 
+    def lock_from(self, now: datetime) -> "Lock":
+        until = datetime.fromtimestamp(math.ceil(now.timestamp()) + self.seconds, UTC)
+        return Lock(lock_mode=self.mode, retain_until=until)
+
 
 class Lock(Model):
     lock_mode: LockMode | None = None
@@ -41,6 +47,13 @@ class Lock(Model):
 
     def holds_at(self, now: datetime) -> bool:
         return self.legal_hold or self.retains_at(now)
+
+    def fulfils(self, asked: "Lock", now: datetime) -> bool:
+        """Whether this lock is as strong as that one. It may end a little earlier, since clients compute dates."""
+        if asked.legal_hold and not self.legal_hold:
+            return False
+        is_softer = asked.lock_mode == LockMode.COMPLIANCE != self.lock_mode
+        return not asked.retain_until or (self.retains_at(max(asked.retain_until - _CLOCK_SKEW, now)) and not is_softer)
 
     def with_lock(self, other: "Lock", now: datetime) -> "Lock":
         """This lock, with the other's hold, and with its date and mode unless that would weaken it."""

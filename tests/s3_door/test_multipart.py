@@ -1,14 +1,19 @@
 import asyncio
+import base64
 import hashlib
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from unittest.mock import patch
 
+import asyncpg
 import pytest
 from botocore.exceptions import ClientError
 
 from primary_service.blobs import multipart
+from shared.db.locks import Lock
 from tests.support.buckets import S3
 from tests.support.damage import flip_a_byte
 from tests.support.s3_clients import MIB, keys_in, new_keys, read, refused, send, signed, upload_parts
@@ -165,3 +170,54 @@ def test_a_slow_completion_keeps_its_client_waiting(sites, connect):
         )
         assert re.match(r"<\?xml [^>]*>\n +<CompleteMultipartUploadResult", answer.text), answer.text
         assert read(client, "upload", site.role) == b"1"
+
+
+@contextmanager
+def held_before_their_commits(primary, completions):
+    """Start these calls, and keep them waiting for their key's lock until the context ends. Yields their futures."""
+    waiting = f"SELECT count(*) FROM pg_locks WHERE classid = {Lock.KEYS.value} AND NOT granted"
+    with asyncio.Runner() as runner, ThreadPoolExecutor() as threads:
+        holder = runner.run(asyncpg.connect(primary.settings["database_url"]))
+        try:
+            runner.run(holder.execute(f"SELECT pg_advisory_lock({Lock.KEYS.value}, generate_series(0, 1023))"))
+            futures = [threads.submit(each) for each in completions]
+            eventually(lambda: primary.sql(waiting)[0][0] >= len(futures))
+            yield futures
+        finally:
+            runner.run(holder.close())
+
+
+def test_overlapping_completions_make_one_version(direct, primary, bucket, type):
+    primary.client.change_type(type, versioning=True)
+    complete = partial(direct.complete_multipart_upload, **upload_parts(direct, bucket, "key", [bytes(MIB)]))
+    with held_before_their_commits(primary, [complete, complete]) as answers:
+        pass
+    [version] = direct.list_object_versions(Bucket=bucket)["Versions"]
+    assert [answer.result()["VersionId"] for answer in answers] == [version["VersionId"]] * 2
+
+
+def test_no_object_appears_after_an_abort(direct, primary, bucket):
+    upload = upload_parts(direct, bucket, "key", [bytes(MIB)])
+    with held_before_their_commits(primary, [partial(direct.complete_multipart_upload, **upload)]) as [answer]:
+        direct.abort_multipart_upload(**without_parts(upload))
+    with refused(404, "NoSuchUpload"):
+        answer.result()
+    assert not keys_in(direct, bucket)
+
+
+def completion_with_sha256(client, bucket):
+    upload = upload_parts(client, bucket, "key", [b"1"], ChecksumAlgorithm="SHA256")
+    return partial(client.complete_multipart_upload, **upload)
+
+
+def test_a_completions_wrong_checksum_type_is_not_ignored(direct, bucket):
+    complete = completion_with_sha256(direct, bucket)
+    with refused(400, "BadDigest"):
+        complete(ChecksumType="FULL_OBJECT")
+    complete(ChecksumType="COMPOSITE")
+
+
+def test_a_copy_that_asks_for_a_checksum_gets_no_composite_one(direct, bucket):
+    completion_with_sha256(direct, bucket)()
+    copy = direct.copy_object(Bucket=bucket, Key="copy", CopySource=f"{bucket}/key", ChecksumAlgorithm="SHA256")
+    assert base64.b64decode(copy["CopyObjectResult"]["ChecksumSHA256"]) == hashlib.sha256(b"1").digest()

@@ -188,3 +188,71 @@ def test_lifecycle_rules_expire_what_they_select_and_nothing_else(sites, connect
     assert [id for _, id, _ in listed(client, bucket, Prefix="young/")] == versions["young/a"]
     assert [key for key, _, _ in listed(client, bucket, Prefix="marked/")] == ["marked/hiding"] * 2
     assert [upload["Key"] for upload in client.list_multipart_uploads(Bucket=bucket)["Uploads"]] == ["other"]
+
+
+def lock_of(mode, until):
+    return {"ObjectLockMode": mode, "ObjectLockRetainUntilDate": until}
+
+
+@pytest.mark.parametrize(
+    ("scope", "asked", "default", "mode", "days"),
+    [
+        ("create", "GOVERNANCE", "compliance", "COMPLIANCE", 2),
+        ("create", "COMPLIANCE", "governance", "COMPLIANCE", 2),
+        ("admin", "GOVERNANCE", "compliance", "GOVERNANCE", 1),
+    ],
+)
+def test_a_multipart_upload_does_not_escape_the_default_retention(
+    primary, connect, bucket, type, scope, asked, default, mode, days
+):
+    primary.client.change_type(type, versioning=True, retention={"mode": "governance", "seconds": 60})
+    client = connect(primary, new_keys(primary, scope))
+    upload = upload_parts(client, bucket, "key", [b"1"], **lock_of(asked, in_days(1)))
+    primary.client.change_type(type, retention={"mode": default, "seconds": 2 * 86_400})
+    client.complete_multipart_upload(**upload)
+    found = client.head_object(Bucket=bucket, Key="key")
+    assert found["ObjectLockMode"] == mode
+    assert in_days(days - 0.1) < found["ObjectLockRetainUntilDate"] < in_days(days + 0.1)
+
+
+def test_a_repeat_is_not_acknowledged_without_its_lock(primary, connect, locked_bucket):
+    client = connect(primary, new_keys(primary, "create"))
+    first = put(client, locked_bucket, "key", **lock_of("GOVERNANCE", in_days(1)))
+    assert put(client, locked_bucket, "key", **lock_of("GOVERNANCE", in_days(1.001))) == first
+    stronger = lock_of("GOVERNANCE", in_days(2)), lock_of("COMPLIANCE", in_days(1)), {"ObjectLockLegalHoldStatus": "ON"}
+    for lock in stronger:
+        with refused(403, "AccessDenied"):
+            put(client, locked_bucket, "key", **lock)
+
+
+@pytest.mark.parametrize("status", ["Enabled", "Suspended"])
+def test_a_conditional_delete_of_no_object_changes_nothing(direct, bucket, status):
+    etag = direct.put_object(Bucket=bucket, Key="key")["ETag"]
+    switch(direct, bucket, "Enabled")
+    direct.delete_object(Bucket=bucket, Key="key")
+    switch(direct, bucket, status)
+    before = listed(direct, bucket)
+    with refused(404, "NoSuchKey"):
+        direct.delete_object(Bucket=bucket, Key="key", IfMatch=etag)
+    answer = direct.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": "key", "ETag": etag}]})
+    assert [error["Code"] for error in answer["Errors"]] == ["NoSuchKey"]
+    assert listed(direct, bucket) == before
+
+
+def test_an_empty_version_id_does_not_delete_the_live_object(direct, bucket):
+    put(direct, bucket, "key")
+    answer = direct.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": "key", "VersionId": ""}]})
+    assert [error["Code"] for error in answer["Errors"]] == ["InvalidArgument"]
+    assert keys_in(direct, bucket) == ["key"]
+
+
+def test_putting_back_lifecycle_rules_does_not_round_them(direct, primary, bucket, type):
+    def put_rules():
+        direct.put_bucket_lifecycle_configuration(Bucket=bucket, LifecycleConfiguration={"Rules": rules})
+        return next((each.expire_after, each.keep_versions) for each in primary.client.types() if each.name == type)
+
+    primary.client.change_type(type, versioning=True, expire_after=12 * 3600, keep_versions=36 * 3600)
+    rules = direct.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+    assert put_rules() == (12 * 3600, 36 * 3600)
+    rules[0]["Expiration"]["Days"] = 2
+    assert put_rules() == (48 * 3600, 36 * 3600)
