@@ -19,12 +19,12 @@ router = api_router("Tokens")
 @router.get("/tokens/{name}/s3", responses=answers("not_found"))
 async def get_s3_keys(request: Request, site: ThisSite, name: Annotated[str, Path(examples=["s3"])]) -> S3Keys:
     """The S3 keys of a token that has them. Unlike the token, they can be shown again."""
+    if not (keys := await s3_keys_named(site.db, name)):
+        raise GeoblobError("not_found", f"There is no token {name[:80]!r} with S3 keys.")
     if request.auth is OWN_ADMIN and not await _is_admin_everywhere(site):
         detail = "S3 keys work at every site, and a secondary's own admin token only here. Use the primary's."
         raise GeoblobError("forbidden", detail)
-    if keys := await s3_keys_named(site.db, name):
-        return keys
-    raise GeoblobError("not_found", f"There is no token {name[:80]!r} with S3 keys.")
+    return keys
 
 
 async def _is_admin_everywhere(site: Site) -> bool:
