@@ -6,11 +6,11 @@ import typer
 
 from geoblob.cli.connection import SiteCommands, connect
 from geoblob.cli.options import Json, Name, seconds
-from geoblob.cli.output import print_list, print_result
+from geoblob.cli.output import format_time, print_list, print_result, warn
 from geoblob.client import Client
 from geoblob.client.admin import TypeChanges
 from shared.units import exact_duration
-from shared.wire.admin import BlobType
+from shared.wire.admin import ExpiryRule, TypeDetails
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import canonical_type
 from shared.wire.locks import LockMode
@@ -90,7 +90,11 @@ def set_type(
     if not changes:
         raise GeoblobError("invalid_setting", "Give a setting to change; see `geoblob types set --help`.")
     with connect() as client:
+        before = _find(client, name) if versioning is False else None
         _print_type(client.change_type(name, **changes), json)
+    if before and before.object_lock:
+        lost = "Object Lock is off too, and --versioning does not bring it back. The locks that blobs have still hold."
+        warn(lost, "Warning: ")
 
 
 def _age(text: str, name: str, unset: str) -> int | None:
@@ -113,11 +117,11 @@ def _retention(text: str) -> dict[str, Any] | None:
     return {"mode": mode, "seconds": _age(age, "--retention", "off")}
 
 
-def _find(client: Client, name: str) -> BlobType | None:
+def _find(client: Client, name: str) -> TypeDetails | None:
     return next((type for type in client.types() if type.name == canonical_type(name)), None)
 
 
-def _change(name: str, **changes: Any) -> BlobType:
+def _change(name: str, **changes: Any) -> TypeDetails:
     """Change the switch or the expiry with a PUT, which a primary of 0.1.0 takes too."""
     with connect() as client:
         if type := _find(client, name):
@@ -125,37 +129,63 @@ def _change(name: str, **changes: Any) -> BlobType:
     raise GeoblobError("unknown_type", f"There is no type {name!r}; see `geoblob types`.")
 
 
-def _print_type(type: BlobType, json: bool) -> None:
-    expiry = f" Its blobs expire {_expiry(type)}." if type.expire_after else ""
+def _print_type(type: TypeDetails, json: bool) -> None:
+    expiry = f" Its blobs expire {_expiry(type)}." if _expiries(type) else ""
     waiting = f" A write waits for {_copies(type)}." if type.wait_for_copies else ""
     versions = f" Versions are {_versions(type)}." if type.versioning else ""
-    locks = f" Each new blob is locked: {_locks(type)}." if type.retention else ""
+    locks = f" Each new blob is locked: {_retention_of(type)}." if type.retention else ""
+    locks += " Object Lock is on." if type.object_lock and not type.retention else ""
     public = " Anyone may read its live blobs." if type.public else ""
     print_result(
         type, json, f"Replication of {type.name} is {_switch(type)}.{expiry}{waiting}{versions}{locks}{public}"
     )
 
 
-def _row(type: BlobType) -> tuple[str, ...]:
+def _row(type: TypeDetails) -> tuple[str, ...]:
     copies = _copies(type) if type.wait_for_copies else ""
     return type.name, _switch(type), _expiry(type), copies, _versions(type), _locks(type), "public" * type.public
 
 
-def _versions(type: BlobType) -> str:
-    return f"kept for {exact_duration(type.keep_versions) if type.keep_versions else 'good'}" if type.versioning else ""
+def _versions(type: TypeDetails) -> str:
+    kept = f"kept for {exact_duration(type.keep_versions) if type.keep_versions else 'good'}" if type.versioning else ""
+    by_rules = [
+        f"kept for {exact_duration(rule.keep_versions)} {_reach(rule)}"
+        for rule in type.expiry_rules
+        if rule.keep_versions
+    ]
+    return "; ".join(filter(None, [kept, *by_rules]))
 
 
-def _locks(type: BlobType) -> str:
+def _locks(type: TypeDetails) -> str:
+    return ", ".join(filter(None, ["Object Lock" * type.object_lock, _retention_of(type)]))
+
+
+def _retention_of(type: TypeDetails) -> str:
     return f"{type.retention.mode} for {exact_duration(type.retention.seconds)}" if type.retention else ""
 
 
-def _copies(type: BlobType) -> str:
+def _copies(type: TypeDetails) -> str:
     return f"{type.wait_for_copies} verified {'copy' if type.wait_for_copies == 1 else 'copies'}"
 
 
-def _switch(type: BlobType) -> str:
+def _switch(type: TypeDetails) -> str:
     return "on" if type.replication_enabled else "off"
 
 
-def _expiry(type: BlobType) -> str:
-    return f"after {exact_duration(type.expire_after)}" if type.expire_after else "never"
+def _expiry(type: TypeDetails) -> str:
+    return "; ".join(_expiries(type)) or "never"
+
+
+def _expiries(type: TypeDetails) -> list[str]:
+    found = [f"after {exact_duration(type.expire_after)}"] if type.expire_after else []
+    for rule in type.expiry_rules:
+        if rule.expire_after:
+            found.append(f"after {exact_duration(rule.expire_after)} {_reach(rule)}")
+        if rule.expire_at:
+            found.append(f"from {format_time(rule.expire_at)} {_reach(rule)}")
+    return found
+
+
+def _reach(rule: ExpiryRule) -> str:
+    under = f" for {rule.prefix}*" if rule.prefix else ""
+    return f"(S3 rule{under}{', by tags or size' * rule.is_filtered})"

@@ -10,13 +10,14 @@ from shared.db.cursors import page_by_name
 from shared.db.history import versions_page
 from shared.db.inventory import entries_of, inventory_page
 from shared.db.key_walk import KeyRange
+from shared.db.lifecycle import details_of
 from shared.db.tables import states
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import DEFAULT_LIMIT, AsOf, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
-from shared.wire.admin import BlobType
+from shared.wire.admin import TypeDetails
 from shared.wire.blobs import Blob, Checksum, InventoryEntry, Page, SiteTime, VerificationState, manifest_line
 from shared.wire.files import FileEntry, Lookup
 from shared.wire.keys import check_any_key
@@ -124,8 +125,8 @@ async def list_checksums(
 
 @types.get("/types", responses=answers("invalid_cursor"))
 @needs(Scope.MONITOR)
-async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BlobType]:
-    return page_by_name([BlobType(**vars(type)) for type in await site.catalog.types()], cursor, limit)
+async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[TypeDetails]:
+    return page_by_name([details_of(type) for type in await site.catalog.types()], cursor, limit)
 
 
 async def _manifest(pages: AsyncIterator[list[Blob]]) -> AsyncGenerator[bytes]:

@@ -1,5 +1,7 @@
 """Types and sites, as the API shows them."""
 
+from datetime import datetime
+from operator import not_
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field
@@ -47,6 +49,35 @@ class BlobType(Model):
     public: bool = False
 
 
+class ExpiryRule(Model):
+    """A lifecycle rule of S3 that moves blobs to the trash. Times are in seconds."""
+
+    id: str
+    prefix: str | None = None
+    is_filtered: bool = Field(default=False, description="Whether it also selects by tags or size.")
+    expire_after: int | None = None
+    expire_at: datetime | None = None
+    keep_versions: int | None = None
+
+
+class TypeDetails(BlobType):
+    """A type with what has been set through S3."""
+
+    object_lock: bool = Field(default=False, exclude_if=not_, description="Left out unless S3's Object Lock is on.")
+    expiry_rules: list[ExpiryRule] = Field(
+        default=[], exclude_if=not_, description="Those besides `expire_after` and `keep_versions`, if any."
+    )
+
+
+class Protection(Model):
+    """The settings of a type that keep its blobs."""
+
+    versioning: bool = False
+    object_lock: bool = False
+    keep_versions: int | None = Field(default=None, gt=0, le=_LONGEST_AGE)
+    retention: Retention | None = None
+
+
 class TypeRecord(BlobType):
     """A type as sites keep it."""
 
@@ -60,6 +91,10 @@ class TypeRecord(BlobType):
     @property
     def has_object_lock(self) -> bool:
         return self.versioning and bool(self.attributes.get("object_lock"))
+
+    @property
+    def protection(self) -> Protection:
+        return Protection(**vars(self), object_lock=self.has_object_lock)
 
 
 def _check_selector(selector: str) -> str:
