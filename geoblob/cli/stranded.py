@@ -18,6 +18,9 @@ from geoblob.cli.output import format_time, print_blobs, print_json, print_resul
 from shared.units import count_of
 from shared.wire.blobs import Affected
 from shared.wire.errors import GeoblobError
+from shared.wire.recovery import Returned
+
+_FILE_LOCKS = "lfs_lock"
 
 stranded = SiteCommands(name="stranded", help="List, return or discard the copies that the primary does not know.")
 app = typer.Typer()
@@ -52,13 +55,29 @@ def return_stranded(name: Names = None, recursive: Recursive = False, json: Json
             say(f"{result.version_count:,} of them as versions; see `geoblob versions`.")
         if result.trashed_count:
             say(f"{result.trashed_count:,} went to the trash.")
-        if displaced := [*result.displaced, *result.trashed]:
-            say("These were live, but their key is taken. To put one in its place:")
-            for blob in displaced:
-                say(f"  geoblob restore {shlex.quote(f'{blob.type}/{blob.key}')} --id {blob.id} --replace")
+        _print_conflicts(result)
+        for added in result.added_types:
+            say(f"The primary has made the type {added} again. Check its settings with `geoblob types`.", "yellow")
         if result.failed_count:
             say(f"{result.failed_count:,} could not be returned, because the copy here is bad.", "red")
     raise typer.Exit(1 if result.failed_count else 0)
+
+
+def _print_conflicts(result: Returned) -> None:
+    conflicts = [*result.displaced, *result.trashed]
+    if locks := [blob for blob in conflicts if blob.type == _FILE_LOCKS]:
+        say("These Git LFS locks no longer hold, since their files have been locked again. Tell their owners:")
+        for lock in locks:
+            repository = lock.key.rpartition("/.locks/")[0]
+            say(f"  {lock.metadata.get('path', lock.key)} in {repository}, of {lock.created_by}")
+    others = [blob for blob in conflicts if blob.type != _FILE_LOCKS]
+    different = [blob for blob in others if blob.id not in result.same_bytes]
+    if same := len(others) - len(different):
+        say(f"For {count_of(same, 'blob')}, the key has the same bytes already.")
+    if different:
+        say("These were live, but their key is taken. To put one in its place:")
+        for blob in different:
+            say(f"  geoblob restore {shlex.quote(f'{blob.type}/{blob.key}')} --id {blob.id} --replace")
 
 
 @stranded.command()

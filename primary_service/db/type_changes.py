@@ -7,10 +7,11 @@ from sqlalchemy.dialects.postgresql import insert
 
 from primary_service.db.identity import expect_attributes
 from shared.db.blob_rows import LIVE, VERSION_OR_MARKER
-from shared.db.engine import Connection, Database
+from shared.db.engine import Connection
+from shared.db.lifecycle import details_of
 from shared.db.tables import blobs, types
 from shared.db.types import named, require
-from shared.wire.admin import NEVER_PUBLIC, BlobType, TypeRecord
+from shared.wire.admin import NEVER_PUBLIC, Protection, TypeDetails, TypeRecord
 from shared.wire.errors import GeoblobError
 
 
@@ -24,7 +25,7 @@ async def add_type(connection: Connection, name: str) -> bool:
     return True
 
 
-async def change_type(connection: Connection, name: str, **settings: Any) -> BlobType:
+async def change_type(connection: Connection, name: str, **settings: Any) -> TypeDetails:
     """Change these settings, and those of the type's `attributes` that are given. The caller has the feed's lock."""
     old = await require(connection, name)
     new = TypeRecord(**vars(old) | settings | {"attributes": old.attributes | settings.get("attributes", {})})
@@ -41,7 +42,7 @@ async def change_type(connection: Connection, name: str, **settings: Any) -> Blo
     if new.has_versions:
         await expect_attributes(connection)
     await connection.execute(update(types).where(types.c.name == name).values(removed=False, **new.model_dump()))
-    return BlobType(**vars(new))
+    return details_of(new)
 
 
 async def remove_type(connection: Connection, name: str) -> bool:
@@ -54,7 +55,11 @@ async def remove_type(connection: Connection, name: str) -> bool:
     return True
 
 
-async def ensure_type(db: Database, name: str) -> None:
-    await db.execute(
-        insert(types).values(name=name).on_conflict_do_update(index_elements=["name"], set_={"removed": False})
-    )
+async def remake_type(connection: Connection, name: str, protection: Protection) -> bool:
+    """Add a type for returned blobs, with only the settings that protect them. One that exists keeps its own."""
+    if not await add_type(connection, name):
+        await connection.execute(update(types).where(types.c.name == name).values(removed=False))
+        return False
+    attributes = {"object_lock": True} if protection.object_lock else {}
+    await change_type(connection, name, **protection.model_dump(exclude={"object_lock"}), attributes=attributes)
+    return True

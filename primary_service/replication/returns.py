@@ -4,17 +4,22 @@ from collections.abc import AsyncIterable, Mapping, Sequence
 from datetime import UTC, datetime
 from uuid import UUID
 
+from sqlalchemy import select
+
 from primary_service.blobs.batch import write_batch
 from primary_service.db import blobs, type_changes
-from primary_service.db.blobs import Holder
 from primary_service.db.keys import LockedKeys
 from primary_service.replication.offers import receive
 from primary_service.site import Primary
-from shared.db import tables
-from shared.db.blob_rows import select_columns
+from shared.db import events, tables
+from shared.db.blob_rows import LIVE, select_columns
+from shared.db.catalog import StoredBlob
 from shared.db.columns import among
 from shared.db.engine import AnyRow
+from shared.lfs.locks import LOCKS
 from shared.store.drafts import Draft, Drafts
+from shared.wire.admin import Protection
+from shared.wire.events import Kind
 from shared.wire.locks import Lock
 from shared.wire.recovery import Returned
 from shared.wire.replication import Offer
@@ -33,12 +38,23 @@ async def take(site: Primary, body: AsyncIterable[bytes], by: str) -> Returned:
         files = {offer.id: draft for offer, draft in received}
         # Of two for one key, the newer gets it.
         offers = sorted((offer for offer, _ in received), key=lambda offer: offer.created_at, reverse=True)
-        for type in {offer.type for offer in offers}:
-            await type_changes.ensure_type(site.db, type)
+        for type, protection in {offer.type: offer.protection for offer in offers}.items():
+            if await _ensure_type(site, type, protection or Protection(), by):
+                result.added_types.append(type)
             await _commit(site, batch.drafts, [offer for offer in offers if offer.type == type], files, by, result)
     site.after_write()
     site.after_rescue()
     return result
+
+
+async def _ensure_type(site: Primary, name: str, protection: Protection, by: str) -> bool:
+    """Make the type if this site has forgotten or removed it. True if it is new."""
+    if await site.db.fetch(select(tables.types.c.name).where(tables.types.c.name == name, ~tables.types.c.removed)):
+        return False
+    async with site.administering() as connection:
+        if is_new := await type_changes.remake_type(connection, name, protection):
+            await events.record(connection, Kind.TYPE_ADDED, by, name, **protection.model_dump(exclude_defaults=True))
+    return is_new
 
 
 async def _commit(
@@ -55,7 +71,7 @@ async def _commit(
 
     async with site.db.transaction() as connection:
         locked = await LockedKeys.lock(connection, type, keys, by)
-        await locked.read_holders(Holder, also_lock=ids)
+        holders = await locked.read_holders(StoredBlob, also_lock=ids)
         placed = await still_named(connection, drafts, names)
         known = {row.id: row for row in await connection.execute(rows)}
         returning, locks = [], {}
@@ -73,32 +89,53 @@ async def _commit(
         if returning:
             await blobs.add_deleted(connection, [offer for offer in returning if offer.id not in known], locked.now)
             await blobs.outrank(connection, returning, locked.now)
-            await _settle(locked, returning, result)
+            await _settle(locked, holders, returning, result)
             await sync.fire(connection, "adopt", [Outcome(offer.id, offer.sha256) for offer in returning])
+        locks |= {offer.id: Lock(**vars(offer)) for offer in returning if offer.holds_at(locked.now)}
+        changed = [id for id, lock in locks.items() if id in known and lock != Lock(**known[id]._mapping)]
+        await locked.record(Kind.BLOB_LOCKED, changed)
 
 
-async def _settle(locked: LockedKeys, offers: Sequence[Offer], result: Returned) -> None:
+async def _settle(
+    locked: LockedKeys, holders: Mapping[str, StoredBlob], offers: Sequence[Offer], result: Returned
+) -> None:
     """Make each live if it was and its key is free. Else it becomes a version if anything protects it, or trash."""
     connection, now, by = locked.connection, locked.now, locked.by
     live: dict[str, UUID] = {}
     versions, trashed = [], []
+    checksums = {key: holder.sha256 for key, holder in holders.items()}
+    outdated = await _outdated_file_locks(locked, offers)
     for offer in offers:
-        if not (offer.is_version or offer.key in locked.holders or offer.key in live):
-            live[offer.key] = offer.id
+        if not (offer.is_version or offer.key in checksums or offer.id in outdated):
+            live[offer.key], checksums[offer.key] = offer.id, offer.sha256
         elif offer.is_version or locked.stays_as_version(offer):
             versions.append(offer)
         else:
             trashed.append(offer)
     await locked.revive(live)
     for replaced in (True, False):
-        ids = [offer.id for offer in versions if (offer.key in locked.holders or offer.key in live) == replaced]
+        ids = [offer.id for offer in versions if (offer.key in checksums) == replaced]
         await blobs.keep_as_versions(connection, ids, now, by, replaced=replaced, named=True)
-    await blobs.trash(connection, [offer.id for offer in trashed], now, by, replaced=True)
+        ids = [offer.id for offer in trashed if (offer.key in checksums) == replaced]
+        await blobs.trash(connection, ids, now, by, replaced=replaced)
     result.live_count += len(live)
     result.version_count += len(versions)
     result.trashed_count += len(trashed)
     result.trashed += trashed
-    result.displaced += [offer for offer in versions if not offer.is_version]
+    result.displaced += (displaced := [offer for offer in versions if not offer.is_version])
+    result.same_bytes += [offer.id for offer in (*trashed, *displaced) if checksums.get(offer.key) == offer.sha256]
+
+
+async def _outdated_file_locks(locked: LockedKeys, offers: Sequence[Offer]) -> set[UUID]:
+    """The locks of Git LFS among the offers whose file has since been locked and released here."""
+    if locked.type.name != LOCKS:
+        return set()
+    row = tables.blobs.c
+    released = select(row.key, row.created_at).where(
+        row.type == LOCKS, among(row.key, locked.keys), ~LIVE, ~among(row.id, [offer.id for offer in offers])
+    )
+    last_taken: dict[str, datetime] = dict(sorted((await locked.connection.execute(released)).tuples()))
+    return {offer.id for offer in offers if last_taken.get(offer.key, offer.created_at) > offer.created_at}
 
 
 def _is_news(offer: Offer, row: AnyRow | None) -> bool:

@@ -1,6 +1,6 @@
 """Uploading this site's copies to the primary."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from datetime import UTC, datetime
 
@@ -9,6 +9,7 @@ from shared.db.catalog import StoredBlob
 from shared.db.overridden import HeldLock
 from shared.store.contract import FileError
 from shared.streams import bounded, coalesced
+from shared.wire.admin import Protection
 from shared.wire.errors import GeoblobError
 from shared.wire.frames import encode_offer
 from shared.wire.replication import BATCH_BYTES, Offer
@@ -19,8 +20,9 @@ class Copy(StoredBlob, HeldLock):
     deleted_by: str | None
     gaps: list[datetime] | None
 
-    def as_offer(self) -> Offer:
-        return Offer(**vars(self) | vars(self.as_held(datetime.now(UTC))), is_version=self.deleted_by is not None)
+    def as_offer(self, protection: Protection | None = None) -> Offer:
+        held = vars(self) | vars(self.as_held(datetime.now(UTC)))
+        return Offer(**held, is_version=self.deleted_by is not None, protection=protection)
 
 
 def in_batches(copies: Sequence[Copy]) -> Iterator[list[Copy]]:
@@ -37,10 +39,12 @@ async def good_ones(site: Secondary, copies: Sequence[Copy]) -> list[Copy]:
     return list(good.values())
 
 
-def body_with(site: Secondary, copies: Sequence[Copy]) -> AsyncIterator[bytes]:
+def body_with(
+    site: Secondary, copies: Sequence[Copy], protections: Mapping[str, Protection] | None = None
+) -> AsyncIterator[bytes]:
     async def pieces() -> AsyncIterator[bytes]:
         for copy in copies:
-            yield encode_offer(copy.as_offer())
+            yield encode_offer(copy.as_offer((protections or {}).get(copy.type)))
             try:
                 async with aclosing(site.store.read(copy.file_name, 0, copy.size)) as chunks:
                     async for chunk in chunks:

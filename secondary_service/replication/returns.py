@@ -30,12 +30,16 @@ async def return_stranded(site: Secondary, selection: Selection) -> Returned:
 
 async def _give_back(site: Secondary, batch: list[Copy], total: Returned) -> None:
     good = await good_ones(site, batch)
-    taken = await site.upstream.give_back(body_with(site, good)) if good else Returned()
+    protections = {type.name: type.protection for type in await site.catalog.types()}
+    taken = await site.upstream.give_back(body_with(site, good, protections)) if good else Returned()
     total.live_count += taken.live_count
     total.version_count += taken.version_count
     total.trashed_count += taken.trashed_count
     total.trashed = [*total.trashed, *taken.trashed][:MOST_NAMED]
     total.displaced = [*total.displaced, *taken.displaced][:MOST_NAMED]
+    named = {blob.id for blob in (*total.trashed, *total.displaced)}
+    total.same_bytes = [id for id in (*total.same_bytes, *taken.same_bytes) if id in named]
+    total.added_types = [*total.added_types, *taken.added_types]
     total.failed_count += len(batch) - taken.taken_count
 
 

@@ -98,6 +98,10 @@ class Returned(Model):
     displaced: list[Blob] = Field(
         default=[], exclude_if=not_, description="The first 1,000 of those that were live, but whose key is taken."
     )
+    same_bytes: list[UUID] = Field(
+        default=[], exclude_if=not_, description="Those of `trashed` and `displaced` whose key has the same bytes."
+    )
+    added_types: list[str] = Field(default=[], exclude_if=not_, description="Types that the primary had to make again.")
     failed_count: int = Field(default=0, description="Blobs that stay stranded, because the copy here is bad.")
 
     @property

@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 from pydantic import AwareDatetime, Field, model_validator
 
 from shared.wire.access import Token
-from shared.wire.admin import BlobType, Controls, TypeRecord
+from shared.wire.admin import BlobType, Controls, Protection, TypeRecord
 from shared.wire.blobs import Instant, Sha256
 from shared.wire.errors import GeoblobError
 from shared.wire.failures import FailureGroup
@@ -83,6 +83,7 @@ class Offer(VersionedBlob):
     deleted_at: Instant | None = Field(default=None, description="When it lost its key there.")
     is_version: bool = Field(default=False, description="Whether a primary had taken its key from it.")
     gaps: Annotated[list[Instant], Field(fail_fast=True)] | None = None
+    protection: Protection | None = Field(default=None, description="Its type's, in case the primary has lost that.")
 
     @model_validator(mode="after")
     def _as_an_upload_would_have_it(self) -> Self:
@@ -190,3 +191,4 @@ class HeartbeatReply(Model):
     damaged: list[UUID] = Field(description="Blobs of which the primary needs a good copy.")
     last_event: int | None = Field(default=None, description="The position at which the log of events ends.")
     orders: list[UUID] = Field(default=[], description="The audits and reverifies that await this site's part.")
+    now: AwareDatetime | None = Field(default=None, description="The primary's clock.")
