@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import datetime
 from uuid import UUID
 
 import structlog
@@ -62,6 +63,8 @@ class Secondary(Site):
         self.is_far_behind = True
         """Whether much of the feed is still to be read."""
         self.last_event: int | None = None
+        self.primary_time: datetime | None = None
+        """What the primary's clock showed at the last heartbeat."""
         self.orders: list[UUID] = []
         self.to_exchange_events = Wakeup()
         self._primary_stepped_down: SiteProblem | None = None
@@ -74,7 +77,7 @@ class Secondary(Site):
             raise GeoblobError("invalid_setting", f"A secondary needs {missing}; `geoblob sites add` prints one.")
         self.token = token
         self.controls, self.primary_name = Controls(**known.controls), known.primary_name
-        self.upstream = Upstream(known.primary_url, self.token, self.settings)
+        self.upstream = Upstream(known.primary_url, self.token, self.settings, own_url=self.url)
         self.resources.push_async_callback(self.upstream.aclose)
         return known
 
@@ -118,7 +121,7 @@ class Secondary(Site):
             self.name, self.primary_name = reply.name, reply.roster.primary.name
             self.damaged_on_primary = reply.damaged
             self._primary_stepped_down = reply.stepped_down
-            self.last_event = reply.last_event
+            self.last_event, self.primary_time = reply.last_event, reply.now
             self.to_exchange_events.wake()
             if reply.orders != self.orders:
                 self.orders = reply.orders
@@ -135,6 +138,7 @@ class Secondary(Site):
             self.reachable, self._primary_stepped_down = False, None
             if error.code != "unknown_history":
                 raise
+            await self._require_own_primary()
             if await identity.start_relisting(self.db, cursor):
                 log.warning("the primary was restored or replaced", next="its feed is read again from the start")
             self.progress.wake()
@@ -143,6 +147,12 @@ class Secondary(Site):
                 self.reachable = True
                 await registry.retry_broken_transfers(self.db)
                 self.wake_workers()
+
+    async def _require_own_primary(self) -> None:
+        """Raise if the primary is a stale one or a rival. Its refusal of a cursor names no term, but a page does."""
+        page = await self.upstream.changes(None, wait=False, limit=1)
+        if followed := identity.term_of(await identity.read(self.db)):
+            followed.admit(page.term)
 
     async def has_caught_up_with(self, position: int) -> bool:
         return identity.shows(await identity.read(self.db), position) and not await selection.is_choosing(self.db)

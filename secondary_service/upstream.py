@@ -70,8 +70,8 @@ class TransferBroken(GeoblobError):
 
 
 class Upstream:
-    def __init__(self, url: str, token: str, settings: Settings) -> None:
-        self.url = url
+    def __init__(self, url: str, token: str, settings: Settings, *, own_url: str | None = None) -> None:
+        self.url, self._own_url = url, own_url
         self._proxy: httpx.URL | None = None
         self._bad_proxy: str | None = None
         try:
@@ -253,8 +253,13 @@ class Upstream:
         if error.code in _PASSED_ON:
             return GeoblobError(error.code, error.detail, status=503)
         if error.code == "not_primary":
-            url = error.extra.get("primary_url") or "NEW_PRIMARY"
-            return GeoblobError(error.code, f"{self.url} is not the primary. Run `geoblob follow {url}`.", status=503)
+            named = error.extra.get("primary_url")
+            url = "NEW_PRIMARY" if not named or named in (self._own_url, self.url) else named
+            detail = (
+                f"{self.url} is not the primary. Run `geoblob follow {url}`. "
+                "If no primary is left, run `geoblob promote --force` at the freshest site."
+            )
+            return GeoblobError(error.code, detail, status=503)
         if error.code in ("unauthorized", "forbidden"):
             return GeoblobError(
                 "site_token_refused",

@@ -90,6 +90,8 @@ def _print_rehearsal(report: Promotion, force: bool) -> None:
     for obstacle in report.obstacles:
         say(f"  {obstacle.code}: {obstacle.message}")
     say(f"It is at epoch {report.epoch}, position {report.position:,}.")
+    if report.relisting:
+        say("It is relisting: that position counts from the feed's start again, and it may know much more.", "yellow")
     if force or not report.ready:
         _print_losses(report, "A forced promotion would go without")
     elif report.missing_count:

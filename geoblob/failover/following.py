@@ -43,7 +43,7 @@ async def follow(site: Primary | Secondary, url: str, given_token: str | None, b
 
 async def _introduce(site: Primary | Secondary, term: Term | None, url: str, token: str) -> Standing:
     try:
-        async with aclosing(Upstream(url, token, site.settings)) as upstream:
+        async with aclosing(Upstream(url, token, site.settings, own_url=site.url)) as upstream:
             standing = await upstream.introduce(Introduction(site_id=site.id, term=term))
     except GeoblobError as error:
         detail = error.detail

@@ -112,6 +112,7 @@ async def _take_over(site: Secondary, timeout: float, by: str) -> int:
     try:
         await site.upstream.hold_writes(lease)
         cursor, handover = await race(_drain(site, time.monotonic() + timeout), keep_the_fence_up())
+        await _await_clock(site, handover)
         return await become_primary(site, by, handover, cursor)
     except GeoblobError as error:
         raise GeoblobError(error.code, f"{error.detail} {await _give_up(site, lease)}", **error.extra) from error
@@ -129,6 +130,13 @@ async def _drain(site: Secondary, deadline: float) -> tuple[str, Succession]:
                 if error.code != "not_drained":
                     raise
         await asyncio.sleep(_LOOK_EVERY)
+
+
+async def _await_clock(site: Secondary, handover: Succession) -> None:
+    """Wait until this site's clock has passed the old primary's last write, since times order a key's versions."""
+    while left := await readiness.seconds_until(site, handover.now):
+        _require_none(readiness.clock_obstacles(left))
+        await asyncio.sleep(left)
 
 
 async def _look(site: Secondary, deadline: float) -> SecondaryStatus:

@@ -1,6 +1,7 @@
 """Whether a secondary can take over, and what it would lack."""
 
 import asyncio
+from datetime import datetime
 
 from sqlalchemy import func, select
 
@@ -9,7 +10,7 @@ from secondary_service.site import Secondary
 from shared.db.blob_rows import select_view
 from shared.db.engine import as_dicts
 from shared.db.tables import blobs, sites, states
-from shared.units import count_of
+from shared.units import count_of, format_duration
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import PromoteRequest, Promotion
@@ -18,6 +19,7 @@ from shared.wire.status import SecondaryStatus, SiteProblem
 
 _MOST_LISTED = 1000
 _PRIMARY_ANSWERS_WITHIN = 5
+_LONGEST_WAIT_FOR_THE_CLOCK = 5
 _counted = select_view(Blob).add_columns(func.count().over().label("total"))
 _MISSING = _counted.where(
     states.c.deleted_at.is_(None), ~states.c.has_copy | states.c.verification_failure.is_not(None)
@@ -41,6 +43,7 @@ async def assess(site: Secondary, request: PromoteRequest) -> Promotion:
         obstacles=obstacles + ([] if force else await what_waiting_cannot_cure(site, status)),
         epoch=known.epoch,
         position=known.position,
+        relisting=known.relisting,
         former_primary=known.primary_name,
         last_contact_at=known.last_contact_at,
         unread_count=max(known.primary_position - known.position, 0),
@@ -74,6 +77,20 @@ async def what_waiting_cannot_cure(site: Secondary, status: SecondaryStatus) -> 
     return obstacles
 
 
+async def seconds_until(site: Secondary, time: datetime | None) -> float:
+    """How long this site's clock needs to reach that time of the primary's. A primary of 0.1.0 gives none."""
+    now: datetime = (await site.db.fetch(select(func.clock_timestamp())))[0][0]
+    return max((time - now).total_seconds(), 0) if time else 0
+
+
+def clock_obstacles(seconds_behind: float) -> list[SiteProblem]:
+    message = (
+        f"This site's clock is {format_duration(seconds_behind)} behind the primary's, so its writes would count as "
+        "the older ones. Set the clocks of both databases' machines right."
+    )
+    return [SiteProblem(code="clock_behind", message=message)] if seconds_behind > _LONGEST_WAIT_FOR_THE_CLOCK else []
+
+
 async def _trouble_with_the_primary(site: Secondary) -> list[SiteProblem]:
     try:
         async with asyncio.timeout(_PRIMARY_ANSWERS_WITHIN):
@@ -83,6 +100,6 @@ async def _trouble_with_the_primary(site: Secondary) -> list[SiteProblem]:
     except GeoblobError as error:
         code, message = error.code, error.detail
     else:
-        return []
+        return clock_obstacles(await seconds_until(site, site.primary_time))
     advice = " If it is lost, add --force." if code == "primary_unreachable" else ""
     return [SiteProblem(code=code, message=message + advice)]

@@ -17,8 +17,9 @@ def check_cluster(site: Primary, cluster_id: UUID) -> None:
     if cluster_id != site.term.cluster_id:
         raise GeoblobError(
             "foreign_primary",
-            f"The secondary holds copies of cluster {cluster_id}, but this primary is of {site.term.cluster_id}. "
-            "Point it at its own primary, or give this primary a new secondary.",
+            f"The site belongs to cluster {cluster_id}, but this primary is of {site.term.cluster_id}. "
+            "Point it at its own primary. If it is an empty site in the place of a lost one, wipe it, and start it "
+            "with `--role secondary` and the token from `geoblob sites rotate NAME` at this primary.",
         )
 
 

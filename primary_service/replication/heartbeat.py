@@ -1,5 +1,7 @@
 """Answering a secondary's heartbeat."""
 
+from sqlalchemy import func
+
 from primary_service.db import feed, sites, tokens, webhooks
 from primary_service.replication import succession
 from primary_service.replication.repair import damaged_blobs
@@ -8,6 +10,8 @@ from shared.db import events, orders
 from shared.db.reports import Report
 from shared.tokens import hash_token
 from shared.wire.replication import Heartbeat, HeartbeatReply, Member, Roster
+
+_HEAD_AND_TIME = feed.READ_HEAD.add_columns(func.now())
 
 
 async def answer(site: Primary, name: str, heartbeat: Heartbeat) -> HeartbeatReply:
@@ -19,12 +23,13 @@ async def answer(site: Primary, name: str, heartbeat: Heartbeat) -> HeartbeatRep
     heartbeat.status = Report(**vars(heartbeat.status), failures=heartbeat.failures)
     await sites.record_heartbeat(site.db, name, heartbeat)
     await site.sequence()  # so that `head` covers every write that has been acknowledged
-    [(head,)] = await site.db.fetch(feed.READ_HEAD)
+    [(head, now)] = await site.db.fetch(_HEAD_AND_TIME)
     standing = await succession.standing(site, name)
     await site.number_events()
     return HeartbeatReply(
         **vars(standing),
         head=head,
+        now=now,
         roster=await roster(site),
         damaged=await damaged_blobs(site),
         last_event=(await events.end(site.db))[1],

@@ -35,8 +35,8 @@ async def resume_writes(request: Request, site: ThisPrimary) -> Standing:
 async def hand_over(request: Request, site: ThisPrimary, body: Handover) -> Succession:
     """Stop taking writes for good, and give the caller the next term."""
     term = await succession.hand_over(site, request.user, body)
-    restored_at = (await site.status()).database_restored_at
-    return Succession(term=term, roster=await heartbeat.roster(site), restored_at=restored_at)
+    status, roster = await site.status(), await heartbeat.roster(site)
+    return Succession(term=term, roster=roster, restored_at=status.database_restored_at, now=status.as_of)
 
 
 @router.post("/replication/introduction", responses=answers(*_ERRORS, "foreign_primary"))

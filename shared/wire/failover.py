@@ -30,6 +30,7 @@ class Promotion(Model):
     obstacles: list[SiteProblem] = Field(default=[])
     epoch: int
     position: int = Field(description="Of sites with the same epoch, that with the highest knows the most.")
+    relisting: bool = Field(default=False, description="It is reading the feed anew, so `position` says too little.")
     former_primary: str | None = None
     last_contact_at: AwareDatetime | None = None
     unread_count: int = Field(default=0, description="Changes that the site had heard of, but not read.")
@@ -72,6 +73,7 @@ class Succession(Model):
     term: Term
     roster: Roster
     restored_at: AwareDatetime | None = Field(default=None, description="So that a restore still puts expiry off.")
+    now: AwareDatetime | None = Field(default=None, description="The primary's clock, after its last write.")
 
 
 class Introduction(Model):
