@@ -15,9 +15,10 @@ from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import func, select, update
 
 from shared import VERSION
-from shared.db import counts, migrate
+from shared.db import counts, migrate, types
 from shared.db.engine import DRIVER_ERRORS, Connection, Database
-from shared.db.tables import deltas, identity, metadata, types
+from shared.db.lifecycle import details_of
+from shared.db.tables import deltas, identity, metadata
 from shared.tasks import in_thread
 from shared.wire.errors import GeoblobError
 from shared.wire.status import Role
@@ -39,6 +40,8 @@ class Backup(BaseModel):
     created_at: AwareDatetime
     blob_count: int
     expiring_types: list[str]
+    public_types: list[str] = []
+    epoch: int | None = None
     tables: dict[str, list[str]]
     """Their columns, in an order in which they can be loaded."""
 
@@ -56,7 +59,7 @@ async def dump(db: Database, file: BinaryIO) -> Backup:
         async with db.snapshot() as connection:
             await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
             await connection.exec_driver_sql("SET LOCAL DateStyle = ISO")
-            backup = await _describe(connection, tables)
+            backup = await describe(connection, tables)
             driver = await _driver_of(connection)
             for table, columns in tables.items():
                 with archive.open(f"{table}.csv", "w", force_zip64=True) as member:
@@ -78,8 +81,9 @@ async def record(db: Database, time: datetime) -> None:
     await db.execute(update(identity).where(is_outdated).values(backed_up_at=time))
 
 
-async def _describe(connection: Connection, tables: dict[str, list[str]]) -> Backup:
+async def describe(connection: Connection, tables: dict[str, list[str]]) -> Backup:
     known = (await connection.execute(select(identity, func.now().label("now")))).one()
+    all_types = [details_of(type) for type in await types.listed(connection)]
     return Backup(
         format=FORMAT,
         version=VERSION,
@@ -90,7 +94,11 @@ async def _describe(connection: Connection, tables: dict[str, list[str]]) -> Bac
         revision=migrate.revisions()[-1],
         created_at=known.now,
         blob_count=sum(group.blobs for group in await counts.totals(connection)),
-        expiring_types=[type.name for type in await connection.execute(select(types)) if type.expire_after],
+        expiring_types=[
+            type.name for type in all_types if type.expire_after or type.keep_versions or type.expiry_rules
+        ],
+        public_types=[type.name for type in all_types if type.public],
+        epoch=known.epoch,
         tables=tables,
     )
 

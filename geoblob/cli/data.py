@@ -109,9 +109,18 @@ def restore(
         print_json(saved)
         return
     say(f"Restored {saved.name} as of {format_time(saved.created_at)}, with {count_of(saved.blob_count, 'blob')}.")
-    if saved.role == Role.PRIMARY:
-        say("Start the site. To get later blobs back, then run `geoblob stranded return` at each secondary.")
-    if saved.role == Role.PRIMARY and saved.expiring_types:
+    no_primary = "If no primary is left, run `geoblob promote --force` at the freshest site, and `follow` it."
+    if saved.role != Role.PRIMARY:
+        say(f"It was a secondary then, at epoch {saved.epoch}. Start the site, and it catches up with its primary.")
+        say(f"If another site has taken over since, `geoblob follow` that. {no_primary}")
+        return
+    say(f"It was the primary then, of epoch {saved.epoch}.")
+    say("Start the site. To get later blobs back, then run `geoblob stranded return` at each secondary.")
+    say(f"After a later failover it is fenced, and must `geoblob follow` the current primary. {no_primary}")
+    say("Changes of types, tokens and sites since then are undone: revoked tokens work again. Repeat those.", "yellow")
+    if saved.public_types:
+        say(f"Anyone may read the blobs of {', '.join(saved.public_types)}, also those that are returned.", "yellow")
+    if saved.expiring_types:
         say(f"Blobs of {', '.join(saved.expiring_types)} expire, from 7 days on. Check that with `geoblob types`.")
 
 

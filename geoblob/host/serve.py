@@ -28,7 +28,7 @@ from shared.logs import configure_logging
 from shared.settings import DEFAULT_PORTS, Settings
 from shared.site import Site
 from shared.store.opening import check_settings
-from shared.tasks import race
+from shared.tasks import Wakeup, race
 from shared.tokens import secret_in
 from shared.web.metrics import share_counters
 from shared.wire.errors import GeoblobError
@@ -101,10 +101,13 @@ async def _run(
     folder, scheme = SiteFolder(settings.dir), "https" if tls else "http"
     url, is_private = local_url(listener, scheme), ip_address(listener.getsockname()[0]).is_loopback
 
+    reassigned = Wakeup()
+
     def started(site: Site) -> None:
         folder.note(url, site.role, site.identity.epoch)
         log.info("serving", role=str(site.role), url=url, dir=str(folder.path))
         _warn_of_plain_http(site, is_private)
+        reassigned.wake()
 
     async with aclosing(Switchboard(settings, settings.public_url or outward_url(listener, scheme), started)) as board:
         await board.start(role)
@@ -114,7 +117,7 @@ async def _run(
         if tls:
             loops.append(tls.follow(settings.idle_pause))
         if settings.backup_to:
-            loops.append(keep_backed_up(settings, settings.backup_to))
+            loops.append(keep_backed_up(settings, settings.backup_to, reassigned))
         if expected_name:
             loops.append(_warn_of_another_name(board, expected_name))
         await race(*loops)

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from pydantic import BaseModel
 from sqlalchemy import text
 
-from geoblob.backups.archive import FORMAT, MANIFEST, Backup, dump, load_table, record
+from geoblob.backups.archive import FORMAT, MANIFEST, Backup, describe, dump, load_table, record
 from geoblob.backups.places import place_at
 from geoblob.host.database import (
     existing_site,
@@ -94,8 +94,7 @@ def restore(settings: Settings, file: Path | str, *, force: bool) -> Backup:
             raise GeoblobError("wrong_role", detail)
         settings = in_own_folder(settings.model_copy(update={"role": backup.first_role}))
         with with_database(settings) as located, zipfile.ZipFile(content) as archive:
-            asyncio.run(_load(Database(located), archive, backup, force))
-    return backup
+            return asyncio.run(_load(Database(located), archive, backup, force))
 
 
 @contextmanager
@@ -134,7 +133,7 @@ def _too_new(file: Path | str) -> GeoblobError:
     return GeoblobError("schema_too_new", f"{file} is from a newer geoblob than this one. Upgrade geoblob.")
 
 
-async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup, force: bool) -> None:
+async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup, force: bool) -> Backup:
     """Replace the rows in one transaction, at the backup's revision, and then migrate them like any others."""
     async with aclosing(db):
         await _refuse_running_site(db)
@@ -152,6 +151,9 @@ async def _load(db: Database, archive: zipfile.ZipFile, backup: Backup, force: b
         await migrate.migrate(db)
         await record(db, backup.created_at)
         await db.execute(text(f"ANALYZE {', '.join(metadata.tables)}"))
+        async with db.snapshot() as connection:
+            loaded = await describe(connection, backup.tables)  # an older manifest says less
+        return backup.model_copy(update=loaded.model_dump(include={"epoch", "expiring_types", "public_types"}))
 
 
 async def _refuse_running_site(db: Database) -> None:
