@@ -109,6 +109,8 @@ def _print(audit: Audit) -> None:
 def _print_findings(site: SiteAudit) -> None:
     if site.trouble:
         say(f"{site.name}: {site.trouble}", "red")
+    for problem in site.problems:
+        say(f"{site.name}: {problem.code}: {problem.message}", "red")
     for each in site.differences[:_NAMED]:
         say(f"{site.name}: {each.type}/{each.key}: {each.reason}: {each.detail}", "red")
     if site.difference_count > _NAMED:

@@ -50,12 +50,13 @@ def _site_audit(standing: SiteStanding, expected: dict[str, str], task: AuditTas
         for type, tally in (report.tallies or {}).items()
     }
     is_as_expected = all(type in types and types[type].digest == expected.get(type) for type in task.types)
-    is_whole = standing.state == PartState.DONE and not (report.trouble or report.difference_count)
+    is_whole = standing.state == PartState.DONE and not (report.trouble or report.difference_count or report.problems)
     return SiteAudit(
         **standing.shown,
         agrees=is_whole and is_as_expected,
         checked_count=report.count,
         types=types,
+        problems=report.problems,
         difference_count=report.difference_count,
         differences=sorted(report.differences, key=lambda each: (each.type, each.key)),
     )

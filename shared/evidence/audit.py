@@ -15,6 +15,8 @@ from shared.wire.errors import GeoblobError
 from shared.wire.orders import MOST_OVERTAKEN
 from shared.wire.status import SecondaryStatus
 
+_LOSSES_OF_THE_PRIMARY = ("stranded", "lock_overridden")
+
 
 async def audit(part: Part) -> None:
     report = part.report
@@ -27,6 +29,8 @@ async def audit(part: Part) -> None:
             await _tally(part)
         await part.until(lambda order: order.expected is not None)
         await compare_records(part)
+        if isinstance(status := await part.site.status(), SecondaryStatus):
+            report.problems = [problem for problem in status.problems if problem.code in _LOSSES_OF_THE_PRIMARY]
     except GeoblobError as error:
         if error.code in ("database_unavailable", "primary_unreachable"):  # it goes on when they are back
             raise

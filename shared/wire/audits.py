@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 from shared.wire.blobs import RequestBody, Sha256
 from shared.wire.keys import TypeRef, check_prefix
 from shared.wire.model import Model
-from shared.wire.status import Role
+from shared.wire.status import Role, SiteProblem
 
 
 class AuditRequest(RequestBody):
@@ -76,6 +76,7 @@ class SiteAudit(SitePart):
     types: dict[str, Tally] = Field(default={})
     difference_count: int = 0
     differences: list[Difference] = Field(default=[], description="The first 1,000.")
+    problems: list[SiteProblem] = Field(default=[], description="Of blobs or locks that it has and the primary lost.")
 
     @property
     def count(self) -> int:

@@ -9,6 +9,7 @@ from shared.wire.audits import AuditRequest, Difference, Tally
 from shared.wire.blobs import MOST_NAMED, Sha256
 from shared.wire.model import Model
 from shared.wire.recovery import RedoRequest
+from shared.wire.status import SiteProblem
 
 MOST_OVERTAKEN = 10_000
 
@@ -57,6 +58,7 @@ class PartReport(Model):
     uncopied_count: int = 0
     difference_count: int = 0
     differences: list[Difference] = Field(default=[], max_length=MOST_NAMED, fail_fast=True)
+    problems: list[SiteProblem] = Field(default=[], max_length=10, fail_fast=True)
 
 
 class Order(Model):
