@@ -44,17 +44,29 @@ def had_its_key_then(row: ReadOnlyColumnCollection[str, Any]) -> ColumnElement[b
     return and_(row.created_at <= _THEN, func.coalesce(func.width_bucket(_THEN, row.gaps), 0) % 2 == 0)
 
 
+def _is_forgotten(row: ReadOnlyColumnCollection[str, Any]) -> ColumnElement[bool]:
+    return and_(~row.replaced, ~row.is_version, row.trashed_at.is_(None) | (row.revision == NO_DELETE))
+
+
 def _holder_then(key: ColumnElement[str]) -> ColumnElement[object]:
     """The id of the key's blob at that time.
 
-    Two can claim a time: 0.1.0 recorded no gaps, and a returned blob lived in another history. The first to go wins.
-    One that is stranded or discarded does not count, since the other sites do not know it.
+    Two can claim a time: 0.1.0 recorded no gaps, and a returned blob lived in another history. The first to go wins,
+    and the newest of those that one failover ended. One that is stranded or discarded does not count, since the other
+    sites do not know it.
     """
-    row = blobs.alias().c
+    row, other = blobs.alias().c, blobs.alias().c
     of_key = select(row.id).where(row.type == bindparam("of_type"), row.key == key).correlate_except(row.id.table)
     had_it = of_key.where(unindexed(had_its_key_then(row)))
-    is_forgotten = ~row.replaced & ~row.is_version & (row.trashed_at.is_(None) | (row.revision == NO_DELETE))
-    deleted_since = had_it.where(row.deleted_at > _THEN, unindexed(~is_forgotten)).order_by(row.deleted_at).limit(1)
+    ended_with_it = select(other.id).where(
+        other.type == row.type, other.key == row.key, other.deleted_at == row.deleted_at
+    )
+    newer = ended_with_it.where(
+        unindexed(other.created_at > row.created_at, had_its_key_then(other), ~_is_forgotten(other))
+    )
+    is_newest = newer.correlate_except(other.id.table).limit(1).scalar_subquery().is_(None)
+    counts = unindexed(~_is_forgotten(row), is_newest)
+    deleted_since = had_it.where(row.deleted_at > _THEN, counts).order_by(row.deleted_at).limit(1)
     return func.coalesce(deleted_since.scalar_subquery(), had_it.where(row.deleted_at.is_(None)).scalar_subquery())
 
 
