@@ -15,6 +15,7 @@ from shared.db.tables import identity, states, traffic
 from shared.units import count_of
 from shared.wire.admin import Controls
 from shared.wire.blobs import SyncState
+from shared.wire.certainty import no_answer_yet
 from shared.wire.failures import Cause
 from shared.wire.status import SILENCE_LIMIT, Role, SecondaryCounts, SecondaryStatus, SiteProblem
 from shared.work.sync import sync
@@ -78,7 +79,7 @@ async def read_status(
     behind_since: list[datetime] = [site.lagging_since or site.now, site.now if at_end else site.caught_up_at]
     has_store = not lacks_its_store(problems)
     if not in_contact and not problems:
-        problems = [SiteProblem(code="primary_unreachable", message=f"No answer from {site.primary_url} so far.")]
+        problems = [no_answer_yet(site.primary_url)]
     return SecondaryStatus(
         name=site.name,
         version=VERSION,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 
 from geoblob.client.api import Api
-from shared.wire.certainty import is_rereading
+from shared.wire.certainty import is_making_contact, is_rereading
 from shared.wire.errors import GeoblobError
 from shared.wire.recovery import Queued
 from shared.wire.status import AnyStatus, PrimaryStatus, SecondaryStatus, sites_in
@@ -25,7 +25,7 @@ def wait_until_verified(
     def is_done(site: AnyStatus) -> bool:
         if target is None or site.version is None or site.position < target or site.open_request_count:
             return False
-        if isinstance(site, SecondaryStatus) and site.relisting:
+        if isinstance(site, SecondaryStatus) and (site.relisting or is_making_contact(site)):
             return False
         passed = passed_at.setdefault(f"{site.role} {site.name}", site.as_of)
         return site.unverified_since is None or site.unverified_since > passed

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from shared.wire.failures import Cause
-from shared.wire.status import AnyStatus, PrimaryCounts, PrimaryStatus, SecondaryCounts, SiteProblem
+from shared.wire.status import AnyStatus, PrimaryCounts, PrimaryStatus, SecondaryCounts, SecondaryStatus, SiteProblem
 
 STOPPED = SiteProblem(code="stopped", message="It has been stopped. Nothing is copied to it until it is started again.")
 """What a secondary's last heartbeat carries."""
@@ -16,6 +16,16 @@ _LEAVE_COUNTS_TRUE = {*Cause, "stranded", "store_full"}
 def outage_of(site: AnyStatus) -> SiteProblem | None:
     """The first problem that cuts the site off from its store, its database or the current primary."""
     return next((problem for problem in site.problems if problem.code not in _LEAVE_COUNTS_TRUE), None)
+
+
+def no_answer_yet(primary_url: str | None) -> SiteProblem:
+    """The problem of a secondary that is out of contact, although no request to its primary has failed."""
+    return SiteProblem(code="primary_unreachable", message=f"No answer from {primary_url} so far.")
+
+
+def is_making_contact(site: SecondaryStatus) -> bool:
+    """Whether the status is from the moment before the primary's first answer, as after a start or a `follow`."""
+    return outage_of(site) == no_answer_yet(site.primary_url)
 
 
 def counts_are_current(site: AnyStatus) -> bool:
