@@ -7,7 +7,7 @@ from geoblob.client.remotes import Remote, add_remote, list_remotes, remove_remo
 from geoblob.client.transfer import Failure, Progress, TransferReport
 from shared import VERSION as __version__
 from shared.wire.access import NewToken, Scope, Token
-from shared.wire.admin import BlobType, NewSite, RegisteredSite, TypeDetails
+from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.audits import Audit, Reverification
 from shared.wire.blobs import ArchiveResult, Blob, Checksum, RegistryEntry, SyncState, VerificationState
 from shared.wire.copying import Copied, DeletePreview
@@ -70,7 +70,6 @@ __all__ = [
     "Token",
     "TransferReport",
     "TrashedBlob",
-    "TypeDetails",
     "Usage",
     "VerificationState",
     "Version",

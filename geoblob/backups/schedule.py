@@ -28,6 +28,7 @@ from shared.wire.status import Role
 
 _FIRST_RETRY, _LONGEST_RETRY = 1.0, 15 * 60.0
 _WHILE_ANOTHER_WORKS = 60.0
+_PERIOD_AFTER_A_PROMOTION = 5.0  # not 0, since two backups of one second would have the same name
 _LONGEST_SLEEP = 3600.0  # a sleep does not count the time for which the machine is suspended
 _EXPECTED = (GeoblobError, FileError, OSError)
 
@@ -89,15 +90,16 @@ class _Turn:
         # One from the future was made by a wrong clock. It must neither put off the next nor displace a real one.
         backups = {name: time for name in names if (time := time_of(name, site_id)) and time <= now}
         newest = max(backups.values(), default=None)
-        is_outdated = bool(newest and promoted_at and newest <= promoted_at)
-        if is_outdated and newest == now.replace(microsecond=0):  # the next would have the same name
-            return 1
-        if not newest or is_outdated or (now - newest).total_seconds() >= self._settings.backup_every:
-            newest, self._promotions.unsaved_since = await self._back_up(), None
+        period = self._settings.backup_every
+        if newest and promoted_at and newest <= promoted_at:
+            period = min(period, _PERIOD_AFTER_A_PROMOTION)
+        if not newest or (now - newest).total_seconds() >= period:
+            newest, period = await self._back_up(), self._settings.backup_every
+            self._promotions.unsaved_since = None
             kept = worth_keeping([newest, *backups.values()])
             await self._remove([name for name, time in backups.items() if time not in kept])
         await record(self._db, newest)  # also without a new one: a restored database has forgotten the later backups
-        return self._settings.backup_every - (await self._now() - newest).total_seconds()
+        return period - (await self._now() - newest).total_seconds()
 
     async def _now(self) -> datetime:
         """By the database's clock, which all of the site's processes share."""

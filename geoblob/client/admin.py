@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from geoblob.client.arguments import selection_of, timestamp
 from geoblob.client.session import Session
 from shared.wire.access import DEFAULT_OVERLAP, NewToken, S3Keys, Scope, Token
-from shared.wire.admin import NewSite, RegisteredSite, TypeDetails
+from shared.wire.admin import BlobType, NewSite, RegisteredSite
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.failover import PROMOTION_TIMEOUT, Following, Promotion
@@ -37,8 +37,8 @@ class ControlChanges(TypedDict, total=False):
 
 
 class Admin(Session):
-    def types(self) -> list[TypeDetails]:
-        return list(self._listing(Page[TypeDetails], "types"))
+    def types(self) -> list[BlobType]:
+        return list(self._listing(Page[BlobType], "types"))
 
     def put_type(
         self,
@@ -47,15 +47,15 @@ class Admin(Session):
         replication_enabled: bool = True,
         expire_after: int | None = None,
         wait_for_copies: int | None = None,
-    ) -> TypeDetails:
+    ) -> BlobType:
         """Add a type, or replace its switch and `expire_after`, in seconds. Other settings stay unless given."""
         body = {"replication_enabled": replication_enabled, "expire_after": expire_after}
         body |= {} if wait_for_copies is None else {"wait_for_copies": wait_for_copies}
-        return self._call(TypeDetails, "PUT", f"types/{check_type_name(name)}", json=body)
+        return self._call(BlobType, "PUT", f"types/{check_type_name(name)}", json=body)
 
-    def change_type(self, name: str, **changes: Unpack[TypeChanges]) -> TypeDetails:
+    def change_type(self, name: str, **changes: Unpack[TypeChanges]) -> BlobType:
         """Change a type's settings. What is not given stays as it is."""
-        return self._call(TypeDetails, "PATCH", f"types/{check_type_name(name)}", json=to_jsonable_python(changes))
+        return self._call(BlobType, "PATCH", f"types/{check_type_name(name)}", json=to_jsonable_python(changes))
 
     def sites(self) -> list[RegisteredSite]:
         return list(self._listing(Page[RegisteredSite], "sites"))

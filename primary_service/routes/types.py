@@ -9,7 +9,7 @@ from primary_service.routes import ThisPrimary
 from shared.db import events
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import TypeName, api_router
-from shared.wire.admin import TypeDetails, TypeSettings
+from shared.wire.admin import BlobType, TypeSettings
 from shared.wire.errors import FENCE_ERRORS
 from shared.wire.events import Kind
 from shared.wire.keys import TYPE_NAME, canonical_type
@@ -21,7 +21,7 @@ router = api_router("Types")
     "/types/{name}",
     status_code=201,
     response_description="The type is new.",
-    responses={200: {"model": TypeDetails, "description": "The type existed."}, **answers(*BODY_ERRORS, *FENCE_ERRORS)},
+    responses={200: {"model": BlobType, "description": "The type existed."}, **answers(*BODY_ERRORS, *FENCE_ERRORS)},
 )
 async def put_type(
     request: Request,
@@ -29,7 +29,7 @@ async def put_type(
     response: Response,
     name: Annotated[str, Path(pattern=TYPE_NAME, openapi_examples={"new": {"value": "container_layer"}})],
     settings: TypeSettings | None = None,
-) -> TypeDetails:
+) -> BlobType:
     """Add a type, or replace its switch and expiry. Other settings change only if they are named."""
     settings = settings or TypeSettings()
     changes = settings.model_dump(include={"replication_enabled", "expire_after", *settings.model_fields_set})
@@ -46,7 +46,7 @@ async def put_type(
 
 
 @router.patch("/types/{name}", responses=answers("unknown_type", *BODY_ERRORS, *FENCE_ERRORS))
-async def change_type(request: Request, site: ThisPrimary, name: TypeName, settings: TypeSettings) -> TypeDetails:
+async def change_type(request: Request, site: ThisPrimary, name: TypeName, settings: TypeSettings) -> BlobType:
     """Change the settings that are named. Secondaries follow at once."""
     changes = settings.model_dump(exclude_unset=True)
     async with site.administering() as connection:

@@ -7,13 +7,13 @@ from typing import TypeVar
 from uuid import UUID
 
 from shared.wire.access import Token
-from shared.wire.admin import RegisteredSite, TypeDetails
+from shared.wire.admin import BlobType, RegisteredSite
 from shared.wire.blobs import Page
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import check_any_key
 from shared.wire.webhooks import Webhook
 
-Named = TypeVar("Named", TypeDetails, RegisteredSite, Token, Webhook)
+Named = TypeVar("Named", BlobType, RegisteredSite, Token, Webhook)
 
 _BY_NAME = ("name",)
 
