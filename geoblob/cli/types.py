@@ -10,7 +10,7 @@ from geoblob.cli.output import format_time, print_list, print_result, warn
 from geoblob.client import Client
 from geoblob.client.admin import TypeChanges
 from shared.units import exact_duration
-from shared.wire.admin import ExpiryRule, TypeDetails
+from shared.wire.admin import BlobType, ExpiryRule
 from shared.wire.errors import GeoblobError
 from shared.wire.keys import canonical_type
 from shared.wire.locks import LockMode
@@ -117,11 +117,11 @@ def _retention(text: str) -> dict[str, Any] | None:
     return {"mode": mode, "seconds": _age(age, "--retention", "off")}
 
 
-def _find(client: Client, name: str) -> TypeDetails | None:
+def _find(client: Client, name: str) -> BlobType | None:
     return next((type for type in client.types() if type.name == canonical_type(name)), None)
 
 
-def _change(name: str, **changes: Any) -> TypeDetails:
+def _change(name: str, **changes: Any) -> BlobType:
     """Change the switch or the expiry with a PUT, which a primary of 0.1.0 takes too."""
     with connect() as client:
         if type := _find(client, name):
@@ -129,7 +129,7 @@ def _change(name: str, **changes: Any) -> TypeDetails:
     raise GeoblobError("unknown_type", f"There is no type {name!r}; see `geoblob types`.")
 
 
-def _print_type(type: TypeDetails, json: bool) -> None:
+def _print_type(type: BlobType, json: bool) -> None:
     expiry = f" Its blobs expire {_expiry(type)}." if _expiries(type) else ""
     waiting = f" A write waits for {_copies(type)}." if type.wait_for_copies else ""
     versions = f" Versions are {_versions(type)}." if type.versioning else ""
@@ -141,12 +141,12 @@ def _print_type(type: TypeDetails, json: bool) -> None:
     )
 
 
-def _row(type: TypeDetails) -> tuple[str, ...]:
+def _row(type: BlobType) -> tuple[str, ...]:
     copies = _copies(type) if type.wait_for_copies else ""
     return type.name, _switch(type), _expiry(type), copies, _versions(type), _locks(type), "public" * type.public
 
 
-def _versions(type: TypeDetails) -> str:
+def _versions(type: BlobType) -> str:
     kept = f"kept for {exact_duration(type.keep_versions) if type.keep_versions else 'good'}" if type.versioning else ""
     by_rules = [
         f"kept for {exact_duration(rule.keep_versions)} {_reach(rule)}"
@@ -156,27 +156,27 @@ def _versions(type: TypeDetails) -> str:
     return "; ".join(filter(None, [kept, *by_rules]))
 
 
-def _locks(type: TypeDetails) -> str:
+def _locks(type: BlobType) -> str:
     return ", ".join(filter(None, ["Object Lock" * type.object_lock, _retention_of(type)]))
 
 
-def _retention_of(type: TypeDetails) -> str:
+def _retention_of(type: BlobType) -> str:
     return f"{type.retention.mode} for {exact_duration(type.retention.seconds)}" if type.retention else ""
 
 
-def _copies(type: TypeDetails) -> str:
+def _copies(type: BlobType) -> str:
     return f"{type.wait_for_copies} verified {'copy' if type.wait_for_copies == 1 else 'copies'}"
 
 
-def _switch(type: TypeDetails) -> str:
+def _switch(type: BlobType) -> str:
     return "on" if type.replication_enabled else "off"
 
 
-def _expiry(type: TypeDetails) -> str:
+def _expiry(type: BlobType) -> str:
     return "; ".join(_expiries(type)) or "never"
 
 
-def _expiries(type: TypeDetails) -> list[str]:
+def _expiries(type: BlobType) -> list[str]:
     found = [f"after {exact_duration(type.expire_after)}"] if type.expire_after else []
     for rule in type.expiry_rules:
         if rule.expire_after:

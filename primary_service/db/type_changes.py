@@ -11,7 +11,7 @@ from shared.db.engine import Connection
 from shared.db.lifecycle import details_of
 from shared.db.tables import blobs, types
 from shared.db.types import named, require
-from shared.wire.admin import NEVER_PUBLIC, Protection, TypeDetails, TypeRecord
+from shared.wire.admin import NEVER_PUBLIC, BlobType, Protection, TypeRecord
 from shared.wire.errors import GeoblobError
 
 
@@ -25,7 +25,7 @@ async def add_type(connection: Connection, name: str) -> bool:
     return True
 
 
-async def change_type(connection: Connection, name: str, **settings: Any) -> TypeDetails:
+async def change_type(connection: Connection, name: str, **settings: Any) -> BlobType:
     """Change these settings, and those of the type's `attributes` that are given. The caller has the feed's lock."""
     old = await require(connection, name)
     new = TypeRecord(**vars(old) | settings | {"attributes": old.attributes | settings.get("attributes", {})})

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from shared.wire.admin import ExpiryRule, TypeDetails, TypeRecord
+from shared.wire.admin import BlobType, ExpiryRule, TypeRecord
 
 DAY = 86_400
 SETTINGS = ("expire_after", "keep_versions")
@@ -61,14 +61,14 @@ def rules_of(type: TypeRecord) -> list[Rule]:
     return [rule for rule in rules if rule.has_action]
 
 
-def details_of(type: TypeRecord) -> TypeDetails:
+def details_of(type: TypeRecord) -> BlobType:
     """The type as the API shows it, with the rules that expire more than its own settings say."""
     expiring = [
         ExpiryRule(**vars(rule), is_filtered=bool(rule.tags or rule.smaller_than) or rule.larger_than is not None)
         for rule in (Rule(**stored) for stored in type.attributes.get("lifecycle") or ())
         if rule.enabled and (rule.expire_after or rule.expire_at or rule.keep_versions)
     ]
-    return TypeDetails(**vars(type), object_lock=type.has_object_lock, expiry_rules=expiring)
+    return BlobType(**vars(type), object_lock=type.has_object_lock, expiry_rules=expiring)
 
 
 def as_settings(rules: list[Rule]) -> dict[str, Any]:

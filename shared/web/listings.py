@@ -17,7 +17,7 @@ from shared.web.requests import DEFAULT_LIMIT, AsOf, Cursor, Key, Limit, Paging,
 from shared.web.scopes import needs
 from shared.web.streaming import Stream
 from shared.wire.access import Scope
-from shared.wire.admin import TypeDetails
+from shared.wire.admin import BlobType
 from shared.wire.blobs import Blob, Checksum, InventoryEntry, Page, SiteTime, VerificationState, manifest_line
 from shared.wire.files import FileEntry, Lookup
 from shared.wire.keys import check_any_key
@@ -125,7 +125,7 @@ async def list_checksums(
 
 @types.get("/types", responses=answers("invalid_cursor"))
 @needs(Scope.MONITOR)
-async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[TypeDetails]:
+async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BlobType]:
     return page_by_name([details_of(type) for type in await site.catalog.types()], cursor, limit)
 
 

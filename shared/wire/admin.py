@@ -38,7 +38,7 @@ class TypeSettings(RequestBody):
     public: bool = Field(default=False, description="Anyone may read its live blobs, at `/TYPE/KEY`.")
 
 
-class BlobType(Model):
+class _TypeColumns(Model):
     name: str = Field(examples=["job_artifact"])
     replication_enabled: bool
     expire_after: int | None = None
@@ -60,9 +60,7 @@ class ExpiryRule(Model):
     keep_versions: int | None = None
 
 
-class TypeDetails(BlobType):
-    """A type with what has been set through S3."""
-
+class BlobType(_TypeColumns):
     object_lock: bool = Field(default=False, exclude_if=not_, description="Left out unless S3's Object Lock is on.")
     expiry_rules: list[ExpiryRule] = Field(
         default=[], exclude_if=not_, description="Those besides `expire_after` and `keep_versions`, if any."
@@ -78,7 +76,7 @@ class Protection(Model):
     retention: Retention | None = None
 
 
-class TypeRecord(BlobType):
+class TypeRecord(_TypeColumns):
     """A type as sites keep it."""
 
     attributes: dict[str, Any] = Field(default={}, description="When it was made, and what only S3 cares about.")
