@@ -10,6 +10,7 @@ from shared.db.cursors import page_by_name
 from shared.db.history import versions_page
 from shared.db.inventory import entries_of, inventory_page
 from shared.db.key_walk import KeyRange
+from shared.db.lifecycle import details_of
 from shared.db.tables import states
 from shared.web.problems import BODY_ERRORS, answers
 from shared.web.requests import DEFAULT_LIMIT, AsOf, Cursor, Key, Limit, Paging, ThisSite, TypeName, api_router
@@ -125,7 +126,7 @@ async def list_checksums(
 @types.get("/types", responses=answers("invalid_cursor"))
 @needs(Scope.MONITOR)
 async def list_types(site: ThisSite, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[BlobType]:
-    return page_by_name([BlobType(**vars(type)) for type in await site.catalog.types()], cursor, limit)
+    return page_by_name([details_of(type) for type in await site.catalog.types()], cursor, limit)
 
 
 async def _manifest(pages: AsyncIterator[list[Blob]]) -> AsyncGenerator[bytes]:
