@@ -17,6 +17,7 @@ from shared.web.addresses import base_url
 from shared.web.requests import body_of
 from shared.web.signed_links import is_link
 from shared.web.streaming import Stream, disconnected
+from shared.wire.blobs import REQUEST_ID_HEADER
 from shared.wire.errors import GeoblobError
 from shared.wire.forwarding import FORWARDED_HEADER, POSITION_HEADER
 
@@ -25,7 +26,7 @@ _REST_SHOWS_WITHIN = 5
 _OF_ONE_HOP = {
     *("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "http2-settings", "expect"),
     *("host", "cookie", "date", "server", "accept-encoding", "proxy-authorization", "proxy-authenticate"),
-    POSITION_HEADER,
+    *(POSITION_HEADER, REQUEST_ID_HEADER),
 }
 
 

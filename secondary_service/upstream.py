@@ -72,6 +72,7 @@ class TransferBroken(GeoblobError):
 class Upstream:
     def __init__(self, url: str, token: str, settings: Settings) -> None:
         self.url = url
+        self._echoes_ids = True  # a primary of 0.1.0 does not
         self._proxy: httpx.URL | None = None
         self._bad_proxy: str | None = None
         try:
@@ -184,11 +185,18 @@ class Upstream:
     async def relay(
         self, method: str, target: str, headers: list[tuple[str, str]], body: bytes | AsyncIterator[bytes] | None
     ) -> AsyncIterator[ClientResponse]:
-        """Pass on a client's request as it is, without this site's token. It may wait for copies, or be a long job."""
+        """Pass on a client's request as it is, without this site's token. It may wait for copies, or be a long job.
+
+        Only an answer that echoes the request's id counts, or a proxy's own page could pass for an acknowledgement.
+        """
+        request_id = secrets.token_hex(8)
+        headers = [*headers, (REQUEST_ID_HEADER, request_id)]
         content = {"data": body} if isinstance(body, bytes) else {"upload": body}
         options = {"headers": headers, "skip_auto_headers": ["Content-Type"], "auto_decompress": False, **content}
         response = await self._send(method, URL(self.url + target, encoded=True), patience=LONGEST_WAIT, **options)
         try:
+            if self._echoes_ids and response.headers.get(REQUEST_ID_HEADER) != request_id:
+                raise self._not_a_primary()
             yield response
         except NETWORK_ERRORS as error:
             raise TransferBroken(in_words(error)) from None
@@ -214,9 +222,11 @@ class Upstream:
         async with self._request(method, path, body, **options) as response:
             try:
                 text = await response.read()
-                return reply.model_validate_json(unpack(text) if PACKING_HEADER in response.headers else text)
+                message = reply.model_validate_json(unpack(text) if PACKING_HEADER in response.headers else text)
             except ValueError:
                 raise self._not_a_primary() from None
+            self._echoes_ids = REQUEST_ID_HEADER in response.headers
+            return message
 
     @asynccontextmanager
     async def _request(

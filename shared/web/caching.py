@@ -4,14 +4,15 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shared.wire.blobs import REQUEST_ID_HEADER
+from shared.wire.forwarding import FORWARDED_HEADER
 
 NO_STORE = {"Cache-Control": "no-store"}
 
 
 class ForbidCaching:
-    """Adds `no-store` to each answer of the API that has no rule of its own, and echoes the request's id.
+    """Adds `no-store` to each answer without a rule of its own, of the API or to a secondary, and echoes the id.
 
-    By the id, a caller can tell when a cache has replayed an answer all the same.
+    By a request's id, a caller can tell when a cache has replayed an answer all the same.
     """
 
     def __init__(self, app: ASGIApp) -> None:
@@ -26,4 +27,7 @@ class ForbidCaching:
                     headers[REQUEST_ID_HEADER] = request_id[:100]
             await send(message)
 
-        await self._app(scope, receive, send_marked if scope.get("path", "").startswith("/api/") else send)
+        is_marked = scope["type"] == "http" and (
+            scope["path"].startswith("/api/v1/") or FORWARDED_HEADER in Headers(scope=scope)
+        )
+        await self._app(scope, receive, send_marked if is_marked else send)

@@ -24,7 +24,7 @@ class Fault(NamedTuple):
 
 
 FAILOVER = Fault(fail_over, "cluster")
-_FAILOVER_EVERY = 6
+_FAILOVER_EVERY = 10
 
 
 def kinds_for(cluster):

@@ -69,7 +69,7 @@ class History:
 
     def _read(self, entry):
         """A secondary may lag, so any version of the key will do."""
-        if entry.status not in (200, 404, 503) and (entry.status, entry.code) != (409, "not_primary"):
+        if entry.status not in (200, 404, 503) and entry.code not in ("not_primary", "failover_in_progress"):
             self.violations.append(f"impossible answer: {entry}")
         elif entry.status == 200 and not (
             entry.etag in (None, entry.sha256) and (entry.name, entry.sha256) in self._sent

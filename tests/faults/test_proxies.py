@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import os
 from contextlib import aclosing
 from pathlib import Path
@@ -209,3 +210,17 @@ def test_a_raised_metadata_limit_works_for_uploads_replication_and_reads(sites):
     primary.client.wait_for_copies("upload", ["a"], timeout=30)
     secondary.file_of(blob).unlink()
     assert primary.client.get("upload", "a") == secondary.client.get("upload", "a") == content
+
+
+@pytest.mark.long
+def test_a_proxys_own_page_is_no_acknowledgement_of_a_forwarded_write(sites, proxy):
+    def login_page(exchange):
+        if "/replication/" not in exchange.path:
+            exchange.status, exchange.headers, exchange.body = 200, {"content-length": "7"}, [b"Sign in"]
+
+    primary, secondary = sites.pair(proxy, forward_writes=True)
+    paths = (f"{secondary.url}/lfs/game/objects/{hashlib.sha256(b'art').hexdigest()}", "blobs/upload/key")
+    with secondary.http_with(primary.token) as http:
+        assert [http.put(path, content=b"art").status_code for path in paths] == [200, 201]
+        proxy.rule = login_page
+        assert [http.put(path, content=b"art").status_code for path in paths] == [503, 503]
