@@ -1,9 +1,6 @@
-"""Sites that run the real 0.1.0, installed from this repository's history with its own dependencies."""
+"""Sites that run the real 0.1.0: upgrades, downgrades and mixed pairs."""
 
-import io
 import os
-import subprocess
-import tarfile
 from contextlib import closing
 
 import pytest
@@ -11,36 +8,13 @@ import pytest
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import S3
 from tests.support.damage import back_up, flip_a_byte
-from tests.support.machine import ROOT, program
 from tests.support.s3_clients import boto, new_keys, upload_parts
 from tests.support.sites import archive_of, assert_settled, problem_of, start_all
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
-COMMIT = "99e8f1a"
 ADDED_SINCE = {"attributes": {}, "wait_for_copies": 0, "s3": False}
 ADDED_SINCE |= {"versioning": False, "keep_versions": None, "retention": None, "public": False}
-
-
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The `geoblob` command of 0.1.0."""
-    saved = subprocess.run([program("git"), "-C", ROOT, "archive", COMMIT], capture_output=True)
-    if saved.returncode:
-        pytest.skip(f"this copy of the source lacks the commit {COMMIT}; run `git fetch --unshallow`")
-    with tarfile.open(fileobj=io.BytesIO(saved.stdout)) as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
-    subprocess.run([folder / "scripts/install"], check=True)
-    return folder / ".venv/bin/geoblob"
-
-
-def pair_with(sites, *programs):
-    pair = sites.unstarted_pair(migrated=False)
-    for site, geoblob in zip(pair, programs, strict=True):
-        site.program = geoblob
-    start_all(*pair)
-    eventually(lambda: pair.secondary.status()["in_sync"])
-    return pair
 
 
 def all_that_it_knows(site):
@@ -58,8 +32,8 @@ def all_that_it_knows(site):
 
 
 @pytest.mark.parametrize("store_kind", ["folder", S3])
-def test_a_pair_with_a_past_upgrades_by_a_restart_and_can_go_back(sites, postgres, released):
-    secondary, primary = pair = pair_with(sites, released, released)
+def test_a_pair_with_a_past_upgrades_by_a_restart_and_can_go_back(pair_with, postgres, released):
+    secondary, primary = pair = pair_with(released, released)
     files = {name: name.encode() for name in ("kept", "deleted", "replaced", "old/pruned", "tmp/excluded", "lost")}
     secondary.client.put_archive("upload", archive_of(files))
     secondary.client.add_token("ci", "write")
@@ -100,8 +74,8 @@ def test_a_pair_with_a_past_upgrades_by_a_restart_and_can_go_back(sites, postgre
 
 
 @pytest.mark.parametrize("old", ["primary", "secondary"])
-def test_a_mixed_pair_replicates_heals_and_fails_over(sites, released, old):
-    a, b = pair = pair_with(sites, *(released if role == old else None for role in ("primary", "secondary")))
+def test_a_mixed_pair_replicates_heals_and_fails_over(pair_with, released, old):
+    a, b = pair = pair_with(*(released if role == old else None for role in ("primary", "secondary")))
     for primary, secondary in ((a, b), (b, a)):
         contents = {f"{primary.role}/{size}": os.urandom(size) for size in (0, 100, SMALL_BLOB + 1)}
         blobs = [primary.client.put("upload", key, content) for key, content in contents.items()]
@@ -121,8 +95,8 @@ def test_a_mixed_pair_replicates_heals_and_fails_over(sites, released, old):
     assert all("read again" not in site.log.read_text() for site in pair)
 
 
-def test_an_old_secondary_copies_s3s_objects_and_gets_their_attributes_with_its_upgrade(sites, released):
-    primary, secondary = pair = pair_with(sites, None, released)
+def test_an_old_secondary_copies_s3s_objects_and_gets_their_attributes_with_its_upgrade(pair_with, released):
+    primary, secondary = pair = pair_with(None, released)
     with closing(boto(primary.url, keys := new_keys(primary))) as client:
         client.create_bucket(Bucket="removed")
         client.put_object(Bucket="removed", Key="key")
