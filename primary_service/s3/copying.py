@@ -35,12 +35,15 @@ async def copy(writer: Writer, call: Call) -> Answer:
     source = await source_of(site, call)
     known = Attributes.of(source)
     algorithm = (named := headers.get("x-amz-checksum-algorithm")) and algorithm_named(named)
+    is_itself = (source.type, source.key) == (call.type, call.key)
     if replaces := _replaces(call, "x-amz-metadata-directive"):
         description = description_in(site, headers)
     else:
-        kept = {"headers": known.headers, "file": known.file}
+        file = known.file
+        if file and not is_itself:  # a copy is no hard link of its source's other names
+            file = {name: value for name, value in file.items() if name != "same_as"}
+        kept = {"headers": known.headers, "file": file}
         description = Description(source.content_type, source.metadata, source.modified_at, kept)
-    is_itself = (source.type, source.key) == (call.type, call.key)
     lock = await lock_asked(site, call)
     changes = replaces or algorithm or "x-amz-storage-class" in headers or lock != Lock()
     if is_itself and not (changes or "?versionId=" in headers["x-amz-copy-source"]):

@@ -10,7 +10,7 @@ from tests.chaos.versions import Versions, is_versioned
 # The answer was lost, the upload stalled, the database went away, perhaps just after the commit, or no copy came.
 _IN_DOUBT = (None, 408, 503, 504)
 _REFUSALS = ((409, "not_primary"), (503, "failover_in_progress"), (507, "store_full"), (507, "InsufficientStorage"))
-_REFUSALS += ((429, "not_primary"), (429, "failover_in_progress"))  # as Git LFS says it
+_REFUSALS += ((503, "not_primary"), (429, "failover_in_progress"))  # as Git LFS says it
 # A failover ends a multipart upload, and a body that stalls or is cut is S3's 400.
 _REFUSALS += ((404, "NoSuchUpload"), (400, "RequestTimeout"), (400, "IncompleteBody"))
 NOTES = ("completed", "back_up", "seal", "roll_back")

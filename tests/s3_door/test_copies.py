@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.buckets import S3
 from tests.support.damage import flip_a_byte
+from tests.support.machine import write_tree
 from tests.support.s3_clients import MIB, keys_in, new_keys, read, refused
 from tests.support.waiting import eventually
 
@@ -95,3 +96,11 @@ def test_damage_to_a_source_is_never_copied_for_good(sites, connect):
     pair.settle()
     for site in pair:
         assert [site.client.get("upload", f"{key}-copy", local=True) for key in "ab"] == [b"a" * 10, b"b" * 10]
+
+
+def test_a_copy_of_a_hard_link_is_a_file_of_its_own(primary, direct, bucket, type, tmp_path):
+    (write_tree(tmp_path, {"a": b"1"}) / "b").hardlink_to(tmp_path / "a")
+    assert primary.run("push", "-a", tmp_path, type).returncode == 0
+    direct.copy_object(Bucket=bucket, Key="c", CopySource=f"{bucket}/b")
+    files = [primary.http.get(f"stat/{type}/{key}").json()["attributes"]["file"] for key in "bc"]
+    assert [file.get("same_as") for file in files] == ["a", None]
