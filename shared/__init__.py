@@ -1,4 +1,4 @@
 """A site without a role: everything that both services use."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 """That of pyproject.toml. Reading the package's metadata for it would slow the start of every command."""

@@ -47,7 +47,7 @@ def test_a_saved_pair_opens_whole_and_goes_on(release, sites):
         site.start()
     saved = json.loads((release / "answers.json").read_text())
     for site in pair:
-        assert still_holds(saved_site.answers_of(site), saved[site.role])
+        assert still_holds(saved_site.answers_of(site, saved[site.role]), saved[site.role])
     downloaded = secondary.status()["downloaded_bytes"]
 
     primary.client.put("upload", "later", b"!")
