@@ -59,9 +59,11 @@ class Writer:
             holder = await self.site.catalog.live(StoredBlob, type, upload.key)
             try:
                 upload.check(holder)
-            except MayNotOverwrite:
+            except GeoblobError as refusal:
+                await self.site.refuse_if_fenced()  # a replaced primary's blob may be old, so it must not judge by it
                 sha256 = upload.digests.get("sha256")
-                if not (holder and upload.size in (None, holder.size) and sha256 in (None, holder.sha256)):
+                may_be_same = holder and upload.size in (None, holder.size) and sha256 in (None, holder.sha256)
+                if not (isinstance(refusal, MayNotOverwrite) and may_be_same):
                     raise
         if not _is_small(upload):
             await self.site.refuse_if_fenced()
