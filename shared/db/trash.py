@@ -44,11 +44,7 @@ async def find_in_trash(catalog: Catalog, type: str, id: UUID) -> StoredBlob:
     await catalog.check_type(type)
     if found := await catalog.by_ids(StoredBlob, [id], blobs.c.type == type, IN_TRASH | OVERRIDDEN, HELD):
         return found[0]
-    raise not_in_trash(type, id)
-
-
-def not_in_trash(type: str, id: UUID) -> GeoblobError:
-    return GeoblobError("not_found", f"This site's trash has no {type} with the id {id}.")
+    raise GeoblobError("not_found", f"This site's trash has no {type} with the id {id}.")
 
 
 class RestorePreview(NamedTuple):

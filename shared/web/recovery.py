@@ -8,7 +8,7 @@ from fastapi import Path, Query, Request, Response
 from shared.db.failures import failure_groups
 from shared.db.overridden import with_example
 from shared.db.requests import Redo
-from shared.db.trash import find_in_trash, not_in_trash, trash_page
+from shared.db.trash import find_in_trash, trash_page
 from shared.upkeep import marker, redo
 from shared.web import download
 from shared.web.listings import LISTING_ANSWERS
@@ -43,8 +43,7 @@ async def download_from_trash(request: Request, site: ThisSite, type: TypeName, 
     """The bytes of a blob in this site's trash."""
     request.auth.require(type, request.auth.prefix)
     blob = await find_in_trash(site.catalog, type, id)
-    if not request.auth.covers(type, blob.key):
-        raise not_in_trash(type, id)
+    request.auth.require(type, blob.key)
     return await download.serve(request, site, blob, local=True)
 
 

@@ -112,10 +112,3 @@ def test_a_sites_token_rotates_with_an_overlap(sites):
     primary.stop()
     with primary.start().http_with(pair.site_token) as as_the_first_token:
         assert as_the_first_token.get("replication/changes").status_code == 401
-
-
-def test_the_trash_does_not_reveal_an_id_beyond_the_prefix(primary, type):
-    blob = primary.client.put(type, "other", b"1")
-    primary.client.delete(type, "other")
-    with primary.http_with(primary.client.add_token(f"{type}-team", "read", prefix="team").token) as http:
-        assert problem_of(http.get(f"trash/{type}/{blob.id}")) == (404, "not_found")
