@@ -1,6 +1,7 @@
 """A short chaos run, and proof that its audit notices what it should."""
 
 import hashlib
+import os
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -8,13 +9,18 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.chaos import disasters
 from tests.chaos.audit import Selection, Subject, audit
-from tests.chaos.deployments import with_all_features
+from tests.chaos.damage import flip_file
+from tests.chaos.deployments import with_all_features, with_small_disks
+from tests.chaos.disks import fill_disk
 from tests.chaos.expiry import EXPIRING, expires
-from tests.chaos.faults import FAILOVER
+from tests.chaos.faults import FAILOVER, Fault
 from tests.chaos.history import History
 from tests.chaos.ledger import Entry
+from tests.chaos.processes import freeze_service, kill_service
 from tests.chaos.run import run
+from tests.chaos.slow_clients import stall_clients
 from tests.chaos.versions import is_versioned
 from tests.support.machine import ROOT
 from tests.support.sites import Sites
@@ -25,10 +31,10 @@ KEPT, DELETED = "upload/kept", "upload/deleted"
 
 @pytest.mark.long
 def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
-    result = run(tmp_path, seed=2634, wanted=4)
+    faults = [Fault(kill_service, "primary"), Fault(flip_file, "secondary"), FAILOVER, Fault(stall_clients, "primary")]
+    result = run(tmp_path, seed=1, wanted=faults)
     assert result.violations == []
-    assert FAILOVER in result.faults
-    assert {"put", "member", "delete", "restore", "read", "s3_write", "s3_delete"} == {
+    assert {"put", "member", "delete", "restore", "read", "s3_write", "s3_delete", "add", "spoilt", "take_lock"} <= {
         entry.action for entry in result.entries if not is_versioned(entry.name)
     }
     assert {"put", "delete", "delete_version", "lock", "hold", "release", "rewind"} == {
@@ -36,13 +42,31 @@ def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
     }
     assert {"delete_version", "lock"} == {entry.action for entry in result.entries if entry.code == "locked"}
     assert any((entry.action, entry.status) == ("s3_write", 200) for entry in result.entries)
+    assert {"rest", "link", "s3"} == {entry.door for entry in result.entries if entry.action == "add" and entry.copies}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("disaster", disasters.FAULTS)
+def test_no_write_is_lost_in_a_disaster(tmp_path, disaster):
+    result = run(tmp_path, seed=1, wanted=[Fault(disaster, "cluster"), Fault(freeze_service, "secondary")])
+    assert result.violations == []
+
+
+@pytest.mark.long
+def test_no_write_is_lost_when_the_disks_are_full(tmp_path):
+    if os.geteuid() and not os.environ.get("CI"):
+        pytest.skip("mounting a disk needs root")
+    faults = [Fault(fill_disk, role) for role in ("primary", "secondary", "primary")]
+    result = run(tmp_path, seed=1, wanted=faults, deployment=with_small_disks)
+    assert result.violations == []
+    assert any(entry.status == 507 for entry in result.entries)
 
 
 @pytest.mark.long
 def test_no_write_is_lost_in_a_short_chaos_run_with_all_features(tmp_path, s3):
-    result = run(tmp_path, seed=31, wanted=2, s3=s3, deployment=with_all_features)
+    faults = [Fault(freeze_service, "follower"), FAILOVER]
+    result = run(tmp_path, seed=31, wanted=faults, s3=s3, deployment=with_all_features)
     assert result.violations == []
-    assert FAILOVER in result.faults
     assert {
         expires(entry.name) for entry in result.entries if entry.status == 201 and not is_versioned(entry.name)
     } == {True, False}
@@ -88,6 +112,16 @@ def test_an_answer_that_contradicts_an_acknowledged_write_is_a_violation(step):
 def test_a_refused_write_must_leave_no_trace(status, code, stored, allowed):
     history = History([Entry("put", "key", 201, "a"), Entry("member", "key", status, "b", code=code, stored=stored)])
     assert (history.allowed("key"), history.violations) == (allowed, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "allowed"),
+    [("upload/k", 0, {"a"}), ("upload/k", 1, {"a", None}), ("upload/k", 2, {"a"}), ("vault/k", 1, {"a"})],
+)
+def test_a_restore_may_lose_only_a_write_since_its_backup_that_waited_for_no_copy(name, place, allowed):
+    entries = [Entry("back_up", "", None), Entry("roll_back", "", None)]
+    entries.insert(place, Entry("add", name, 201, "a"))
+    assert History(entries).allowed(name) == allowed
 
 
 @pytest.mark.parametrize(("site", "second", "early"), [("a", 2, True), ("a", 4, False), ("b", 2, False)])
