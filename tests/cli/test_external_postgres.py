@@ -80,6 +80,7 @@ def replicate(sites, first_url, second_url):
     assert primary.client.status().healthy
 
 
+@pytest.mark.long
 def test_urls_as_people_paste_them(sites, port):
     raw = f"postgres://site:{PASSWORD}@127.0.0.1:{port}/first?sslmode=require"
     encoded = f"postgresql+asyncpg://site:{quote(PASSWORD)}@127.0.0.1:{port}/second?ssl=true&connect_timeout=5\n"
@@ -97,6 +98,7 @@ def test_libpqs_parameters_and_the_systems_authorities(port, folder):
     assert_one_line_error(migrate("localhost", certifi.where()), "certificate verify failed")
 
 
+@pytest.mark.long
 def test_a_pair_whose_databases_are_published_for_logical_replication(sites):
     primary, secondary = pair = sites.pair()
     nothing = "'upload', false, true, 0, 0, false, NULL, 0, 0"

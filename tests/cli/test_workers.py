@@ -69,6 +69,7 @@ def test_a_pair_of_workers_replicates_fails_over_and_dies_with_its_parent(sites)
         eventually(lambda: not any(map(is_running, workers)))
 
 
+@pytest.mark.long
 def test_a_wrong_setting_is_reported_once(sites):
     (site := sites.new("secondary")).program = GEOBLOB
     assert site.launch("--workers", "3").process.wait(60) == 2

@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import overflow, sign_in
@@ -5,6 +6,7 @@ from tests.support.damage import flip_a_byte
 from tests.support.sites import archive_of
 
 
+@pytest.mark.long
 def test_the_overview_audits_reverifies_every_site_and_draws_the_day(sites, page):
     primary, secondary = pair = sites.pair()
     blob = primary.client.put("upload", "a", b"x" * 600_000)

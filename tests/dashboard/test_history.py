@@ -23,6 +23,7 @@ def history(page):
     return page.get_by_role("region", name="History").locator("tbody tr")
 
 
+@pytest.mark.long
 def test_a_deleted_key_is_found_from_the_trash_and_its_versions_come_back(page, primary, type):
     key, until = "docs/<b>.md", datetime.now(UTC) + timedelta(days=1)
     primary.client.put(type, key, b"one")

@@ -20,6 +20,7 @@ def group(page, name):
     return page.locator(f"[data-list={name}]")
 
 
+@pytest.mark.long
 def test_a_folder_goes_back_to_a_time_after_a_preview_and_that_can_be_undone(page, primary, type):
     primary.client.change_type(type, versioning=True)
     earlier = dict.fromkeys(["docs/deleted", "docs/edited", "docs/same", "other"], b"old")

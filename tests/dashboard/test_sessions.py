@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import sign_in, stop_the_clock
@@ -8,6 +9,7 @@ def sign_in_again_in_another_tab(page, site, token):
     other.close()
 
 
+@pytest.mark.long
 def test_signing_out_after_a_second_sign_in_does_not_leave_the_session_alive(page, primary, type):
     stop_the_clock(page)  # so that no refresh tells this tab first
     sign_in(page, primary)
@@ -25,6 +27,7 @@ def test_a_sign_out_that_fails_says_so(page, primary):
     expect(page.get_by_role("button", name="Sign out")).to_be_enabled()
 
 
+@pytest.mark.long
 def test_the_list_of_blobs_does_not_stay_open_when_its_token_is_revoked(page, primary, type):
     primary.client.put(type, "key", b"x")
     sign_in(page, primary, f"/blobs?type={type}", primary.client.add_token(type, "read").token)

@@ -62,6 +62,7 @@ def test_a_preview_that_did_not_look_at_every_key_says_so(primary, type, monkeyp
             assert thread.submit(asyncio.run, preview()).result() == expected
 
 
+@pytest.mark.long
 def test_an_emptied_last_page_does_not_say_that_the_trash_is_empty(page, primary, type):
     put_and_delete(primary, type, [f"{n:02}" for n in range(51)])
     sign_in(page, primary, f"/trash?type={type}")

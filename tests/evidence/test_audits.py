@@ -95,6 +95,7 @@ def test_reading_again_names_damage_even_though_it_heals(sites):
     assert all(site.oldest_verified_at > healed.as_of for site in (*healed.sites, *primary.client.audit().sites))
 
 
+@pytest.mark.long
 def test_records_that_differ_are_named_and_filters_are_allowed_for(sites):
     primary, secondary = pair = sites.pair()
     primary.client.control_site("secondary", exclude=["upload/tmp"])
@@ -153,6 +154,7 @@ def test_a_frozen_site_fails_an_audit_and_reverifies_when_it_is_back(sites):
     assert not next(primary.client.audits()).agree
 
 
+@pytest.mark.long
 def test_audits_agree_while_keys_are_written_overwritten_and_deleted(sites):
     primary, _ = sites.pair()
     stop = threading.Event()
@@ -192,6 +194,7 @@ def test_a_blob_that_is_deleted_before_a_site_has_it_is_left_out_everywhere_and_
     assert (audit.agree, audit.left_out, [site.count for site in audit.sites]) == (True, ["upload/goes"], [1, 1])
 
 
+@pytest.mark.long
 def test_a_reverify_of_all_sites_says_what_each_has_read_and_found(sites):
     primary, secondary = pair = sites.pair()
     blob = primary.client.put("upload", "in/a", b"a")

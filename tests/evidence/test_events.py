@@ -128,6 +128,7 @@ def test_bad_questions_are_refused(primary):
     assert problem_of(primary.http.get("events?prefix=../x")) == (422, "invalid_key")
 
 
+@pytest.mark.long
 def test_damage_healing_and_problems_at_any_site_reach_the_one_log(sites):
     primary, secondary = pair = sites.pair()
     blobs = {site: primary.client.put("upload", site.role, site.role.encode()) for site in pair}
@@ -154,6 +155,7 @@ def test_damage_healing_and_problems_at_any_site_reach_the_one_log(sites):
     eventually(lambda: stops() == ["problem.raised", "problem.cleared"])
 
 
+@pytest.mark.long
 def test_the_log_and_a_cursor_go_on_across_a_planned_failover(sites):
     primary, secondary = sites.pair()
     primary.client.put("upload", "before", b"")

@@ -5,6 +5,8 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+import pytest
+
 from tests.support.machine import program
 from tests.support.sites import archive_of, start_all
 from tests.support.waiting import eventually
@@ -20,6 +22,7 @@ def has_been_watched(site):
     return site.sql(seen) == [(True,)]
 
 
+@pytest.mark.long
 def test_a_mass_change_warns_everywhere_and_its_command_undoes_it(sites):
     primary = sites.new("primary").start()
     files = {f"{folder}/{n}": b"good" for folder in "abcdefghij" for n in range(30)}
@@ -72,6 +75,7 @@ def test_a_secondarys_filling_disk_shows_at_the_primary_and_leaves_it_healthy(si
     eventually(lambda: not primary.client.status().secondaries[0].warnings)
 
 
+@pytest.mark.long
 def test_a_stale_backup_warns_until_the_next(sites, tmp_path):
     primary = sites.new("primary", backup_every="1d").start()
     assert not warnings_of(primary, "backup_stale")
@@ -82,6 +86,7 @@ def test_a_stale_backup_warns_until_the_next(sites, tmp_path):
     eventually(lambda: not warnings_of(primary, "backup_stale"))
 
 
+@pytest.mark.long
 def test_a_certificate_that_is_about_to_expire_warns_until_it_is_renewed(sites, tmp_path):
     certificate, key = tmp_path / "site.pem", tmp_path / "site.key"
 

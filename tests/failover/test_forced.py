@@ -82,6 +82,7 @@ def test_both_sides_of_a_partition_take_writes_and_none_is_lost(sites, proxy):
     assert b"".join(b.client.stream_from_trash("upload", displaced.id)) == b"a's"
 
 
+@pytest.mark.long
 def test_two_forced_promotions_at_once_are_reported_and_one_can_give_way(sites):
     a, b, c = sites.trio()
     a.kill()
@@ -120,6 +121,7 @@ def test_a_primary_restored_from_before_a_failover_is_fenced_until_it_is_forced(
     assert b.contents() == {"later": b"1"}
 
 
+@pytest.mark.long
 def test_a_restored_former_primary_takes_no_write(sites, postgres):
     a, b = sites.pair()
     backup = back_up(a, postgres)
@@ -174,6 +176,7 @@ def test_a_key_keeps_its_version_if_only_the_first_half_of_an_overwrite_has_arri
     assert problem_of(b.http.get("blobs/upload/never held")) == (404, "not_found")
 
 
+@pytest.mark.long
 def test_copies_that_were_off_the_schedule_are_read_again_after_a_forced_promotion(sites, postgres):
     a, b = pair = sites.pair()
     excluded = a.client.put("lfs_object", "excluded", b"1")

@@ -91,6 +91,7 @@ def test_every_process_changes_role_and_a_restart_with_the_old_flags_keeps_it(si
     assert "database_unavailable" not in "".join(site.log.read_text() for site in (*pair, *twins))
 
 
+@pytest.mark.long
 def test_a_process_that_missed_a_failover_acts_as_its_former_self_no_more(sites, tmp_path):
     a, b = pair = sites.pair()
     a.client.put("upload", "key", b"1")
@@ -116,6 +117,7 @@ def test_a_process_that_missed_a_failover_acts_as_its_former_self_no_more(sites,
     assert_settled(b, a)
 
 
+@pytest.mark.long
 def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):
     a, b = pair = sites.pair()
     rotated = a.client.rotate_site_token("secondary", overlap=0).token

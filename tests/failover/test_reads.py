@@ -61,6 +61,7 @@ def test_no_read_fails_while_its_key_is_overwritten_and_the_roles_change(sites, 
     assert_settled(successor, former)
 
 
+@pytest.mark.long
 def test_a_download_outlasts_the_role_in_which_it_began(sites):
     a, b = pair = sites.pair()
     a.client.put("upload", "large", content := random.randbytes(48 * 2**20))

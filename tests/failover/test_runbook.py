@@ -1,11 +1,14 @@
 """The commands of docs/failover.md."""
 
+import pytest
+
 from tests.support.machine import geoblob
 from tests.support.manual import commands_in, filled_in
 from tests.support.sites import assert_settled, start_all
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_the_runbook(sites):
     a, b, c = sites.trio()
     places = {f"https://{name}.example": site.url for name, site in zip("abc", (a, b, c), strict=True)}

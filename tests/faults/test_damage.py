@@ -50,6 +50,7 @@ def test_damage_on_the_primary_is_reported_and_repaired_from_the_secondary(sites
     assert all(is_intact(site, blobs[key], contents[key]) for site in pair for key in blobs)
 
 
+@pytest.mark.long
 @on_both_stores
 def test_a_damaged_download_never_completes_and_starts_the_repair(sites):
     pair = sites.pair()
@@ -158,6 +159,7 @@ def test_a_blob_that_is_lost_before_any_secondary_has_it(sites, tmp_path):
     assert (primary.problems(), secondary.problems()) == (set(), set())
 
 
+@pytest.mark.long
 def test_a_thousand_lasting_failures_hold_up_no_good_blob_and_thin_out(sites):
     primary, secondary = pair = sites.unstarted_pair()
     primary.start().client.put_archive("upload", archive_of({f"lost/{n}": b"%d" % n for n in range(1000)}))

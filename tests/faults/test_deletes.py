@@ -91,6 +91,7 @@ def test_a_live_key_is_a_conflict_unless_it_is_replaced(pair, primary, secondary
     assert [blob.id for blob in primary.client.trash(type)] == [new.id]
 
 
+@pytest.mark.long
 @on_both_stores
 def test_each_site_purges_by_its_own_retention_and_a_later_copy_gets_a_new_name(sites):
     primary, secondary = pair = sites.unstarted_pair()
@@ -114,6 +115,7 @@ def test_each_site_purges_by_its_own_retention_and_a_later_copy_gets_a_new_name(
         primary.client.restore("upload", id=blob.id)
 
 
+@pytest.mark.long
 def test_replaced_bytes_stay_until_the_successor_is_verified(sites, proxy):
     primary, secondary = pair = sites.pair(through=proxy, trash_retention="0s")
     replaced, deleted = (primary.client.put("upload", key, b"old") for key in ("replaced", "deleted"))

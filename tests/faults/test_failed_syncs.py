@@ -128,6 +128,7 @@ def test_a_new_store_whose_entry_was_not_synced_is_made_anew(tmp_path, monkeypat
     assert synced == [str(tmp_path)]
 
 
+@pytest.mark.long
 def test_a_download_resumes_after_a_kill_but_not_after_a_failed_sync(sites, proxy):
     primary, secondary = pair = sites.unstarted_pair(through=proxy, lease=2)
     content, starts = os.urandom(SMALL_BLOB + 2**20), []

@@ -23,6 +23,7 @@ def seeds():
     return range(int(first), int(last or first) + 1)
 
 
+@pytest.mark.long
 def test_a_short_random_history_leaves_both_sites_like_the_model(sites):
     play(sites, history(seed=1, rounds=1))
 

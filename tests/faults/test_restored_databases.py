@@ -91,6 +91,7 @@ def test_the_primary_is_restored_and_writes_past_the_secondarys_position(sites, 
         eventually(lambda site=site: site.client.status().healthy)
 
 
+@pytest.mark.long
 def test_a_restored_primary_gets_back_what_it_had_purged(sites, postgres):
     primary, secondary = pair = sites.pair()
     blob = primary.client.put("upload", "key", b"content")
@@ -127,6 +128,7 @@ def test_a_restored_secondary_checks_its_files_and_catches_up(sites, postgres):
     assert secondary.contents() == {"purged": b"comes back", "later": b"later"}
 
 
+@pytest.mark.long
 def test_the_secondary_is_pointed_at_a_fresh_primary(sites):
     primary, secondary = pair = sites.pair(trash_retention="0s")
     primary.client.put("upload", "key", b"content")

@@ -57,6 +57,7 @@ def memory_of(site):
     return int(Path(f"/proc/{site.process.pid}/statm").read_text().split()[1]) * resource.getpagesize()
 
 
+@pytest.mark.long
 @on_linux
 def test_silence_ends_a_connection_in_every_phase_while_slow_clients_go_on(site):
     chunked = head("PUT", "blobs/upload/stalled", site.token, "Transfer-Encoding: chunked")

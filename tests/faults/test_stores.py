@@ -92,6 +92,7 @@ def test_a_store_is_swapped_for_an_empty_folder(sites, tmp_path):
         eventually(lambda site=site: not site.problems())
 
 
+@pytest.mark.long
 def test_a_store_that_comes_back_needs_no_command_and_an_old_or_foreign_one_is_noticed(sites, tmp_path):
     primary, secondary = pair = sites.pair()
     snapshot = shutil.copytree(secondary.store, tmp_path / "snapshot")
@@ -125,6 +126,7 @@ def garble_what_is_written(switch):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [0, SMALL_BLOB])
 def test_bytes_that_were_right_in_flight_but_are_stored_wrong_are_never_verified(sites, tmp_path, size):
     primary, secondary = pair = sites.unstarted_pair()

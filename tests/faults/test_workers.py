@@ -80,6 +80,7 @@ def test_a_large_blob_trickles_for_ten_leases_and_resumes_after_a_restart_at_90_
     assert secondary.temporary_files() == []
 
 
+@pytest.mark.long
 def test_a_partial_that_turns_out_wrong_is_started_over(sites):
     primary, secondary = pair = sites.pair()
     primary.client.put_type("upload", replication_enabled=False)

@@ -51,6 +51,7 @@ def test_an_edit_of_a_linked_file_is_damage_that_a_secondary_repairs(sites, tmp_
     assert tree(source) == {"file": b"firsu"}
 
 
+@pytest.mark.long
 def test_a_move_that_is_killed_at_any_step_loses_no_file_and_resumes(sites, tmp_path):
     primary = sites.new("primary", database_url=None).start()
     primary.stop()

@@ -18,6 +18,7 @@ def held_by(site):
     return [entry.key for entry in site.client.registry("upload", state="synced")]
 
 
+@pytest.mark.long
 def test_a_pause_and_a_stop_hand_a_running_download_back_and_it_resumes(sites, proxy):
     primary, secondary = pair = sites.pair(through=proxy)
     proxy.rule = hold = Hold(after=len(LARGE) * 3 // 4)

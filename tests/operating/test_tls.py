@@ -5,6 +5,7 @@ import string
 from urllib.parse import urljoin
 
 import httpx
+import pytest
 
 from geoblob import Client, GeoblobError
 from geoblob.cli.connection import connect
@@ -43,6 +44,7 @@ def replicate_through(url, pair, pki):
         assert "secure" in page.history[0].headers["set-cookie"].lower()
 
 
+@pytest.mark.long
 def test_between_sites_with_a_private_authority(sites, pki):
     primary, secondary = pair = sites.unstarted_pair()
     primary.launch(tls_cert=pki.cert, tls_key=pki.key)
@@ -81,6 +83,7 @@ def metrics_of(site, trust):
     return httpx.get(url, auth=("", site.token), verify=trust, trust_env=False).text
 
 
+@pytest.mark.long
 def test_behind_nginx_as_the_manual_configures_it(sites, pki, tmp_path):
     primary, _ = pair = sites.unstarted_pair()
     primary.launch()

@@ -72,6 +72,7 @@ def test_a_token_whose_limits_would_not_hold_is_refused(primary, body):
     assert problem_of(primary.http.post("tokens", json={"name": "bad", **body}))[0] == 422
 
 
+@pytest.mark.long
 def test_rotation_expiry_and_revocation_reach_a_secondary_and_outlast_the_primary(sites):
     primary, secondary = pair = sites.pair()
     old, revoked = (primary.client.add_token(name, "read").token for name in ("rotated", "revoked"))
@@ -96,6 +97,7 @@ def test_rotation_expiry_and_revocation_reach_a_secondary_and_outlast_the_primar
     eventually(lambda: not opens(secondary, revoked) and opens(secondary, newest))
 
 
+@pytest.mark.long
 def test_a_sites_token_rotates_with_an_overlap(sites):
     primary, secondary = pair = sites.pair()
     new = json.loads(primary.run("sites", "rotate", "secondary", "--json").stdout)["token"]

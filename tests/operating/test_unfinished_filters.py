@@ -24,6 +24,7 @@ def excluded(sites, tmp_path):
     return pair, blob, switch
 
 
+@pytest.mark.long
 def test_a_copy_that_the_feed_names_before_the_filter_reaches_it_is_read_again(excluded):
     pair, blob, switch = excluded
     primary, secondary = pair

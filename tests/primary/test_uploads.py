@@ -188,6 +188,7 @@ def test_an_unclear_bulk_delete_deletes_nothing(primary, type, fields):
     assert primary.counts(type)["count"] == 1
 
 
+@pytest.mark.long
 def test_an_upload_that_outlasts_a_shutdown_gets_a_503(sites):
     site = sites.new("primary").start()
     with raw_put(site, "blobs/upload/key", "Content-Length: 1000000", b"slo") as slow:

@@ -102,6 +102,7 @@ async def test_a_versioned_bucket_gets_a_longer_pause_between_markers(s3, store_
     assert (plain.marker_pause, versioned.marker_pause) == (60, 900)
 
 
+@pytest.mark.long
 async def test_a_server_that_refuses_checksums_gets_none(s3, proxy, store_at):
     proxy.rule = lambda exchange: "x-amz-checksum-" in str(exchange.request_headers) and refusal(501, "No")(exchange)
     store = await store_at(proxy.aim_at(s3.endpoint))

@@ -51,6 +51,7 @@ def test_a_copy_keeps_or_replaces_its_description(client, bucket):
     assert copied(source["Key"], **replacing) == ("c/d", {}, 0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("store_kind", ["folder", S3])
 def test_a_copy_moves_no_bytes_and_outlives_its_source(sites, connect, store_kind):
     primary, secondary = pair = sites.pair(trash_retention=0.5)
@@ -80,6 +81,7 @@ def test_ranges_of_a_source(client, bucket):
         copy_in_parts(client, bucket, "source", "key", [(0, 6 * MIB + 1)])
 
 
+@pytest.mark.long
 def test_damage_to_a_source_is_never_copied_for_good(sites, connect):
     primary, secondary = pair = sites.pair()
     client = connect(primary, new_keys(primary))

@@ -59,6 +59,7 @@ def test_boto3s_transfers(client, bucket, source, tmp_path):
     assert (tmp_path / "back").read_bytes() == FILES["large"]
 
 
+@pytest.mark.long
 def test_boto3_over_tls_and_behind_nginx(sites, connect, pki, source, tmp_path):
     """Only over TLS does it send its checksums in trailers."""
     primary, secondary = sites.unstarted_pair()

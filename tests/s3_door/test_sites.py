@@ -117,6 +117,7 @@ def test_a_secondary_reads_without_its_primary(sites, connect):
         client.put_object(Bucket="upload", Key="new", Body=content)
 
 
+@pytest.mark.long
 def test_a_write_through_a_secondary_shows_there_while_the_feed_is_stuck(sites, connect, proxy):
     primary, secondary = pair = sites.pair(through=proxy)
     other_process = sites.another_process_of(secondary).start()

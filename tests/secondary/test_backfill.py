@@ -31,6 +31,7 @@ def held_back(sites, proxy):
     go_on.set()
 
 
+@pytest.mark.long
 def test_a_new_blob_does_not_wait_for_the_feed_before_it(held_back):
     pair, go_on = held_back
     primary, secondary = pair
@@ -46,6 +47,7 @@ def test_a_new_blob_does_not_wait_for_the_feed_before_it(held_back):
     eventually(lambda: secondary.sql("SELECT lookahead_cursor FROM site_identity") == [(None,)])
 
 
+@pytest.mark.long
 def test_a_bulk_delete_after_a_new_blob_does_not_crowd_it_out(held_back):
     (primary, secondary), _ = held_back
     secondary.stop()

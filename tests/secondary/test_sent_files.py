@@ -23,6 +23,7 @@ def fail_sendfile_while(switch):
     os.sendfile = send_or_fail
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "size", [SMALL_BLOB, pytest.param(2 * SMALL_BLOB, marks=pytest.mark.long)], ids=["in a batch", "alone"]
 )

@@ -83,6 +83,7 @@ def test_a_token_neither_learns_of_nor_gains_bytes_that_it_may_not_read(primary,
     assert primary.live_keys(type) == ["in-law", "in/own", "in/own's twin"]
 
 
+@pytest.mark.long
 def test_logs_cross_in_a_quarter_of_their_size_and_random_bytes_as_they_are(counted):
     (pair, down), random = counted, Random(0)
     logs = {"large": build_log(random, SMALL_BLOB + 1), **{f"{n}": build_log(random, 20_000) for n in range(50)}}
@@ -94,6 +95,7 @@ def test_logs_cross_in_a_quarter_of_their_size_and_random_bytes_as_they_are(coun
         assert pair.secondary.contents(type) == contents
 
 
+@pytest.mark.long
 def test_a_packed_download_that_breaks_off_goes_on(sites, proxy):
     def cut(exchange):
         if exchange.route == "content":

@@ -88,6 +88,7 @@ def report_of(result):
     return report["copied"], report["unchanged"], report["deleted"], report["unchecked"]
 
 
+@pytest.mark.long
 @each_server
 def test_in_and_out_with_headers_and_then_only_changes(primary, type, bucket):
     objects = {"a/x": b"1", "a-b": b"2", "a.txt": b"", "é +%&?#": b"3", "large": os.urandom(SMALL_BLOB + 1)}

@@ -133,6 +133,7 @@ def test_an_outage_of_the_site_loses_nothing(sites, source, watch):
     assert_mirrored(primary, "upload", source)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["removed", "renamed", "emptied"])
 def test_a_source_that_vanishes_deletes_nothing(primary, type, source, watch, how):
     process = watch(primary, type, "--delete")
@@ -160,6 +161,7 @@ def test_a_folder_that_is_unmounted_deletes_nothing(primary, type, source, watch
     assert "disk/d" in primary.live_keys(type)
 
 
+@pytest.mark.long
 def test_a_file_that_cannot_be_copied_holds_up_deletes_until_it_is_gone(primary, type, source, watch):
     process = watch(primary, type, "--delete", "--walk-every", "1s")
     (unnamable := source / os.fsdecode(b"\xff")).touch()

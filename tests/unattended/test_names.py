@@ -11,6 +11,7 @@ def names(*sites):
     return [site.status()["name"] for site in sites]
 
 
+@pytest.mark.long
 def test_a_primary_takes_the_name_keeps_it_and_can_be_renamed(sites):
     primary, secondary = sites.pair(name="oslo")
     assert names(primary, secondary) == ["oslo", "secondary"]

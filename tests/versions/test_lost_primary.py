@@ -54,6 +54,7 @@ def test_an_overridden_lock_names_no_key_in_the_status(pair):
     assert "upload/key" in pair.secondary.http.get("failures").text
 
 
+@pytest.mark.long
 def test_a_primary_whose_database_was_edited(pair):
     primary, secondary = pair
     blob = locked_blob(pair)
