@@ -135,7 +135,7 @@ async def _drain(site: Secondary, deadline: float) -> tuple[str, Succession]:
 async def _await_clock(site: Secondary, handover: Succession) -> None:
     """Wait until this site's clock has passed the old primary's last write, since times order a key's versions."""
     while left := await readiness.seconds_until(site, handover.now):
-        _require_none(readiness.clock_obstacles(left))
+        _require_none(readiness.clock_obstacles(left, has_handed_over=True))
         await asyncio.sleep(left)
 
 

@@ -83,12 +83,14 @@ async def seconds_until(site: Secondary, time: datetime | None) -> float:
     return max((time - now).total_seconds(), 0) if time else 0
 
 
-def clock_obstacles(seconds_behind: float) -> list[SiteProblem]:
+def clock_obstacles(seconds_behind: float, *, has_handed_over: bool = False) -> list[SiteProblem]:
+    """After the handover the limit is doubled, since a refusal then leaves no primary."""
+    limit = _LONGEST_WAIT_FOR_THE_CLOCK * (2 if has_handed_over else 1)
     message = (
         f"This site's clock is {format_duration(seconds_behind)} behind the primary's, so its writes would count as "
         "the older ones. Set the clocks of both databases' machines right."
     )
-    return [SiteProblem(code="clock_behind", message=message)] if seconds_behind > _LONGEST_WAIT_FOR_THE_CLOCK else []
+    return [SiteProblem(code="clock_behind", message=message)] if seconds_behind > limit else []
 
 
 async def _trouble_with_the_primary(site: Secondary) -> list[SiteProblem]:

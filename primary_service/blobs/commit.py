@@ -90,6 +90,8 @@ def _check(upload: Upload, draft: Draft, holder: StoredBlob | None, now: datetim
 
 def _keeps_its_id(holder: StoredBlob, upload: Upload, locked: LockedKeys) -> bool:
     """Whether a key's own bytes, uploaded again, stay the same blob. A version must keep its description too."""
+    if upload.completes:  # its parts go with this commit, so a retry could not make up for a failed `_heal`
+        return False
     if not locked.stays_as_version(holder):
         return True
     is_the_same = all(getattr(holder, name) == value for name, value in upload.description._asdict().items())

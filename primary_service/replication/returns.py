@@ -12,7 +12,7 @@ from primary_service.db.keys import LockedKeys
 from primary_service.replication.offers import receive
 from primary_service.site import Primary
 from shared.db import events, tables
-from shared.db.blob_rows import LIVE, select_columns
+from shared.db.blob_rows import select_columns
 from shared.db.catalog import StoredBlob
 from shared.db.columns import among
 from shared.db.engine import AnyRow
@@ -128,11 +128,14 @@ async def _settle(
 
 async def _outdated_file_locks(locked: LockedKeys, offers: Sequence[Offer]) -> set[UUID]:
     """The locks of Git LFS among the offers whose file has since been locked and released here."""
-    if locked.type.name != LOCKS:
+    if locked.type.name != LOCKS or not offers:
         return set()
     row = tables.blobs.c
     released = select(row.key, row.created_at).where(
-        row.type == LOCKS, among(row.key, locked.keys), ~LIVE, ~among(row.id, [offer.id for offer in offers])
+        row.type == LOCKS,
+        among(row.key, locked.keys),
+        row.deleted_at > min(offer.created_at for offer in offers),
+        ~among(row.id, [offer.id for offer in offers]),
     )
     last_taken: dict[str, datetime] = dict(sorted((await locked.connection.execute(released)).tuples()))
     return {offer.id for offer in offers if last_taken.get(offer.key, offer.created_at) > offer.created_at}

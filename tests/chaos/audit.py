@@ -44,7 +44,7 @@ class Subject(NamedTuple):
     ca_file: Path | None = None
     selection: Selection = Selection()
     member: str = ""
-    is_restored: bool = False
+    restored_at: str = ""
 
     def _connect(self):
         if not self.ca_file:
@@ -160,12 +160,11 @@ def _excluded(site, entries, blobs, files):
 def _unpurged(site, entries, blobs, files):
     """Of a secondary, only expired blobs are asked: a worker that wakes after a purge may leave a file there.
 
-    A restored site keeps the files that its backup did not know.
+    A restored site keeps the files that its backup did not know, so only later blobs are asked there.
     """
-    if site.is_restored:
-        return []
+    older = {entry.id for entry in entries if entry.at < site.restored_at}
     made = {entry.id for entry in entries if site.role == "primary" or expires(entry.name)}
-    deleted = made - {blob["id"] for blob in blobs}
+    deleted = made - older - {blob["id"] for blob in blobs}
     return [f"file not purged: {id}" for id in sorted(deleted & files.keys())]
 
 

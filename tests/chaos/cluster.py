@@ -18,7 +18,7 @@ class PairedSite:
     promoted_at: str = ""
     damaged: set = field(default_factory=set)
     """Keys that are not to be restored here: once deleted, their good copy is another site's to purge."""
-    is_restored: bool = False
+    restored_at: str = ""
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Held by the fault that is stopping or starting its processes."""
 
@@ -80,7 +80,7 @@ class Cluster:
                 process.settings.get("ca_file"),
                 member.selection,
                 member.name,
-                member.is_restored,
+                member.restored_at,
             )
             for member in self.members
             for role in ["primary" if member is self.primary else "secondary"]

@@ -36,7 +36,7 @@ class Crowd:
         """Do the rarer things once, so that even the shortest run has them."""
         self._versions.begin()
         self._lfs.push(spoilt=True)
-        for door in (doors.rest, doors.link, doors.s3):
+        for door in (doors.rest, doors.batch, doors.link, doors.s3):
             self._vault.add(door, door.__name__.encode() * 2**19)
 
     @contextmanager

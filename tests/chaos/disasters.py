@@ -84,7 +84,7 @@ def _restore(site, backup, random):
     time.sleep(random.uniform(0.5, 2))
     processes.kill_all(site)
     _run(site, "backup", "restore", backup, "--force")
-    site.is_restored = True
+    site.restored_at = now()
 
 
 def _run(site, *arguments):

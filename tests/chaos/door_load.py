@@ -68,6 +68,8 @@ class Adder(_Client):
         site = self._random.choice(self._cluster.members) if door in (doors.link, doors.s3) else primary
         if not (entry := self._write(site, Entry("add", name, None, sha256_of(content)), door, "PUT", name, content)):
             return
+        if door is doors.batch and entry.status == 200 and (head := self._ask(primary, doors.s3, "HEAD", name)):
+            entry = entry._replace(id=head.headers.get("x-amz-version-id"))
         if entry.id:
             self._added.append(entry)
         is_replicated = entry.id and name.startswith(f"{VAULT}/")

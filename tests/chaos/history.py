@@ -3,12 +3,12 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from tests.chaos.additions import early_claims, forgettable
+from tests.chaos.additions import VAULT, early_claims, forgettable
 from tests.chaos.expiry import early_expiries, expires
 from tests.chaos.versions import Versions, is_versioned
 
-# The answer was lost, the upload stalled, the database went away, perhaps just after the commit, or no copy came.
-_IN_DOUBT = (None, 408, 503, 504)
+# The answer was lost, the upload stalled, or the database went away, perhaps just after the commit.
+_IN_DOUBT = (None, 408, 503)
 _REFUSALS = ((409, "not_primary"), (503, "failover_in_progress"), (507, "store_full"), (507, "InsufficientStorage"))
 _REFUSALS += ((503, "not_primary"), (429, "failover_in_progress"))  # as Git LFS says it
 # A failover ends a multipart upload, and a body that stalls or is cut is S3's 400.
@@ -22,7 +22,9 @@ def is_refused(entry):
 
 
 def is_in_doubt(entry):
-    """An archive may be refused after some of its members."""
+    """An archive may be refused after some of its members, and a write may wait for its copy in vain."""
+    if entry.status == 504:
+        return entry.name.startswith(f"{VAULT}/")
     return not is_refused(entry) and (entry.status in _IN_DOUBT or (entry.status, entry.code) in _REFUSALS)
 
 

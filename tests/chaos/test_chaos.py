@@ -42,7 +42,9 @@ def test_no_write_is_lost_in_a_short_chaos_run(tmp_path):
     }
     assert {"delete_version", "lock"} == {entry.action for entry in result.entries if entry.code == "locked"}
     assert any((entry.action, entry.status) == ("s3_write", 200) for entry in result.entries)
-    assert {"rest", "link", "s3"} == {entry.door for entry in result.entries if entry.action == "add" and entry.copies}
+    assert {"rest", "batch", "link", "s3"} == {
+        entry.door for entry in result.entries if entry.action == "add" and entry.copies
+    }
 
 
 @pytest.mark.long

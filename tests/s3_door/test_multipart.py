@@ -221,3 +221,12 @@ def test_a_copy_that_asks_for_a_checksum_gets_no_composite_one(direct, bucket):
     completion_with_sha256(direct, bucket)()
     copy = direct.copy_object(Bucket=bucket, Key="copy", CopySource=f"{bucket}/key", ChecksumAlgorithm="SHA256")
     assert base64.b64decode(copy["CopyObjectResult"]["ChecksumSHA256"]) == hashlib.sha256(b"1").digest()
+
+
+def test_a_completion_never_rests_on_the_file_of_an_equal_blob(primary, direct, bucket, type):
+    """That file may be damaged, and the commit drops the parts that a retry would need to replace it."""
+    old = primary.client.put(type, "key", b"same")
+    direct.complete_multipart_upload(**upload_parts(direct, bucket, "key", [b"same"]))
+    [new] = primary.client.blobs(type)
+    assert new.id != old.id
+    assert primary.file_of(new).read_bytes() == b"same"
