@@ -15,13 +15,14 @@ from shared.db import events, migrate, orders, requests, role, samples, tables, 
 from shared.db.catalog import Catalog, StoredBlob
 from shared.db.columns import with_ids
 from shared.db.engine import AnyRow, Connection, Database
+from shared.db.frozen import end_frozen_sessions
 from shared.db.history import StoredVersion
 from shared.db.requests import Redo
 from shared.db.secrets import holder_in
 from shared.settings import Settings
 from shared.store.contract import Store
 from shared.store.opening import store_for
-from shared.tasks import Wakeup
+from shared.tasks import Wakeup, cancel_all
 from shared.tokens import hash_token
 from shared.wire.access import Grant, Scope
 from shared.wire.blobs import Checksum, VerificationState
@@ -87,6 +88,8 @@ class Site(ABC):
         """Connect to the database and the store. `resources` closes them."""
         self.resources.push_async_callback(self.db.aclose)
         await (migrate.require_head if self.settings.no_migrate else migrate.migrate)(self.db)
+        ending = asyncio.create_task(end_frozen_sessions(self.db, self.settings.frozen_after))
+        self.resources.push_async_callback(cancel_all, [ending])
         self._open_store(await self.establish_identity())
 
     @asynccontextmanager

@@ -3,12 +3,15 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from functools import partial
 
 import httpx
 import pytest
 
 from shared.db import requests
+from shared.db.engine import Database
+from shared.settings import Settings
 from shared.store.folder.writer import FolderWriter
 from shared.upkeep import redo
 from shared.wire.replication import SMALL_BLOB
@@ -204,3 +207,14 @@ def test_a_death_between_write_and_commit_loses_nothing_and_removes_nothing(site
     pair.settle()
     assert len(pair.assert_same_blobs()) == len(secondary.blob_files()) == 2
     assert secondary.client.status().downloaded_bytes == len(b"acknowledged") + 2**21 + 3
+
+
+@pytest.mark.long
+async def test_a_process_that_freezes_after_preparing_a_statement_loses_its_locks(sites):
+    site = sites.new("primary", lease="1s").start()
+    async with aclosing(Database(Settings(database_url=site.settings["database_url"], lease=1))) as db:
+        frozen = await db.connect()
+        await frozen.execute("BEGIN; LOCK TABLE blobs")
+        await frozen.prepare("SELECT 1")
+        assert site.http.put("blobs/upload/key", content=b"1").status_code == 201
+        frozen.terminate()
