@@ -25,8 +25,8 @@ class Crowd:
         self._vault = client(Adder, VAULT)
         self.changers = [*(client(Writer, home) for home in WRITERS), self._s3, self._versions, client(LfsLocker)]
         """They overwrite and delete. The audit knows their keys' exact history, which a disaster would change."""
-        if cluster.has_expiry:
-            self.changers.append(client(ExpiryWatcher))
+        self._expiry = [client(ExpiryWatcher)] if cluster.has_expiry else []
+        self.changers += self._expiry
         self.adders = [client(Adder, ONCE), self._vault, self._lfs]
         everyone = [*self.changers, *self.adders, *self.readers.values(), client(DoorReader)]
         self._turns = {each: threading.Lock() for each in everyone}
@@ -35,6 +35,8 @@ class Crowd:
     def begin(self):
         """Do the rarer things once, so that even the shortest run has them."""
         self._versions.begin()
+        for watcher in self._expiry:
+            watcher.step()
         self._lfs.push(spoilt=True)
         for door in (doors.rest, doors.batch, doors.link, doors.s3):
             self._vault.add(door, door.__name__.encode() * 2**19)

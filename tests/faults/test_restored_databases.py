@@ -79,7 +79,7 @@ def test_the_primary_is_restored_and_writes_past_the_secondarys_position(sites, 
     returned = secondary.run("stranded", "return", "--json")
     result = json.loads(returned.stdout)
     assert sorted(blob["key"] for blob in result.pop("trashed")) == ["overwritten", "retaken"]
-    assert result == {"live_count": 3, "trashed_count": 2, "failed_count": 0}
+    assert result == {"live_count": 3, "trashed_count": 2, "failed_count": 0, "added_types": ["later_type"]}
     assert secondary.status()["stranded_count"] == 0
     pair.settle()
     assert primary.contents() == secondary.contents() == at_backup | new | {"forgotten": large, "undeleted": b"old"}
