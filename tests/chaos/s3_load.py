@@ -8,6 +8,7 @@ from tests.chaos.load import S3_WRITER, hot_name, now, random_content, sha256_of
 from tests.support.s3_clients import boto, upload_parts
 
 _BUCKET = S3_WRITER.partition("/")[0]
+_LATE_ERRORS = {"ServiceUnavailable": 503, "InsufficientStorage": 507}
 
 
 class S3Writer:
@@ -75,7 +76,7 @@ class S3Writer:
         except ClientError as error:
             status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
             # A slow copy or completion sends its error after a 200, and botocore calls every such error a 500.
-            entry = entry._replace(status=503 if (status, code) == (500, "ServiceUnavailable") else status, code=code)
+            entry = entry._replace(status=_LATE_ERRORS.get(code, status) if status == 500 else status, code=code)
         except (EndpointConnectionError, HTTPClientError, SSLError, ResponseParserError):
             pass  # the answer was lost
         self._ledger.add(entry)
