@@ -10,7 +10,7 @@ from sqlalchemy.sql.base import ReadOnlyColumnCollection
 
 from secondary_service.db import identity, selection, stranded
 from shared.db import requests
-from shared.db.blob_rows import EXPECTED, GIVEN_UP_AT, KEPT, LIVE, promised_by, with_states
+from shared.db.blob_rows import EXPECTED, GIVEN_UP_AT, KEPT, LIVE, NO_DELETE, promised_by, with_states
 from shared.db.columns import Rows, Time, among_given, with_ids
 from shared.db.engine import AnyRow, Connection, Database
 from shared.db.tables import blobs, states
@@ -62,6 +62,8 @@ def _own_locks(news: ReadOnlyColumnCollection[str, Any]) -> dict[str, ColumnElem
 
 def _upsert() -> Insert:
     has_no_bytes = _NEW.c["deleted_at"] == _NEW.c["created_at"]  # a delete marker, or what is left of one
+    # Nobody has deleted such a blob, so no purge may remove a file of it that a restored database has forgotten.
+    has_no_bytes |= ~_is_live & (_NEW.c["revision"] == NO_DELETE)
     adding = _NEW.insert(
         trashed_at=case((~_is_live & ~_NEW.c["is_version"], func.now())),
         purged_at=case((has_no_bytes & ~_NEW.c["is_version"], func.now())),

@@ -67,8 +67,10 @@ def outcome(response):
         is_blob = response.request.method == "PUT" and response.headers.get("content-type") == "application/json"
         id = response.json()["id"] if is_blob else response.headers.get("x-amz-version-id")
         return {"status": response.status_code, "id": id}
-    if response.content.startswith(b"<?xml"):
-        return {"status": response.status_code, "code": ElementTree.fromstring(response.content).findtext("Code")}
+    if "xml" in response.headers.get("content-type", ""):
+        with suppress(ElementTree.ParseError):
+            return {"status": response.status_code, "code": ElementTree.fromstring(response.content).findtext("Code")}
+        return {"status": 503}  # a proxy has cut a forwarded answer, which leaves it in doubt
     return {"status": response.status_code, "code": response.json().get("code") if response.content else None}
 
 

@@ -168,3 +168,25 @@ def test_postgresql_restarts_under_either_service(sites):
         pair.settle()
         eventually(lambda: not any(site.problems() for site in pair))
     assert len(pair.assert_same_blobs()) == 3
+
+
+@pytest.mark.long
+def test_a_failover_does_not_purge_the_last_copy_of_a_blob_that_a_restore_forgot(sites, postgres):
+    old, new = pair = sites.pair(trash_retention="0s")
+    backup = back_up(old, postgres)
+    old.client.control_site("secondary", paused=True)
+    only_here = old.client.put("upload", "key", b"the last copy")
+    eventually(lambda: new.live_keys() == ["key"])
+    new.stop()
+    old.stop()
+    old.start(database_url=backup)
+    new.start()
+    eventually(lambda: new.live_keys() == [] and new.status()["in_sync"])
+
+    new.client.promote()
+    eventually(lambda: old.role_now() == "secondary")
+    bait = new.client.put("upload", "bait", b"bait")
+    pair.settle()
+    new.client.delete("upload", "bait")
+    eventually(lambda: not old.files_of(bait))
+    assert old.file_of(only_here).read_bytes() == b"the last copy"
