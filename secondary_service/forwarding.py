@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
 from fastapi import Request, Response
@@ -11,6 +11,7 @@ from fastapi import Request, Response
 from secondary_service.db import identity
 from secondary_service.site import Secondary
 from secondary_service.transport import ONE_READ
+from shared.db.role import RoleChanged
 from shared.s3.door import largest_body
 from shared.tasks import race, wait_for
 from shared.web.addresses import base_url
@@ -96,13 +97,17 @@ async def _primary_goes_silent(site: Secondary) -> NoReturn:
 
 
 async def show_from(site: Secondary, position: int, timeout: float) -> None:
-    """Wait until this site shows the feed up to here. After the timeout, have S3's reads ask the primary instead."""
+    """Wait until this site shows the feed up to here. After the timeout, have S3's reads ask the primary instead.
+
+    A promotion ends the wait without its error, which would tell the client that the write was not carried out.
+    """
     deadline = time.monotonic() + timeout
-    while position:
-        progress = site.progress.listen()
-        if identity.shows(await identity.read(site.db), position):
-            return
-        if time.monotonic() > deadline:
-            await identity.record_write(site.db, position)
-            return
-        await wait_for(progress, _LOOK_EVERY)
+    with suppress(RoleChanged):
+        while position:
+            progress = site.progress.listen()
+            if identity.shows(await identity.read(site.db), position):
+                return
+            if time.monotonic() > deadline:
+                await identity.record_write(site.db, position)
+                return
+            await wait_for(progress, _LOOK_EVERY)

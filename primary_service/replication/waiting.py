@@ -16,6 +16,7 @@ from shared.db import locks
 from shared.db.blob_rows import KEPT
 from shared.db.columns import UNSYNCED, Literals, among
 from shared.db.notices import notice
+from shared.db.role import RoleChanged
 from shared.db.tables import waits
 from shared.tasks import wait_for
 from shared.wire.errors import GeoblobError
@@ -34,7 +35,8 @@ async def until_verified(
     """
     deadline = time.monotonic() + timeout
     if ids and secondaries:
-        await site.sequence()  # else the wait would end the polls first, and the blobs would need another round trip
+        with suppress(RoleChanged):  # that error would tell the client that the write was not carried out
+            await site.sequence()  # else the wait would end the polls first, and cost the blobs another round trip
     for start in range(0, len(ids) if secondaries else 0, BATCH_COUNT):
         batch, reached = {*ids[start : start + BATCH_COUNT]}, None
         while batch and (reached := await _wait(site, [*batch], secondaries, deadline, or_successors)) is None:

@@ -170,3 +170,14 @@ def test_the_manuals_haproxy_follows_the_primary(sites, pki, tmp_path):
             assert client.pull("upload", "key", tmp_path / "back").copied == len(written)
     finally:
         stop(haproxy, signal.SIGTERM)
+
+
+@pytest.mark.long
+def test_a_forwarded_write_is_not_called_refused_when_its_secondary_is_promoted_meanwhile(sites, proxy):
+    primary, secondary = sites.pair(proxy, forward_writes=True)
+    proxy.rule = lambda exchange: exchange.route == "changes" and proxy.closing.wait(60)
+    with ThreadPoolExecutor(1) as thread, secondary.http_with(primary.token) as http:
+        writing = thread.submit(http.put, "blobs/upload/key", content=b"1")
+        eventually(primary.live_keys)
+        secondary.client.promote(force=True)
+        assert writing.result().status_code == 201
