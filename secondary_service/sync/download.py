@@ -31,6 +31,7 @@ class Download:
         self.mismatched: list[UUID] = []
         self.failures: dict[UUID, str] = {}
         self.deleted: list[UUID] = []
+        self.lost: list[Job] = []
         self.arrived = 0
         """How many of the batch's bytes are here, with those of a partial that is resumed."""
 
@@ -96,6 +97,8 @@ class Download:
             self.deleted.append(job.id)
         else:
             self.failures[job.id] = _REFUSALS[answer]
+        if answer == Answer.LOST:
+            self.lost.append(job)
 
 
 def _target(job: Job) -> Target:

@@ -65,7 +65,7 @@ class SyncWorker(Worker):
         batch.unfinished.difference_update(await selection.exclude_among(self._site.db, list(batch.unfinished)))
         async with drafts_in(self._site.store) as drafts:
             if batch.lane.source == State.FAILED:
-                await self._keep_good_files(batch, drafts)
+                await self._keep_good_files(batch, drafts, batch.jobs)
             await self._share_copies(batch, drafts)
             # Of twins in one batch, one is downloaded and the others share its bytes, if they can.
             firsts = {job.checksum if job.size else job.id: job for job in _unfinished(batch)}
@@ -73,14 +73,14 @@ class SyncWorker(Worker):
                 await self._share_copies(batch, drafts)
                 await self._download(batch, drafts, _unfinished(batch))
 
-    async def _keep_good_files(self, batch: Batch, drafts: Drafts) -> None:
+    async def _keep_good_files(self, batch: Batch, drafts: Drafts, jobs: Sequence[Job]) -> None:
         """Record the files that are already there and right, in place of downloading them.
 
         Their worker may have died before recording them, or the database was restored. One may be the last good copy.
         """
-        if good := await self._read_back(batch.jobs):
+        if good := await self._read_back(jobs):
             found = {outcome.id for outcome in good}
-            jobs = [job for job in batch.jobs if job.id in found]
+            jobs = [job for job in jobs if job.id in found]
             kept = set(await drafts.make_durable([Draft(job.file_name, job.size, job.checksum) for job in jobs]))
             verified = await self._read_back([job for job in jobs if job.file_name in kept])  # they may be new files
             await self.queue.finish(batch, verified, success="succeed_verified")
@@ -136,6 +136,8 @@ class SyncWorker(Worker):
         await self.queue.finish(batch, [Outcome(id, reason=reason) for id in ids])
 
     async def _record(self, batch: Batch, drafts: Drafts, download: Download) -> None:
+        if batch.lane.source != State.FAILED:  # the retry of a lost blob would look too, but may be an hour away
+            await self._keep_good_files(batch, drafts, [job for job in download.lost if not job.has_copy])
         unplaced = await drafts.place({job.file_name: draft for job, draft in download.good.items()})
         failures = download.failures | {
             job.id: f"{Cause.WRITE_FAILED}: {unplaced[job.file_name]}"

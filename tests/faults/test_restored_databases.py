@@ -190,3 +190,17 @@ def test_a_failover_does_not_purge_the_last_copy_of_a_blob_that_a_restore_forgot
     new.client.delete("upload", "bait")
     eventually(lambda: not old.files_of(bait))
     assert old.file_of(only_here).read_bytes() == b"the last copy"
+
+
+@pytest.mark.long
+def test_a_restored_secondary_finds_its_file_as_soon_as_the_primary_has_lost_the_blob(sites, postgres):
+    primary, secondary = pair = sites.pair()
+    backup = back_up(secondary, postgres)
+    blob = primary.client.put("upload", "key", b"the last copy")
+    pair.settle()
+    secondary.stop()
+    primary.file_of(blob).unlink()
+    secondary.start(database_url=backup)
+    eventually(lambda: primary.files_of(blob))
+    assert primary.file_of(blob).read_bytes() == b"the last copy"
+    assert "lost_on_primary" not in secondary.log.read_text()
