@@ -15,15 +15,14 @@ def early_claims(entries):
 
 def forgettable(entries):
     """The additions that a restored primary may lose: those since its backup that had waited for no copy."""
-    lost, since_backup = [], []
-    for entry in entries:
-        if entry.action == "back_up":
-            since_backup = []
-        elif entry.action == "add" and not entry.name.startswith(f"{VAULT}/"):
-            since_backup.append(entry)
-        elif entry.action == "roll_back":
-            lost += [each._replace(site=entry.site) for each in since_backup]
-    return lost
+    backups = [place for place, entry in enumerate(entries) if entry.action == "back_up"]
+    restores = [entry for entry in entries if entry.action == "roll_back"]
+    return [
+        entry._replace(site=restore.site)
+        for backup, restore in zip(backups, restores, strict=False)
+        for entry in entries[backup:]  # those answered after the backup, and sent before the restore
+        if entry.action == "add" and entry.at < restore.at and not entry.name.startswith(f"{VAULT}/")
+    ]
 
 
 def removed_by_restores(site, entries, files):

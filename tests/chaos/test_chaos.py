@@ -121,8 +121,8 @@ def test_a_refused_write_must_leave_no_trace(status, code, stored, allowed):
     [("upload/k", 0, {"a"}), ("upload/k", 1, {"a", None}), ("upload/k", 2, {"a"}), ("vault/k", 1, {"a"})],
 )
 def test_a_restore_may_lose_only_a_write_since_its_backup_that_waited_for_no_copy(name, place, allowed):
-    entries = [Entry("back_up", "", None), Entry("roll_back", "", None)]
-    entries.insert(place, Entry("add", name, 201, "a"))
+    entries = [Entry("back_up", "", None, at="1"), Entry("roll_back", "", None, at="3")]
+    entries.insert(place, Entry("add", name, 201, "a", at=str(2 * place)))
     assert History(entries).allowed(name) == allowed
 
 
