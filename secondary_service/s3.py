@@ -97,9 +97,13 @@ class SecondaryService(Service):
                 yield chunk
 
         async def rest(to_close: AsyncExitStack) -> AsyncGenerator[bytes]:
+            arrived = 0
             async with to_close:
                 async for chunk in reader.rest():
+                    arrived += len(chunk)
                     yield chunk
+            if reply.size not in (None, arrived):
+                raise TransferBroken("it ended early")
 
         async with AsyncExitStack() as stack:
             reader = ByteReader(await stack.enter_async_context(aclosing(self.site.upstream.forward(request()))))
@@ -107,6 +111,7 @@ class SecondaryService(Service):
                 reply = await decode_line(Reply, reader)
             except (ValueError, EOFError):
                 raise TransferBroken("it was no answer to an S3 request") from None
-            if reply.is_streamed:
-                return Answer(reply.status, reply.headers, rest=rest(stack.pop_all())), reply.position
-            return Answer(reply.status, reply.headers, await read_all(reader.rest())), reply.position
+            body = rest(stack.pop_all())
+        if reply.is_streamed:
+            return Answer(reply.status, reply.headers, rest=body), reply.position
+        return Answer(reply.status, reply.headers, await read_all(body)), reply.position

@@ -67,9 +67,9 @@ class PrimaryService(Service):
             while not (result := await anext(pulses)):
                 yield b"\n"
         answer, position = result
-        start = encode_line(
-            Reply(status=answer.status, headers=answer.headers, is_streamed=bool(answer.rest), position=position)
-        )
+        size = answer.headers.get("Content-Length") if answer.rest else len(answer.body)
+        reply = {"status": answer.status, "headers": answer.headers, "size": size, "position": position}
+        start = encode_line(Reply.model_validate(reply | {"is_streamed": bool(answer.rest)}))
         if not answer.rest:
             yield start + answer.body
             return

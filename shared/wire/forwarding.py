@@ -37,6 +37,7 @@ class Reply(Model):
     status: int
     headers: dict[str, str]
     is_streamed: bool = Field(description="Whether the body may be too large to hold.")
+    size: int | None = Field(default=None, description="Of the body, if known. A proxy may cut it without an error.")
     position: int = Field(description="How far a secondary must have read the feed to show what the request wrote.")
 
 

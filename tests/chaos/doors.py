@@ -68,9 +68,7 @@ def outcome(response):
         id = response.json()["id"] if is_blob else response.headers.get("x-amz-version-id")
         return {"status": response.status_code, "id": id}
     if "xml" in response.headers.get("content-type", ""):
-        with suppress(ElementTree.ParseError):
-            return {"status": response.status_code, "code": ElementTree.fromstring(response.content).findtext("Code")}
-        return {"status": 503}  # a proxy has cut a forwarded answer, which leaves it in doubt
+        return {"status": response.status_code, "code": ElementTree.fromstring(response.content).findtext("Code")}
     return {"status": response.status_code, "code": response.json().get("code") if response.content else None}
 
 

@@ -1,7 +1,7 @@
 import gzip
 import hashlib
 import os
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ from shared.settings import Settings
 from shared.wire.errors import GeoblobError
 from shared.wire.replication import SMALL_BLOB
 from tests.support.buckets import on_both_stores
+from tests.support.s3_clients import boto, new_keys, refused
 from tests.support.waiting import eventually
 
 
@@ -224,3 +225,16 @@ def test_a_proxys_own_page_is_no_acknowledgement_of_a_forwarded_write(sites, pro
         assert [http.put(path, content=b"art").status_code for path in paths] == [200, 201]
         proxy.rule = login_page
         assert [http.put(path, content=b"art").status_code for path in paths] == [503, 503]
+
+
+@pytest.mark.long
+def test_a_forwarded_s3_answer_that_a_proxy_cuts_is_an_outage(sites, proxy):
+    def cut(exchange):
+        if exchange.route == "s3":
+            exchange.body = [b"".join(exchange.body)[:-1]]
+
+    primary, secondary = sites.pair(proxy)
+    with closing(boto(secondary.url, new_keys(primary))) as client:
+        proxy.rule = cut
+        with refused(503, "ServiceUnavailable"):
+            client.create_multipart_upload(Bucket="upload", Key="key")
