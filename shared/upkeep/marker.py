@@ -55,11 +55,15 @@ async def checkpoint(site: Site, *, advance: bool = True, accept_empty: bool = F
         if marker and in_step and not advance:
             return marker
 
-        if not in_step:  # a store that cannot be written to must not queue the same request at every try
+        if not in_step:
+            # A process that froze has lost its lock, and what it knows is older than the marker. This raises then.
+            await guard.execute(select(func.now()))
+            # A store that cannot be written to must not queue the same request at every try.
             await _write(site, guard, known, found, marker)
         raised = max(found, known.checkpoint) + 1
         async with site.db.transaction() as connection:
-            await connection.execute(update(identity).values(checkpoint=raised))
+            # Others may have gone on during a freeze. A lower number would make their marker look like a restore.
+            await connection.execute(update(identity).values(checkpoint=func.greatest(identity.c.checkpoint, raised)))
             if not in_step:
                 await requests.record(connection, Redo.DISTRUST, RedoRequest())
             if found > known.checkpoint:

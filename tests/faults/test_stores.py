@@ -5,9 +5,11 @@ from functools import partial
 
 import pytest
 
+from shared.store.folder.store import FolderStore
 from shared.wire.replication import SMALL_BLOB
 from tests.support.damage import fail_writes
 from tests.support.machine import assert_one_line_error, free_port, geoblob
+from tests.support.postgres import sql
 from tests.support.sites import archive_of, problem_of, start_all
 from tests.support.waiting import eventually
 
@@ -153,3 +155,27 @@ def test_a_file_that_cannot_be_replaced_fails_only_its_own_upload(sites):
     refused = primary.http.post("blobs/upload", content=archive_of({"stuck": b"same", "new": b"new"}))
     assert (problem_of(refused), refused.json()["stored"]) == ((503, "store_unavailable"), 1)
     assert [file.read_bytes() for file in primary.blob_files()] == [b"new"]
+
+
+def overtake_a_checkpoint(switch, database_url):
+    """A sabotage: while one checkpoint reads the marker, others raise the number, as they may during a freeze."""
+    read_marker = FolderStore.read_marker
+
+    async def read_late(store):
+        if switch.exists():
+            sql(database_url, "UPDATE site_identity SET checkpoint = 1000000")
+            switch.unlink()
+        return await read_marker(store)
+
+    FolderStore.read_marker = read_late
+
+
+@pytest.mark.long
+def test_a_checkpoint_that_was_overtaken_does_not_lower_the_number(sites, tmp_path):
+    site = sites.new("primary").start()
+    site.stop()
+    (switch := tmp_path / "switch").touch()
+    site.sabotage = partial(overtake_a_checkpoint, switch, site.settings["database_url"])
+    site.start()
+    assert not switch.exists()
+    assert site.sql("SELECT checkpoint >= 1000000 FROM site_identity") == [(True,)]
