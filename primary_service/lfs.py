@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from primary_service.blobs import trash
 from primary_service.blobs.put import Writer
 from primary_service.blobs.upload import Description, Upload, limited_to_scope
-from primary_service.db import fence, type_changes
+from primary_service.db import type_changes
 from primary_service.replication import waiting
 from primary_service.site import Primary
 from shared.db import events
@@ -70,8 +70,7 @@ class PrimaryLfs(Lfs):
             raise
 
     async def _has_handed_over(self) -> bool:
-        async with self.site.db.transaction() as connection:
-            return bool((current := await fence.read(connection)) and current.handed_over)
+        return bool((current := await self.site.current_fence()) and current.handed_over)
 
     async def _batch(self, call: Call) -> Response:
         if (batch := call.message(Batch)).operation == "download":

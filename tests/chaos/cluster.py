@@ -34,6 +34,9 @@ class PairedSite:
     def public_url(self):
         return self.processes[0].settings["public_url"]
 
+    def json(self, path, **query):
+        return self.http.get(path, params=query).raise_for_status().json()
+
     def request(self, random, method, path, token=None, **options):
         """To any of its processes. Outwaits every freeze: a write that was given up could commit after the next."""
         process = random.choice(self.processes)

@@ -56,13 +56,13 @@ class Vandal:
         site = primary if role == "primary" else secondary
         type, _, home = random.choice(WRITERS).partition("/")
         query = {"prefix": f"{home}/{random.choice(['hot', 'cold'])}", "state": "synced"}
-        synced = _get(secondary, f"registry/{type}", **query)["items"]
+        synced = secondary.json(f"registry/{type}", **query)["items"]
         if not (blobs := [blob for blob in synced if blob["size"] or fault is remove_file]):
             return None
         blob = random.choice(blobs)
         name = f"{type}/{blob['key']}"
         site.damaged.add(name)  # before the checks, so that no restore can slip in after them
-        ours, theirs = _get(primary, f"checksums/{name}"), _get(secondary, f"registry/{name}")
+        ours, theirs = primary.json(f"checksums/{name}"), secondary.json(f"registry/{name}")
         if not (ours["id"] == theirs["id"] == blob["id"] and ours["verified_at"] and theirs["state"] == "synced"):
             return None
         files = {each: _good_file(each, blob) for each in pair}
@@ -75,7 +75,7 @@ class Vandal:
         """Only on one with a compliance lock. Another could be deleted, and restored once its good copy is purged."""
         primary, secondary = pair = self._cluster.pair
         site = primary if role == "primary" else secondary
-        listed = _get(secondary, f"versions/{VERSIONED}")["items"]
+        listed = secondary.json(f"versions/{VERSIONED}")["items"]
         if not (versions := [each for each in listed if each["state"] == "version" and each["lock_mode"]]):
             return None
         version = random.choice(versions)
@@ -95,10 +95,6 @@ def _insist(attempt, *arguments):
             return attempt(*arguments)
 
     return eventually(succeeds, 60)
-
-
-def _get(site, path, **query):
-    return site.http.get(path, params=query).raise_for_status().json()
 
 
 def _good_file(site, blob):

@@ -74,7 +74,7 @@ FAULTS = (force_promotion, *RESTORES)
 def _back_up(site, cluster, crowd, random):
     """With an empty trash, since a restored site keeps what the backup has there for a week."""
     _recover(cluster, crowd, random)
-    _until(lambda: not any(_get(site, f"trash/{type}")["items"] for type in _get(site, "status")["types"]))
+    _until(lambda: not any(site.json(f"trash/{type}")["items"] for type in site.json("status")["types"]))
     with site.lock:
         _run(site, "backup", "create", file := site.processes[0].log.with_suffix(".zip"))
     return file
@@ -96,14 +96,14 @@ def _lock_everywhere(blob, cluster, random):
     until = (datetime.now(UTC) + timedelta(days=2)).isoformat()
     lock = {"type": SEALED, "key": blob["key"], "mode": "compliance", "until": until}
     insist(cluster.primary, random, "POST", "locks", json=lock)
-    _until(lambda: _get(cluster.secondary, f"stat/{SEALED}/{blob['key']}")["lock_mode"])
+    _until(lambda: cluster.secondary.json(f"stat/{SEALED}/{blob['key']}")["lock_mode"])
 
 
 def _recover(cluster, crowd, random):
     """Return what is stranded, until every secondary is in sync. The changers must be held back already."""
 
     def is_in_sync(site):
-        status = _get(site, "status", refresh=True)
+        status = site.json("status", refresh=True)
         if {"stranded", "lock_overridden"} & {problem["code"] for problem in status["problems"]}:
             site.request(random, "POST", "stranded/return", json={})
         assert status["role"] == "secondary" and status["in_sync"] and status["healthy"], status
@@ -119,7 +119,3 @@ def _until(condition):
             return condition()
 
     eventually(holds, _TIMEOUT)
-
-
-def _get(site, path, **query):
-    return site.http.get(path, params=query).raise_for_status().json()

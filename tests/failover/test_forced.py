@@ -4,6 +4,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.failover.stale_backup import pair_with_a_stale_backup
 from tests.support.buckets import on_both_stores
 from tests.support.damage import back_up, flip_a_byte
 from tests.support.machine import assert_one_line_error, free_port
@@ -101,13 +102,7 @@ def test_two_forced_promotions_at_once_are_reported_and_one_can_give_way(sites):
 
 @pytest.mark.long
 def test_a_primary_restored_from_before_a_failover_is_fenced_until_it_is_forced(sites, postgres):
-    a, b = sites.pair()
-    backup = back_up(a, postgres)
-    for new, old in ((b, a), (a, b)):
-        new.client.promote()
-        eventually(lambda old=old: old.role_now() == "secondary")
-    a.client.put("upload", "later", b"1")
-    assert_settled(a, b)
+    a, b, backup = pair_with_a_stale_backup(sites, postgres)
     a.stop()
 
     a.start(database_url=backup)

@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from tests.failover.stale_backup import pair_with_a_stale_backup
 from tests.support.clocks import in_days, now, set_clock
 from tests.support.damage import back_up
 from tests.support.machine import assert_one_line_error
@@ -23,13 +24,7 @@ def restore(site, backup):
 
 
 def test_a_stale_primary_does_not_reset_a_secondarys_position(sites, postgres):
-    a, b = sites.pair()
-    backup = back_up(a, postgres)
-    for new, old in ((b, a), (a, b)):
-        new.client.promote()
-        eventually(lambda old=old: old.role_now() == "secondary")
-    a.client.put("upload", "later", b"1")
-    assert_settled(a, b)
+    a, b, backup = pair_with_a_stale_backup(sites, postgres)
     b.stop()
     before = b.sql(PLACE)
     restore(a, backup)
