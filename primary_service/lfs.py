@@ -19,7 +19,6 @@ from shared.db.engine import AnyRow
 from shared.lfs import locks, objects
 from shared.lfs.call import OBJECTS, Call, answer
 from shared.lfs.door import Lfs, Operation
-from shared.lfs.locks import LOCKS
 from shared.lfs.objects import Batch, Pointer
 from shared.units import format_size
 from shared.web.requests import body_of
@@ -27,6 +26,7 @@ from shared.wire.access import Scope
 from shared.wire.errors import GeoblobError
 from shared.wire.events import Kind
 from shared.wire.keys import check_key
+from shared.wire.lfs import LOCKS
 
 _WAIT_FOR_COPIES = 25  # git-lfs gives up after 30 silent seconds
 

@@ -18,9 +18,8 @@ from geoblob.cli.output import format_time, print_blobs, print_json, print_resul
 from shared.units import count_of
 from shared.wire.blobs import Affected
 from shared.wire.errors import GeoblobError
+from shared.wire.lfs import LOCKS, LOCKS_FOLDER
 from shared.wire.recovery import Returned
-
-_FILE_LOCKS = "lfs_lock"
 
 stranded = SiteCommands(name="stranded", help="List, return or discard the copies that the primary does not know.")
 app = typer.Typer()
@@ -65,12 +64,12 @@ def return_stranded(name: Names = None, recursive: Recursive = False, json: Json
 
 def _print_conflicts(result: Returned) -> None:
     conflicts = [*result.displaced, *result.trashed]
-    if locks := [blob for blob in conflicts if blob.type == _FILE_LOCKS]:
+    if locks := [blob for blob in conflicts if blob.type == LOCKS]:
         say("These Git LFS locks no longer hold, since their files have been locked again. Tell their owners:")
         for lock in locks:
-            repository = lock.key.rpartition("/.locks/")[0]
+            repository = lock.key.rpartition(f"/{LOCKS_FOLDER}/")[0]
             say(f"  {lock.metadata.get('path', lock.key)} in {repository}, of {lock.created_by}")
-    others = [blob for blob in conflicts if blob.type != _FILE_LOCKS]
+    others = [blob for blob in conflicts if blob.type != LOCKS]
     different = [blob for blob in others if blob.id not in result.same_bytes]
     if same := len(others) - len(different):
         say(f"For {count_of(same, 'blob')}, the key has the same bytes already.")

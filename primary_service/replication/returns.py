@@ -16,10 +16,10 @@ from shared.db.blob_rows import select_columns
 from shared.db.catalog import StoredBlob
 from shared.db.columns import among
 from shared.db.engine import AnyRow
-from shared.lfs.locks import LOCKS
 from shared.store.drafts import Draft, Drafts
 from shared.wire.admin import Protection
 from shared.wire.events import Kind
+from shared.wire.lfs import LOCKS
 from shared.wire.locks import Lock
 from shared.wire.recovery import Returned
 from shared.wire.replication import Offer

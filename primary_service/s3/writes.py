@@ -9,7 +9,7 @@ from primary_service.replication import waiting
 from primary_service.site import Primary
 from shared.db.catalog import StoredBlob
 from shared.db.history import Entry, VersionName
-from shared.s3.attributes import METADATA_PREFIX, Attributes
+from shared.s3.attributes import Attributes
 from shared.s3.call import Call
 from shared.s3.conditions import names, require_as_known
 from shared.s3.errors import S3Error
@@ -20,7 +20,7 @@ from shared.s3.tags import tags_in_header
 from shared.s3.versions import no_such_version, version_in
 from shared.wire.access import Scope
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE
-from shared.wire.headers import LONGEST_STORED_HEADERS, STORED_HEADERS, can_be_header
+from shared.wire.headers import LONGEST_STORED_HEADERS, METADATA_PREFIX, STORED_HEADERS, can_be_header
 from shared.wire.locks import Lock, LockMode
 from shared.wire.versions import VersionedBlob
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from fastapi import Request, Response
 
-from shared.lfs import locks
 from shared.lfs.call import OBJECTS, Call, answer
 from shared.lfs.objects import OID
 from shared.site import Site
@@ -16,6 +15,7 @@ from shared.web.requests import read_json_body
 from shared.wire.access import Scope
 from shared.wire.errors import GeoblobError, printable
 from shared.wire.keys import check_key
+from shared.wire.lfs import LOCKS_FOLDER
 
 _CHALLENGE = 'Basic realm="geoblob"'
 _TRANSFERS = ("lfs_batch", "lfs_download", "lfs_upload")
@@ -77,9 +77,9 @@ def _operation_of(method: str, path: str) -> tuple[Operation, str, str]:
     for operation in _OPERATIONS:
         if method in operation.methods and (found := re.fullmatch(f"(.+?)//?{operation.path}", path)):
             repo, id = found.groups()
-            check_key(f"{repo}/{locks.FOLDER}/{'0' * 64}")  # the longest key that it can lead to
-            if locks.FOLDER in repo.split("/"):
-                raise GeoblobError("invalid_key", f"A repository's name must not have the part {locks.FOLDER}.")
+            check_key(f"{repo}/{LOCKS_FOLDER}/{'0' * 64}")  # the longest key that it can lead to
+            if LOCKS_FOLDER in repo.split("/"):
+                raise GeoblobError("invalid_key", f"A repository's name must not have the part {LOCKS_FOLDER}.")
             return operation, repo, id
     raise GeoblobError("not_found", "Git LFS has no such request. Set lfs.url to SITE/lfs/REPO.")
 

@@ -11,10 +11,7 @@ from shared.db import types
 from shared.lfs.call import Call, answer
 from shared.lfs.objects import OID
 from shared.wire.blobs import Blob, Page
-
-LOCKS = "lfs_lock"
-"""Their type, which is made with the first one. It is apart so that no setting of the objects' type applies."""
-FOLDER = ".locks"
+from shared.wire.lfs import LOCKS, LOCKS_FOLDER
 
 _MOST_LISTED = 1000
 
@@ -27,7 +24,7 @@ class Query(BaseModel):
 
 
 def key_of(call: Call, id: str) -> str:
-    return f"{call.repo}/{FOLDER}/{id}"
+    return f"{call.repo}/{LOCKS_FOLDER}/{id}"
 
 
 def id_of(path: str) -> str:
@@ -73,7 +70,7 @@ async def _page(call: Call, query: Query) -> Page[Blob]:
     if not await _type_exists(call):
         return Page(items=[])
     limit = min(query.limit or _MOST_LISTED, _MOST_LISTED)
-    return await call.site.catalog.page(Blob, LOCKS, f"{call.repo}/{FOLDER}", query.cursor, limit)
+    return await call.site.catalog.page(Blob, LOCKS, f"{call.repo}/{LOCKS_FOLDER}", query.cursor, limit)
 
 
 async def _type_exists(call: Call) -> bool:

@@ -8,8 +8,6 @@ from pydantic import BaseModel
 from shared.s3.checksums import Checksum
 from shared.wire.blobs import Blob
 
-METADATA_PREFIX = "x-amz-meta-"
-
 
 class Attributes(BaseModel):
     etag: str | None = None

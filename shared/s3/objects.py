@@ -9,7 +9,7 @@ from uuid import UUID
 from shared.db import history
 from shared.db.catalog import StoredBlob
 from shared.reading import begin_reading
-from shared.s3.attributes import METADATA_PREFIX, Attributes, checksum_of, etag_of, quoted
+from shared.s3.attributes import Attributes, checksum_of, etag_of, quoted
 from shared.s3.call import Answer, Call, number_in
 from shared.s3.checksums import Checksum
 from shared.s3.conditions import is_unchanged, require_as_known
@@ -21,7 +21,7 @@ from shared.site import Site
 from shared.web.conditions import wanted_range
 from shared.web.download import SANDBOX
 from shared.wire.errors import GeoblobError
-from shared.wire.headers import STORED_HEADERS
+from shared.wire.headers import METADATA_PREFIX, STORED_HEADERS
 from shared.wire.keys import CONTROL_CHARACTER
 
 REPLICATION_HEADER = "x-amz-replication-status"

@@ -4,6 +4,7 @@ import re
 
 from shared.wire.keys import CONTROL_CHARACTER
 
+METADATA_PREFIX = "x-amz-meta-"
 STORED_HEADERS = ("cache-control", "content-disposition", "content-encoding", "content-language", "expires")
 LONGEST_STORED_HEADERS = 8192
 MOST_TAGS, LONGEST_TAG_KEY, LONGEST_TAG_VALUE = 10, 128, 256

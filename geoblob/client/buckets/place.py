@@ -12,9 +12,8 @@ from geoblob.client.retries import Retries
 from shared.units import to_microseconds
 from shared.wire.blobs import DEFAULT_CONTENT_TYPE
 from shared.wire.errors import GeoblobError
-from shared.wire.headers import STORED_HEADERS
+from shared.wire.headers import METADATA_PREFIX, STORED_HEADERS
 
-METADATA_PREFIX = "x-amz-meta-"
 SHA256_METADATA = "geoblob-sha256"
 """On an object that was uploaded in parts, the SHA-256 of the whole, which S3 does not keep."""
 

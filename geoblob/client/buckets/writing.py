@@ -12,13 +12,14 @@ from xml.sax.saxutils import escape
 from geoblob.client.bodies import Repeatable
 from geoblob.client.buckets.checks import md5_in
 from geoblob.client.buckets.connection import UNSIGNED, Answer, Connection
-from geoblob.client.buckets.place import METADATA_PREFIX, SHA256_METADATA, Description
+from geoblob.client.buckets.place import SHA256_METADATA, Description
 from geoblob.client.chunks import digest_of, hashed
 from geoblob.client.retries import Retries
 from geoblob.client.target.regular import WRONG_BYTES, Read
 from shared.files import FileTrouble
 from shared.wire.blobs import Blob
 from shared.wire.errors import GeoblobError
+from shared.wire.headers import METADATA_PREFIX
 
 IN_PARTS_FROM = 2**30
 PART_SIZE = 2**27
