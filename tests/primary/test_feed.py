@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
+import asyncpg
 import pytest
 
 from shared.wire.frames import Answer, Frame, encode_frames
@@ -45,21 +46,26 @@ def test_each_blob_is_listed_once_at_its_last_change(pair, primary, follower, ty
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_a_long_poll_wakes_for_a_write_on_any_process(sites, processes):
+async def test_a_long_poll_wakes_for_a_write_on_any_process(sites, processes):
     polled = sites.new("primary", poll_interval="1h", lease="4h")
     written = sites.another_process_of(polled) if processes == 2 else polled
     start_all(*{polled, written})
     token = polled.client.add_site("reader").token
-    asked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT %items_json%'"
-    asked += " AND pid <> pg_backend_pid()"
+    held_up = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    held_up += " AND query LIKE 'SELECT %items_json%'"
 
     with polled.http_with(token) as http, ThreadPoolExecutor(1) as thread:
         cursor = http.get("replication/changes").json()["next_cursor"]
         assert page(http, cursor, wait=0.1)["next_cursor"] == cursor
-        [(before,)] = polled.sql("SELECT now()")
-        # It would wait for longer than its client does.
-        poll = thread.submit(http.get, "replication/changes", params={"cursor": cursor, "wait": 60})
-        eventually(lambda: polled.sql(f"{asked} AND query_start > $1", before))
+        holder = await asyncpg.connect(polled.settings["database_url"])
+        try:  # the poll's first read is held up to be seen, since a connection shows only its last statement
+            await holder.execute("BEGIN; LOCK TABLE blobs")
+            # It would wait for longer than its client does.
+            poll = thread.submit(http.get, "replication/changes", params={"cursor": cursor, "wait": 60})
+            eventually(lambda: polled.sql(held_up))
+            await holder.execute("COMMIT; BEGIN; LOCK TABLE blobs; COMMIT")  # waits for the end of that read
+        finally:
+            await holder.close()
         written.client.put("upload", "key", b"content")
         assert [change["key"] for change in poll.result().json()["items"]] == ["key"]
 
