@@ -87,6 +87,7 @@ def test_urls_as_people_paste_them(sites, port):
     replicate(sites, raw, encoded)
 
 
+@pytest.mark.long
 def test_libpqs_parameters_and_the_systems_authorities(port, folder):
     def migrate(host, authorities):
         tuning = "keepalives=1&keepalives_idle=30&tcp_user_timeout=9000&gssencmode=disable&sslsni=1&application_name=x"
@@ -110,6 +111,7 @@ def test_a_pair_whose_databases_are_published_for_logical_replication(sites):
     assert secondary.client.promote().promoted
 
 
+@pytest.mark.long
 def test_a_backup_of_the_newest_version_loads_into_the_oldest(sites, port, tmp_path):
     site = sites.new("primary").start()
     site.client.put("upload", "key", b"content")

@@ -11,6 +11,7 @@ from tests.support.machine import assert_one_line_error, tree
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_the_sites_token_and_store_need_not_be_given_again(sites, tmp_path):
     primary, secondary = pair = sites.unstarted_pair()
     primary.start()

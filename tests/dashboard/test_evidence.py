@@ -32,6 +32,7 @@ def test_the_overview_audits_reverifies_every_site_and_draws_the_day(sites, page
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+@pytest.mark.long
 def test_activity_shows_the_newest_first_as_text_and_only_within_reach(primary, type, page):
     primary.client.put_archive(type, archive_of({f"in/{n:03}": b"" for n in range(120)}))
     primary.client.put(type, "out", b"")

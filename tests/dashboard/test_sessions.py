@@ -19,6 +19,7 @@ def test_signing_out_after_a_second_sign_in_does_not_leave_the_session_alive(pag
     assert (page.context.cookies(), page.request.get(f"{primary.url}/").status) == ([], 401)
 
 
+@pytest.mark.long
 def test_a_sign_out_that_fails_says_so(page, primary):
     sign_in(page, primary)
     page.route("**/logout", lambda route: route.abort())

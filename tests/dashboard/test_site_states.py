@@ -89,6 +89,7 @@ def test_what_is_unknown_is_not_green(page, sites, tmp_path):
         assert (overflow(page), green_parts(page.locator("main"))) == (0, 0), path
 
 
+@pytest.mark.long
 def test_a_double_click_or_a_held_key_does_not_undo_a_switch(page, primary, type):
     stop_the_clock(page)  # so that every click below is a quick one
     sign_in(page, primary)

@@ -73,6 +73,7 @@ def test_an_emptied_last_page_does_not_say_that_the_trash_is_empty(page, primary
     assert "cursor" not in page.url
 
 
+@pytest.mark.long
 def test_restoring_a_deleted_blob_whose_key_is_taken_asks_and_does_not_fail(page, primary, type):
     put_and_delete(primary, type, ["key"])
     sign_in(page, primary, f"/trash?type={type}")
@@ -131,6 +132,7 @@ def test_a_refresh_moves_neither_the_focus_nor_the_row_that_the_pointer_is_aimin
     expect(restore_button(page, f"{type}/c")).to_be_focused()
 
 
+@pytest.mark.long
 def test_on_a_phone_versions_can_be_told_apart_and_a_deleted_blobs_page_leads_to_them(page, primary, type):
     versions = [primary.client.put(type, HEX_KEY, content) for content in (b"one", b"three")]
     page.set_viewport_size({"width": 390, "height": 800})

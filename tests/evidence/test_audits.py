@@ -73,6 +73,7 @@ def test_bad_audits_are_refused(primary, secondary, tmp_path):
     assert problem_of(primary.http.post("audits", json={"prefix": "../a"})) == (422, "invalid_key")
 
 
+@pytest.mark.long
 def test_reading_again_names_damage_even_though_it_heals(sites):
     primary, secondary = pair = sites.pair()
     blobs = {key: primary.client.put("upload", key, key.encode()) for key in ("<b>rot", "lost", "fine", "own")}
@@ -115,6 +116,7 @@ def test_records_that_differ_are_named_and_filters_are_allowed_for(sites):
     assert (audit.agree, differences(audit)) == (False, found)
 
 
+@pytest.mark.long
 def test_a_paused_site_a_lost_store_and_a_site_that_never_ran_each_fail(sites):
     primary, secondary = sites.pair()
     primary.client.control_site("secondary", paused=True)
@@ -182,6 +184,7 @@ def test_audits_agree_while_keys_are_written_overwritten_and_deleted(sites):
         assert len({site.types["upload"].digest for site in audit.sites}) == 1
 
 
+@pytest.mark.long
 def test_a_blob_that_is_deleted_before_a_site_has_it_is_left_out_everywhere_and_named(sites):
     primary, secondary = sites.pair()
     secondary.process.send_signal(signal.SIGSTOP)
@@ -207,6 +210,7 @@ def test_a_reverify_of_all_sites_says_what_each_has_read_and_found(sites):
     eventually(lambda: primary.run("reverify", "--all-sites", "--wait").returncode == 0)
 
 
+@pytest.mark.long
 async def test_the_manifest_is_that_of_its_time_wherever_later_changes_fall_among_its_batches(
     primary, type, monkeypatch
 ):

@@ -114,6 +114,7 @@ async def test_pages_in_either_direction_cut_a_batch_anywhere_and_skip_nothing(p
     await db.aclose()
 
 
+@pytest.mark.long
 def test_a_follower_misses_none_of_many_concurrent_writes(primary, type):
     keys, following = {f"{n}" for n in range(200)}, primary.client.events(type, kinds=["blob.created"], follow=True)
     with ThreadPoolExecutor(8) as threads:

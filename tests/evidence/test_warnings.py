@@ -63,6 +63,7 @@ def fill_the_disk_while(switch):
     )
 
 
+@pytest.mark.long
 def test_a_secondarys_filling_disk_shows_at_the_primary_and_leaves_it_healthy(sites, tmp_path):
     primary, secondary = sites.unstarted_pair()
     (switch := tmp_path / "full").touch()

@@ -49,6 +49,7 @@ def test_events_arrive_signed_in_order_and_only_those_asked_for(primary, type, r
         Webhook(receiver.secret).verify(body.replace(b"000", b"001"), headers)
 
 
+@pytest.mark.long
 def test_a_receiver_that_fails_redirects_hangs_and_is_down_misses_nothing_and_holds_up_no_other(sites, receiver):
     primary = sites.new("primary", silence_timeout=2).start()
     with closing(Receiver().start()) as other:

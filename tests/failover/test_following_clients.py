@@ -95,6 +95,7 @@ def test_a_push_with_two_addresses_goes_on_through_a_failover(sites, tmp_path):
     assert {blob.key: blob.size for blob in b.client.blobs("upload")} == {key: len(files[key]) for key in files}
 
 
+@pytest.mark.long
 def test_a_secondary_forwards_writes_with_the_callers_own_token(sites):
     primary, secondary = sites.pair(forward_writes=True)
     with (
@@ -129,6 +130,7 @@ def test_a_former_primary_forwards_its_own_admins_writes_and_gives_up_on_a_froze
     assert (refused.status_code, str(b.port) in refused.text) == (503, False)
 
 
+@pytest.mark.long
 def test_readyz_says_where_writes_are_taken(sites):
     def ready(role):
         return [httpx.get(f"{site.url}/readyz?role={role}", trust_env=False).status_code for site in pair]

@@ -148,6 +148,7 @@ def test_a_blob_that_the_next_primary_only_heard_of_is_stranded_and_not_deleted(
     assert c.contents() == {"only at a": b"1"}
 
 
+@pytest.mark.long
 def test_a_key_keeps_its_version_if_only_the_first_half_of_an_overwrite_has_arrived(sites, proxy):
     a, b = pair = sites.pair(through=proxy, trash_retention="1h")
     a.client.put("upload", "held", b"old")

@@ -130,6 +130,7 @@ def test_failing_back_does_not_revive_the_token_that_the_old_flags_name(sites):
         assert problem_of(http.get("replication/changes")) == (401, "unauthorized")
 
 
+@pytest.mark.long
 def test_the_hold_on_expiry_after_a_restore_passes_to_the_successor(sites):
     a, b = sites.pair()
     [(restored_at,)] = a.sql("UPDATE site_identity SET restored_at = now() RETURNING restored_at")
@@ -137,6 +138,7 @@ def test_the_hold_on_expiry_after_a_restore_passes_to_the_successor(sites):
     assert b.client.status().database_restored_at == restored_at
 
 
+@pytest.mark.long
 async def test_it_changes_no_blobs_row_and_does_not_wait_for_a_backup(sites):
     a, b = pair = sites.pair()
     a.client.put_archive("upload", archive_of({"kept": b"1", "deleted": b"2"}))
@@ -157,6 +159,7 @@ async def test_it_changes_no_blobs_row_and_does_not_wait_for_a_backup(sites):
     assert [site.sql(versions) for site in pair] == before
 
 
+@pytest.mark.long
 def test_the_rehearsal_names_each_obstacle_and_a_refusal_changes_nothing(sites):
     a, b = pair = sites.pair()
 

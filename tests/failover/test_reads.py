@@ -73,6 +73,7 @@ def test_a_download_outlasts_the_role_in_which_it_began(sites):
         assert first + b"".join(chunks) == content
 
 
+@pytest.mark.long
 def test_a_secondary_that_is_behind_serves_a_blob_that_it_lacks_and_that_was_replaced(sites, proxy):
     primary, secondary = sites.pair(through=proxy)
     primary.client.control_site("secondary", paused=True)

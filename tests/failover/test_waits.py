@@ -3,9 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import pytest
+
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_a_read_token_that_keeps_waiting_cannot_hold_up_a_failover(sites):
     a, b = pair = sites.pair()
     a.client.put("upload", "key", b"1")

@@ -33,6 +33,7 @@ def test_the_secondary_is_away_while_the_primary_creates_replaces_deletes_and_pu
     assert (secondary.status()["stranded_count"], secondary.problems()) == (0, set())
 
 
+@pytest.mark.long
 def test_most_blobs_are_deleted_by_mistake(pair, primary, secondary, type):
     count = BATCH_COUNT + 50
     primary.client.put_archive(type, archive_of({f"dir/{n}": b"%d" % n for n in range(count)} | {"dir/long_gone": b""}))

@@ -45,6 +45,7 @@ def test_an_old_page_brings_no_deleted_blob_back(sites, proxy, primary_names_the
     assert secondary.contents() == {"other": b"2"}
 
 
+@pytest.mark.long
 def test_a_page_for_a_later_cursor_skips_no_change(sites, proxy):
     primary, secondary = pair = sites.pair(through=proxy)
     secondary.stop()

@@ -2,11 +2,14 @@
 
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.support.postgres import sql
 from tests.support.sites import problem_of
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 def test_a_read_only_database_is_named_and_its_connections_are_dropped(sites, postgres):
     site = sites.new("primary").start()
     site.client.put("upload", "key", b"1")

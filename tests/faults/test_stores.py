@@ -23,6 +23,7 @@ def pair_with_failing_writes(sites, tmp_path, *error):
     return pair
 
 
+@pytest.mark.long
 def test_the_store_fails_with_a_huge_message_full_of_nul_bytes(sites, tmp_path):
     primary, secondary = pair = pair_with_failing_writes(sites, tmp_path, errno.EIO, "bad\0sector\n" * 10_000)
     (tmp_path / "secondary").touch()

@@ -57,6 +57,7 @@ def test_a_copy_that_a_download_found_bad_is_served_in_no_form(sites, tmp_path):
     assert primary.http.get(PATH, headers=TAIL).content == LARGE[-10:]
 
 
+@pytest.mark.long
 def test_a_secondary_serves_no_part_of_a_bad_copy_whoever_holds_it(sites, tmp_path):
     primary, secondary = pair = sites.unstarted_pair()
     start_all(*(with_a_verifier_to_hold(site, tmp_path / "verify") for site in pair))

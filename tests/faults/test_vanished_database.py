@@ -42,6 +42,7 @@ async def test_a_database_that_vanishes_between_statements_is_an_outage(db):
     assert await db.fetch(select(1)) == [(1,)]
 
 
+@pytest.mark.long
 async def test_a_slow_statement_is_awaited_until_its_database_vanishes(db, database_url):
     with pytest.raises(GeoblobError, match="Cannot use the database"):
         async with db.autocommit() as connection:

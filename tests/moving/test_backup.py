@@ -86,6 +86,7 @@ def test_force_does_not_excuse_the_backup_of_another_site(sites, primary, second
     assert site.start().contents() == {"key": b"content"}
 
 
+@pytest.mark.long
 def test_a_rule_of_expiry_that_a_restore_brings_back_waits(sites, tmp_path):
     site = sites.new("primary").start()
     site.client.put_type("upload", expire_after=3600)
@@ -102,6 +103,7 @@ def test_a_rule_of_expiry_that_a_restore_brings_back_waits(sites, tmp_path):
     assert expired.deleted_at > held_until
 
 
+@pytest.mark.long
 def test_expiry_also_waits_after_a_restore_onto_a_new_machine(sites, tmp_path):
     lost = sites.new("primary").start()
     lost.client.put_type("upload", expire_after=3600)

@@ -53,6 +53,7 @@ def test_a_bad_copy_stays_out_and_a_key_that_can_be_no_file_comes_out_by_id(site
     assert tree(out) == {"upload/x": b"x"} | {f"BY-ID/{blobs[key].id}": key.encode() for key in ("x/y", "n" * 300)}
 
 
+@pytest.mark.long
 def test_the_manuals_script_recovers_the_files_without_geoblob(sites, tmp_path):
     pair = sites.pair()
     pair.primary.client.put_archive("upload", archive_of(FILES | {"deleted": b""}))

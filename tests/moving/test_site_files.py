@@ -22,6 +22,7 @@ def home(tmp_path):
     return write_tree(tmp_path / "home", {"mine": b"1", "site/mine": b"2"} | within("site", SITE) | within("s", STORE))
 
 
+@pytest.mark.long
 def test_push_and_adopt_do_not_take_in_a_real_site(sites, tmp_path):
     site = sites.new("primary", database_url=None, admin_token=None, storage=tmp_path / "store").start()
     site.token = (site.dir / "admin-token").read_text().strip()

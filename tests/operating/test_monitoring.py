@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -68,6 +69,7 @@ def test_the_alerts_fire_on_a_problem_a_warning_and_on_lag_unless_paused(tmp_pat
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.long
 def test_check_and_the_log_name_what_is_wrong_and_are_quiet_otherwise(sites, tmp_path):
     primary, secondary = pair = sites.pair(log_format="json")
     primary.client.put("upload", "key", b"content")

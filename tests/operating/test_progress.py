@@ -25,6 +25,7 @@ def test_pending_bytes_count_down_during_a_download(sites, proxy, count):
     assert secondary.status()["pending_bytes"] == 0
 
 
+@pytest.mark.long
 def test_a_paused_site_with_a_bad_copy_is_told_to_resume(sites):
     primary, secondary = pair = sites.pair()
     blob = primary.client.put("upload", "key", b"content")

@@ -82,6 +82,7 @@ def test_a_types_switch_takes_effect_at_once(pair, primary, secondary, type):
     assert (secondary.counts(type)["verified_count"], secondary.counts(type)["excluded_count"]) == (2, 0)
 
 
+@pytest.mark.long
 def test_waiting_ends_under_constant_writes(primary, secondary, type):
     enough = threading.Event()
 

@@ -45,6 +45,7 @@ def test_a_renamed_folder_crosses_neither_link(counted, tmp_path):
     assert pair.secondary.contents() == tree(source)
 
 
+@pytest.mark.long
 def test_twins_are_downloaded_once_and_a_resync_downloads_again(sites):
     primary, secondary = pair = sites.pair()
     small, large = os.urandom(1000), os.urandom(SMALL_BLOB + 1)
@@ -59,6 +60,7 @@ def test_twins_are_downloaded_once_and_a_resync_downloads_again(sites):
     eventually(lambda: secondary.status()["downloaded_bytes"] == len(small + large + small))
 
 
+@pytest.mark.long
 def test_a_twin_that_has_rotted_unseen_is_not_used(sites, tmp_path):
     primary = (pair := sites.pair()).primary
     old = primary.client.put("upload", "old", content := os.urandom(50_000))
@@ -116,6 +118,7 @@ def test_a_twin_never_shares_a_file_that_its_user_may_edit(primary, type, tmp_pa
     assert not primary.file_of(primary.client.checksum(type, "pushed/file")).samefile(tmp_path / "linked/file")
 
 
+@pytest.mark.long
 def test_damage_to_a_shared_file_is_healed_for_both_of_its_blobs(sites):
     primary, secondary = pair = sites.pair()
     blobs, content = [], os.urandom(SMALL_BLOB)

@@ -183,6 +183,7 @@ def test_a_broken_download_goes_on_from_where_it_broke(primary, type, bucket, sp
     assert (primary.contents(type), ranges) == ({"large": PARTS[1]}, [None, f"bytes={4 * MIB}-"])
 
 
+@pytest.mark.long
 def test_an_interrupted_run_is_finished_by_the_next(primary, type, bucket, monkeypatch):
     class Interrupter(Progress):
         def __init__(self, has_begun):

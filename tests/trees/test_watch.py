@@ -63,6 +63,7 @@ def test_saves_renames_and_deletes_arrive(primary, type, source, watch):
     assert not [blob.key for blob in primary.client.trash(type) if blob.key.endswith(".tmp")]
 
 
+@pytest.mark.long
 def test_with_the_archive_flag_rsync_finds_no_difference(primary, type, source, watch, tmp_path):
     def is_mirrored():
         primary.client.pull(type, "in", tmp_path / "copy", archive=True, delete=True)
@@ -99,6 +100,7 @@ def test_a_log_that_is_rotated_while_it_is_open_is_sent_before_its_old_name_goes
         assert "a.1" in primary.live_keys(type)
 
 
+@pytest.mark.long
 def test_an_overflow_of_the_queue_loses_nothing(primary, type, source, watch):
     process = watch(primary, type, "--delete")
     process.send_signal(signal.SIGSTOP)

@@ -42,6 +42,7 @@ def test_two_years_of_backups_thin_out_by_the_manuals_rule():
     assert len(worth_keeping({*kept, start + timedelta(days=9999)})) >= len(kept) - 3  # an outage costs no history
 
 
+@pytest.mark.long
 def test_the_schedule_thins_only_its_own_files_and_goes_on_after_a_restart(sites, tmp_path):
     site = sites.new("primary", name="oslo").start()
     site.client.put("upload", "key", b"1")

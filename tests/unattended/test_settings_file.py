@@ -139,6 +139,7 @@ def test_the_file_is_not_pushed_with_a_sites_folder(tmp_path):
     assert site_files_among(str(tmp_path), files) == {"role", "geoblob.toml"}
 
 
+@pytest.mark.long
 def test_a_site_and_its_commands_need_only_the_folder(sites, tmp_path):
     site = sites.new("primary", storage=tmp_path / "disk")
     (file := site.dir / "geoblob.toml").write_text(
