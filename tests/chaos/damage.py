@@ -1,11 +1,14 @@
 """Faults of stored files. None takes a blob's last good copy."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
+
 from tests.chaos.load import WRITERS
-from tests.chaos.patience import until
 from tests.chaos.versions import VERSIONED
+from tests.support.waiting import eventually
 
 
 def flip_file(path, random):
@@ -42,11 +45,11 @@ class Vandal:
 
     def damage(self, role, fault, random):
         """Returns the site that it hit, and the blob's name."""
-        return until(self._attempt, role, fault, random)
+        return _insist(self._attempt, role, fault, random)
 
     def damage_version(self, role, fault, random):
         """Returns the site that it hit, and the version's id."""
-        return until(self._attempt_on_version, role, fault, random)
+        return _insist(self._attempt_on_version, role, fault, random)
 
     def _attempt(self, role, fault, random):
         primary, secondary = pair = self._cluster.pair
@@ -84,6 +87,14 @@ class Vandal:
             each.http.head(f"blobs/{VERSIONED}/{version['key']}", params=query).raise_for_status()
         fault(files[site], random)
         return site, version["id"]
+
+
+def _insist(attempt, *arguments):
+    def succeeds():
+        with suppress(httpx.HTTPError, FileNotFoundError):
+            return attempt(*arguments)
+
+    return eventually(succeeds, 60)
 
 
 def _good_file(site, blob):

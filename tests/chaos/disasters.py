@@ -4,14 +4,19 @@ Clients that only add keys go on throughout. Those that change keys are held bac
 """
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+
+import httpx
 
 from tests.chaos import processes
 from tests.chaos.additions import SEALED
 from tests.chaos.failover import insist, take_over
 from tests.chaos.ledger import Entry
 from tests.chaos.load import now, sha256_of
-from tests.chaos.patience import until
+from tests.support.waiting import eventually
+
+_TIMEOUT = 120
 
 
 def force_promotion(cluster, crowd, _, random):
@@ -69,7 +74,7 @@ FAULTS = (force_promotion, *RESTORES)
 def _back_up(site, cluster, crowd, random):
     """With an empty trash, since a restored site keeps what the backup has there for a week."""
     _recover(cluster, crowd, random)
-    until(lambda: not any(site.json(f"trash/{type}")["items"] for type in site.json("status")["types"]))
+    _until(lambda: not any(site.json(f"trash/{type}")["items"] for type in site.json("status")["types"]))
     with site.lock:
         _run(site, "backup", "create", file := site.processes[0].log.with_suffix(".zip"))
     return file
@@ -88,10 +93,10 @@ def _run(site, *arguments):
 
 
 def _lock_everywhere(blob, cluster, random):
-    end = (datetime.now(UTC) + timedelta(days=2)).isoformat()
-    lock = {"type": SEALED, "key": blob["key"], "mode": "compliance", "until": end}
+    until = (datetime.now(UTC) + timedelta(days=2)).isoformat()
+    lock = {"type": SEALED, "key": blob["key"], "mode": "compliance", "until": until}
     insist(cluster.primary, random, "POST", "locks", json=lock)
-    until(lambda: cluster.secondary.json(f"stat/{SEALED}/{blob['key']}")["lock_mode"])
+    _until(lambda: cluster.secondary.json(f"stat/{SEALED}/{blob['key']}")["lock_mode"])
 
 
 def _recover(cluster, crowd, random):
@@ -105,4 +110,12 @@ def _recover(cluster, crowd, random):
         return True
 
     with crowd.without(crowd.adders):
-        until(lambda: all(map(is_in_sync, cluster.members[1:])))
+        _until(lambda: all(map(is_in_sync, cluster.members[1:])))
+
+
+def _until(condition):
+    def holds():
+        with suppress(httpx.HTTPError):
+            return condition()
+
+    eventually(holds, _TIMEOUT)
